@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 import micro_engine as me
 from micro_engine.ops.custom import REGISTERED, load_plugin
 from micro_engine.targets import TARGETS
-from tests.support.graphs import assert_runs_as_meant
+from tests.support.graphs import assert_matches_reference
 from tests.support.tflite_files import TfliteFile
 
 EXAMPLE = Path(__file__).parents[1] / "examples/custom_operator"
@@ -59,7 +59,7 @@ def test_the_examples_c_is_its_numpy_meaning_and_has_no_warnings(tmp_path):
         .set_output(["PeakHold_0", "PeakHold_1", "PeakHold_2"])
         .build()
     )
-    assert_runs_as_meant(graph).save(tmp_path)
+    assert_matches_reference(graph).save(tmp_path)
     warnings = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
     subprocess.run(["gcc", *warnings, "-fsyntax-only", tmp_path / "src/net_kernels.c"], check=True)
 
@@ -87,7 +87,7 @@ def test_several_outputs_helpers_and_no_parameters():
             return [values[0][:2], 2 * values[0][2:]]
 
     builder = me.GraphBuilder("net", (4,)).add_op("split", "Two */ halves").set_inputs(["Input"])
-    assert_runs_as_meant(builder.set_output(["split:1", "split"]).build())
+    assert_matches_reference(builder.set_output(["split:1", "split"]).build())
 
 
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
@@ -101,7 +101,7 @@ def test_an_output_overlaps_no_input(optimize):
         def compute(self, values, inputs, outputs):
             return [values[0][::-1]]
 
-    assert_runs_as_meant(graph_of("Reverse"), optimize=optimize)
+    assert_matches_reference(graph_of("Reverse"), optimize=optimize)
 
 
 @pytest.mark.parametrize(

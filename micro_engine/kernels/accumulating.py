@@ -15,7 +15,7 @@ from micro_engine.kernels.portable.offering import helper
 from micro_engine.kernels.strips import Product
 from micro_engine.kernels.sums import Sums, is_int8
 from micro_engine.ops.activation import stored_bounds
-from micro_engine.program import Reach, Rows
+from micro_engine.program import ReceptiveField, Rows
 
 
 def global_pool(node: Node) -> Iterator[Candidate]:
@@ -52,7 +52,7 @@ def _over_pixels(node: Node, kind: str, finish: Record) -> Candidate:
         {"pixels": pixels, "channels": channels, **finish},
         node.inputs,
         cost=channels * (pixels * (3 if by_words else 7.5) + 40),
-        rows=Rows(pixels, 0, (Reach(channels),)),
+        rows=Rows(pixels, 0, (ReceptiveField(channels),)),
         scratch_bytes=4 * channels,
         needs=(helper("store"),) if kind == "sum" else (),
         kind=kind,
@@ -84,7 +84,7 @@ def dense(node: Node) -> Iterator[Candidate]:
             np.stack([sums.bias, sums.mantissa, sums.shift], 1).astype(np.int32),
         ],
         cost=product.filters * (9 * product.depth + 100),
-        rows=Rows(product.depth, 0, (Reach(1),)),
+        rows=Rows(product.depth, 0, (ReceptiveField(1),)),
         scratch_bytes=4 * product.filters,
     )
 

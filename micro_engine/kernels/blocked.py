@@ -53,7 +53,7 @@ def product(node: Node) -> Iterator[Candidate]:
             Loops(_code("widen"), _code("fill"), None, loop, tile=1),
             partial(_pack_product, sums, filters, padded - products if gathers else 0),
             cost=node.output.type.size * (4 * products + 35) + 4 * strip.fillings * strip.bytes / 2,
-            speculative=False,
+            value_dependent=False,
         )
 
 
@@ -88,7 +88,7 @@ def depthwise(node: Node) -> Iterator[Candidate]:
         _code("depthwise", taps=taps, channels=channels, lanes=lanes, step=step),
         partial(_pack_depthwise, Sums.of(node)),
         cost=node.output.type.size * (6 * taps + 35),
-        speculative=False,
+        value_dependent=False,
         pointer_bytes=8,
     )
 

@@ -9,7 +9,7 @@ from micro_engine.kernels.parameters import Record, declare, encode
 from micro_engine.program import WHOLE, Code, Rows
 from micro_engine.resources import render
 
-# A function packs its constant only if the candidate is the best so far. That of a speculative
+# A function packs its constant only if the candidate is the best so far. That of a value_dependent
 # candidate returns None when the values fail its validity condition, and the next is tried.
 Operand = Tensor | Array | Callable[[], Array | None]
 
@@ -36,7 +36,7 @@ class Candidate:
     view_offset: int = 0  # in bytes; a multiple of 4, and of the element's size
     # Whether it is offered, or valid, only for some weights, scales or zero points. Every node
     # has a candidate that is not, and `--updatable` takes the best of those.
-    speculative: bool = False
+    value_dependent: bool = False
 
 
 Provider = Callable[[Node], Iterable[Candidate]]
@@ -52,7 +52,7 @@ def offer(
     rows: Rows = WHOLE,
     scratch_bytes: int = 0,
     needs: tuple[Code, ...] = (),
-    speculative: bool = False,
+    value_dependent: bool = False,
     **values: Hashable,
 ) -> Candidate:
     """A candidate whose C is `template`, rendered with `name` and `values`.
@@ -68,7 +68,7 @@ def offer(
         round(cost),
         rows,
         scratch_bytes,
-        speculative=speculative,
+        value_dependent=value_dependent,
     )
 
 

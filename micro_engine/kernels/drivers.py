@@ -20,7 +20,7 @@ def offer_with_loops(
     cost: float,
     rows: Rows,
     scratch_bytes: int = 0,
-    speculative: bool = False,
+    value_dependent: bool = False,
 ) -> Candidate:
     """The template `tuned/DRIVER` takes the call, and then a pointer to each loop, or NULL.
 
@@ -36,7 +36,7 @@ def offer_with_loops(
         round(cost),
         rows,
         scratch_bytes,
-        speculative=speculative,
+        value_dependent=value_dependent,
     )
 
 

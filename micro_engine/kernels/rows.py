@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from micro_engine.graph import Tensor
 from micro_engine.ops.window import Axis, Window
-from micro_engine.program import Reach, Rows
+from micro_engine.program import ReceptiveField, Rows
 
 
 def image_rows(source: Tensor, output: Tensor, window: Window, block: int = 1) -> Rows:
     """A row of work is a line of the output image."""
     batch = source.shape[0]
     count = batch * window.y.outputs
-    reach = Reach(source.type.bytes // (batch * window.y.inputs), window.y)
+    reach = ReceptiveField(source.type.bytes // (batch * window.y.inputs), window.y)
     return Rows(count, output.type.bytes // count, (reach,), block)
 
 
@@ -24,7 +24,9 @@ def matching_rows(
     reads_first: bool = False,
 ) -> Rows:
     """Each operand has `count` rows, and row r of the output needs row r of each input."""
-    reaches = tuple(Reach(tensor.type.bytes // count) if tensor else None for tensor in inputs)
+    reaches = tuple(
+        ReceptiveField(tensor.type.bytes // count) if tensor else None for tensor in inputs
+    )
     return Rows(count, output.type.bytes // count, reaches, block, reads_first)
 
 
@@ -38,6 +40,6 @@ def sequence_rows(source: Tensor, output: Tensor, axis: Axis, block: int = 1) ->
     return Rows(
         axis.outputs,
         output.type.bytes // axis.outputs,
-        (Reach(source.type.bytes // axis.inputs, axis),),
+        (ReceptiveField(source.type.bytes // axis.inputs, axis),),
         block,
     )

@@ -172,7 +172,7 @@ class Loops(NamedTuple):
 
 
 def offer_strip(
-    node: Node, strip: Strip, loops: Loops, weights: Operand, *, cost: float, speculative: bool
+    node: Node, strip: Strip, loops: Loops, weights: Operand, *, cost: float, value_dependent: bool
 ) -> Candidate:
     """`weights` has a part for each group, which opens with its own size in bytes, as an int32.
 
@@ -220,5 +220,5 @@ def offer_strip(
         cost=cost,
         rows=replace(rows, keeps_scratch=False),
         scratch_bytes=strip.bytes,
-        speculative=speculative,
+        value_dependent=value_dependent,
     )

@@ -21,7 +21,7 @@ def offer_lines(
     weights: Operand,
     *,
     cost: float,
-    speculative: bool,
+    value_dependent: bool,
 ) -> Candidate:
     """For loops that compute a line from three: (lines, weights, out)."""
     window, bounds = _layer(node)
@@ -34,7 +34,7 @@ def offer_lines(
         [any_, adjacent],
         cost=cost + 90 * source.shape[0] * window.y.outputs,
         rows=image_rows(source, node.output, window),
-        speculative=speculative,
+        value_dependent=value_dependent,
     )
 
 
@@ -44,7 +44,7 @@ def offer_taps(
     weights: Operand,
     *,
     cost: float,
-    speculative: bool,
+    value_dependent: bool,
     tile: int = 1,
     pointer_bytes: int = 4,
 ) -> Candidate:
@@ -71,7 +71,7 @@ def offer_taps(
         cost=cost + source.shape[0] * y.outputs * runs * (80 + 14 * y.taps * x.taps),
         rows=replace(rows, keeps_scratch=False),
         scratch_bytes=pointer_bytes * y.taps * x.taps,
-        speculative=speculative,
+        value_dependent=value_dependent,
     )
 
 

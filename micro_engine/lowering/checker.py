@@ -100,11 +100,18 @@ class _Run:
         reads = []
         for index, tensor in enumerate(step.inputs):
             if tensor in places:
-                reach = rows.reach(index)
-                bounds = (reach.start(first), reach.end(last)) if reach else (0, tensor.type.bytes)
+                receptive = rows.receptive_field(index)
+                bounds = (
+                    (receptive.start(first), receptive.end(last))
+                    if receptive
+                    else (0, tensor.type.bytes)
+                )
                 pieces = self.read(places[tensor], *map(int, bounds))
                 self._prove_layout(
-                    tensor, pieces, reach.row_bytes if reach else 0, reach and reach.axis
+                    tensor,
+                    pieces,
+                    receptive.row_bytes if receptive else 0,
+                    receptive and receptive.axis,
                 )
                 reads += [(index, piece) for piece in pieces]
         writes = []
@@ -140,11 +147,11 @@ class _Run:
     ) -> bool:
         """Whether each row's writes end before the first address that is then still to be read."""
         _, step, first, count = instruction
-        reach, rows = step.rows.reach(index), np.arange(first, first + count + 1)
+        receptive, rows = step.rows.receptive_field(index), np.arange(first, first + count + 1)
         origin = read.origin + self.program.places[step.inputs[index]].offset
-        if not reach or read.buffer.is_ring or written.buffer.is_ring:
+        if not receptive or read.buffer.is_ring or written.buffer.is_ring:
             return False
-        unread = origin + reach.start(rows)
+        unread = origin + receptive.start(rows)
         if step.rows.reads_first:  # both advance evenly along a row, so its two ends decide
             return bool((written.origin + rows * step.rows.output_bytes <= unread).all())
         reached = np.minimum(rows[:-1] + step.rows.block, rows[-1]) * step.rows.output_bytes

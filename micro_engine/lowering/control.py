@@ -64,8 +64,8 @@ class Reuse:
         rows = step.rows
         for index, tensor in enumerate(step.inputs):
             if self._lies_in(tensor, home.buffer):
-                reach = rows.reach(index)
-                in_step = reach and not reach.axis and reach.row_bytes == rows.output_bytes
+                field = rows.receptive_field(index)
+                in_step = field and not field.axis and field.row_bytes == rows.output_bytes
                 if port or not (rows.reads_first and in_step and self.places[tensor] == home):
                     return False
         return True

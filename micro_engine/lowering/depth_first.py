@@ -15,7 +15,7 @@ from itertools import pairwise
 import numpy as np
 
 from micro_engine.graph import Tensor
-from micro_engine.program import Buffer, Call, Place, Reach, Step
+from micro_engine.program import Buffer, Call, Place, ReceptiveField, Step
 
 _LEAST_CALL_BYTES = 96  # below this, a call costs more in time and flash than it saves in RAM
 _MOST_CALLS = 512  # of one step, which bounds the schedule and the time to plan it
@@ -53,7 +53,7 @@ def run_depth_first(
                 producer = producers[place.buffer]
                 is_first = places[producer.step.outputs[0]].buffer is place.buffer
                 feed = _Feed.of(
-                    worker, producer, step.rows.reach(index) if is_first else None, place
+                    worker, producer, step.rows.receptive_field(index) if is_first else None, place
                 )
                 worker.feeds.append(feed)
                 readers[place.buffer].append(feed)
@@ -116,7 +116,9 @@ class _Feed:
     awaited: list[int]  # the producer's rows that it needs
 
     @classmethod
-    def of(cls, reader: _Worker, producer: _Worker, reach: Reach | None, place: Place) -> "_Feed":
+    def of(
+        cls, reader: _Worker, producer: _Worker, reach: ReceptiveField | None, place: Place
+    ) -> "_Feed":
         rows, made = np.arange(reader.step.rows.count), producer.step.rows
         if not reach or not made.output_bytes:
             return cls(reader, producer, 0, [0] * len(rows), [made.count] * len(rows))

@@ -109,15 +109,15 @@ def _lead(writes: list[_Access], reads: list[_Access], size: int) -> int:
         for read in reversed(pending):
             if read.position < write.position:
                 break
-            reach = step.rows.reach(read.index_)
-            if reach and step.rows.reads_first:
-                starts = read.offset + reach.start(rows + 1)
+            field = step.rows.receptive_field(read.index_)
+            if field and step.rows.reads_first:
+                starts = read.offset + field.start(rows + 1)
             else:
-                starts = np.asarray(read.offset + (reach.start(rows) if reach else 0))
+                starts = np.asarray(read.offset + (field.start(rows) if field else 0))
             lead = max(lead, int(np.max(ends - starts)))
     return min(lead, size)
 
 
 def _first_read(read: _Access) -> int:
-    reach = read.instruction.step.rows.reach(read.index_)
-    return read.offset + (int(reach.start(read.instruction.first)) if reach else 0)
+    field = read.instruction.step.rows.receptive_field(read.index_)
+    return read.offset + (int(field.start(read.instruction.first)) if field else 0)

@@ -30,7 +30,7 @@ def choose(
 ) -> tuple[Step, Candidate]:
     """The step that the best valid candidate makes, and that candidate. Ties go to the first."""
     for candidate in sorted(candidates, key=rank):
-        if (candidate.speculative and options.updatable) or candidate.extra_flash > spare_flash:
+        if (candidate.value_dependent and options.updatable) or candidate.extra_flash > spare_flash:
             continue
         if (inputs := _pack(candidate, name)) is not None:
             step = Step(
@@ -45,7 +45,7 @@ def choose(
                 candidate.cost,
             )
             return step, candidate
-    raise AssertionError(f"every kernel for {name!r} is speculative")
+    raise AssertionError(f"every kernel for {name!r} is value_dependent")
 
 
 def _pack(candidate: Candidate, name: str) -> tuple[Tensor, ...] | None:
@@ -53,7 +53,9 @@ def _pack(candidate: Candidate, name: str) -> tuple[Tensor, ...] | None:
     for index, operand in enumerate(candidate.inputs):
         packed = operand() if callable(operand) else operand
         if packed is None:
-            assert candidate.speculative, f"a kernel for {name!r} failed, and is not speculative"
+            assert candidate.value_dependent, (
+                f"a kernel for {name!r} failed, and is not value_dependent"
+            )
             return None
         if not isinstance(packed, Tensor):
             packed = Tensor.constant(f"{name}/packed_{index}", packed)

@@ -136,7 +136,9 @@ class Streaming:
                     if tensor in places and step.kernel:
                         buffer = places[tensor].buffer
                         if not (
-                            joins and step.rows.reach(number) and tensor.type.bytes == buffer.bytes
+                            joins
+                            and step.rows.receptive_field(number)
+                            and tensor.type.bytes == buffer.bytes
                         ):
                             otherwise.add(buffer)
         return {

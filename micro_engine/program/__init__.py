@@ -11,7 +11,7 @@ from micro_engine.program.frames import (
     flatten,
 )
 from micro_engine.program.program import CALL_CYCLES, Buffer, Lifetime, Place, Program
-from micro_engine.program.step import WHOLE, Reach, Rows, Step
+from micro_engine.program.step import WHOLE, ReceptiveField, Rows, Step
 
 __all__ = [
     "CALL_CYCLES",
@@ -27,7 +27,7 @@ __all__ = [
     "Loop",
     "Place",
     "Program",
-    "Reach",
+    "ReceptiveField",
     "Rows",
     "Step",
     "flatten",

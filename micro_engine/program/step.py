@@ -11,7 +11,7 @@ from micro_engine.program.code import Code
 
 
 @dataclass(frozen=True)
-class Reach:
+class ReceptiveField:
     """Which bytes of an input each row of work reads."""
 
     row_bytes: int
@@ -38,17 +38,19 @@ class Rows:
     """How a kernel's work divides. It can be called on any range of rows, in rising order.
 
     Overlaps and ring buffers are planned from this alone, so it is a promise that the kernel
-    must keep. A kernel finds an input with a `Reach.axis` row by row, through `me_at`.
+    must keep. A kernel finds an input with a `ReceptiveField.axis` row by row, through `me_at`.
     """
 
     count: int = 1
     output_bytes: int = 0  # what a row writes of output 0; 0 if any row may write all of it
-    inputs: tuple[Reach | None, ...] = ()  # None, or beyond the end: any row may read all of it
+    inputs: tuple[
+        ReceptiveField | None, ...
+    ] = ()  # None, or beyond the end: any row may read all of it
     block: int = 1  # while it still reads for row r, it may write up to row r + block - 1
     reads_first: bool = False  # it writes no share of a row before reading that share of its input
     keeps_scratch: bool = True  # from call to call; if not, other steps may use it in between
 
-    def reach(self, index: int) -> Reach | None:
+    def receptive_field(self, index: int) -> ReceptiveField | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
 

@@ -5,7 +5,13 @@ import pytest
 
 from micro_engine import ops
 from micro_engine.graph import Quantization, Tensor
-from tests.support.graphs import Sketch, assert_runs_as_meant, kernel_names, random_values, variable
+from tests.support.graphs import (
+    Sketch,
+    assert_matches_reference,
+    kernel_names,
+    random_values,
+    variable,
+)
 from tests.support.layers import add_product, pick, source
 
 
@@ -29,7 +35,7 @@ def instructions(weights, *, pixels=2, multiplier=None, bias=0, activation="relu
     ends = [np.where(sign * row > 0, 127, -128) for row in weights[:2] for sign in (1, -1)]
     samples = [[np.broadcast_to(end, x.shape).astype(np.int8)] for end in ends]
     samples.append([random_values(np.random.default_rng(0), "int8", x.shape)])
-    (step,) = assert_runs_as_meant(sketch.graph(), samples, target="cortex-m4")._program.steps
+    (step,) = assert_matches_reference(sketch.graph(), samples, target="cortex-m4")._program.steps
     return "".join(loop.assembly for loop in step.kernel.needs if "widen" not in loop.name)
 
 
@@ -115,7 +121,7 @@ def test_int16_outputs_use_the_same_loops(dtype, bias):
     rng, sketch = np.random.default_rng(0), Sketch()
     for activation in ("none", "relu") * 6:
         short_layer(sketch, rng, dtype, rng.integers(-9000, 9000, 27, bias), activation=activation)
-    model = assert_runs_as_meant(sketch.graph(), target="cortex-m4")
+    model = assert_matches_reference(sketch.graph(), target="cortex-m4")
     plain = {s.name for s in model._program.steps if not any(n.assembly for n in s.kernel.needs)}
     for node in sketch.draft.nodes:  # where groups are tiny, plain C is estimated to be as fast
         depth, channels = node.inputs[1].shape[3], node.inputs[0].shape[3]
@@ -129,7 +135,7 @@ def test_a_64_bit_sum_is_taken_in_32_bits_while_it_fits(bias, fits):
     short_layer(sketch, np.random.default_rng(1), "int16", np.int64(bias), weights)
     graph = sketch.graph()
     lowest = np.full(graph.inputs[0].tensor.shape, -32768, np.int16)
-    (step,) = assert_runs_as_meant(graph, [[lowest]], target="cortex-m4")._program.steps
+    (step,) = assert_matches_reference(graph, [[lowest]], target="cortex-m4")._program.steps
     assert any(need.assembly for need in step.kernel.needs) == fits
 
 
@@ -140,7 +146,7 @@ def test_matrix_products_of_two_computed_operands():
             shapes = (2, rows, depth), (2, *(depth, columns)[:: -1 if transposed else 1])
             operands = [variable(s, scale=0.1, zero_point=rng.integers(-128, 128)) for s in shapes]
             sketch.add(ops.MatMul(transposed), *operands, scale=depth / 2, zero_point=5)
-    model = assert_runs_as_meant(sketch.graph(), target="cortex-m4")
+    model = assert_matches_reference(sketch.graph(), target="cortex-m4")
     assert "matmul_int8" not in kernel_names(model)
 
 
@@ -151,4 +157,4 @@ def test_very_long_sums_stay_within_reach_of_immediate_offsets():
             sketch, rng, ops.FullyConnected, source(rng, (rows, depth)), (8, depth), "signed"
         )
     add_product(sketch, rng, ops.Conv2D, source(rng, (1, 1, 1301, 4)), (4, 1, 1299, 1), "signed")
-    assert_runs_as_meant(sketch.graph(), target="cortex-m4")
+    assert_matches_reference(sketch.graph(), target="cortex-m4")

@@ -14,7 +14,7 @@ from micro_engine.runners import machine, qemu
 from micro_engine.toolchain import Compiler
 from tests.support import layers
 from tests.support.commands import run
-from tests.support.graphs import Sketch, assert_runs_as_meant, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 from tests.support.libraries import WARNINGS
 from tests.support.vectors import as_float, gate
 
@@ -58,7 +58,7 @@ def test_a_build_uses_the_units_that_it_has_and_is_right(cpu, abi, units, monkey
     gcc = Compiler((shutil.which(GCC), *flags), ("-nostartfiles", "-Wl,--fatal-warnings"), ".elf")
     monkeypatch.setattr(qemu, "cross_compiler", lambda core, entry: gcc)
     monkeypatch.setattr("micro_engine.runners.emulator.Emulator", machine.Qemu)
-    assert_runs_as_meant(both_types(), target=cpu.split("+")[0]).save(tmp_path)
+    assert_matches_reference(both_types(), target=cpu.split("+")[0]).save(tmp_path)
 
     sources = "src/model_kernels.c", "src/model_loops.S"
     for compiler in ((GCC,), ("clang", "--target=arm-none-eabi", "-ffreestanding")):

@@ -8,7 +8,7 @@ from micro_engine.graph import Tensor
 from micro_engine.kernels import candidates
 from micro_engine.targets import TARGETS
 from tests.support import layers
-from tests.support.graphs import Sketch, assert_runs_as_meant, random_inputs, variable
+from tests.support.graphs import Sketch, assert_matches_reference, random_inputs, variable
 from tests.support.networks import network
 from tests.support.vectors import as_float, float_layers, loop_names
 
@@ -35,13 +35,13 @@ def one_of_each(channels, activation):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("target", UNITS)
 def test_random_layers_give_the_meaning(target, seed):
-    assert_runs_as_meant(float_layers(layers.KINDS * 3, seed), target=target)
+    assert_matches_reference(float_layers(layers.KINDS * 3, seed), target=target)
 
 
 @pytest.mark.parametrize("target", UNITS)
 def test_a_network_gives_the_meaning_through_ring_buffers(target):
     graph = as_float(network(4), np.random.default_rng(0))
-    model = assert_runs_as_meant(graph, target=target, optimize="ram")
+    model = assert_matches_reference(graph, target=target, optimize="ram")
     assert any(place.buffer.is_ring for place in model._program.places.values())
 
 
@@ -52,12 +52,12 @@ def test_every_kind_of_layer_is_tuned_and_treats_what_is_no_number_as_meant(targ
     odd = x.copy()
     odd[0, 0, 0, :3], odd[0, 4, 6, -1] = (np.nan, np.inf, -np.nan), -np.inf
     with np.errstate(invalid="ignore"):
-        model = assert_runs_as_meant(graph, [[x], [odd]], target=target)
+        model = assert_matches_reference(graph, [[x], [odd]], target=target)
     assert [name.startswith(UNITS[target]) for name in loop_names(model)] == [True] * 8
 
 
 def test_the_fpu_takes_layers_too_narrow_for_a_vector():
-    model = assert_runs_as_meant(one_of_each(3, "none"), target="cortex-m55")
+    model = assert_matches_reference(one_of_each(3, "none"), target="cortex-m55")
     assert sum(name.startswith("vfp_") for name in loop_names(model)) == 6
 
 

@@ -7,7 +7,7 @@ from micro_engine import ops
 from micro_engine.graph import Quantization, Tensor
 from micro_engine.kernels.helium.requantize import Form, forms
 from micro_engine.kernels.sums import Sums
-from tests.support.graphs import Sketch, assert_runs_as_meant, random_inputs, variable
+from tests.support.graphs import Sketch, assert_matches_reference, random_inputs, variable
 from tests.support.layers import TEMPERS, add_product
 from tests.support.networks import network
 from tests.support.vectors import gate, loop_names
@@ -22,7 +22,7 @@ def check(sketch, samples=None, **options):
         random_inputs(np.random.default_rng(0), graph),
         *([np.full(p.tensor.shape, end, np.int8) for p in graph.inputs] for end in (-128, 127)),
     ]
-    model = assert_runs_as_meant(graph, samples, target="cortex-m55", **options)
+    model = assert_matches_reference(graph, samples, target="cortex-m55", **options)
     assert [name for name in loop_names(model) if not name.startswith("helium_")] == []
     return model
 
@@ -126,9 +126,9 @@ def test_add_repeats_a_row_on_either_side():
         sketch.add(ops.Add("relu"), x, variable(shape, scale=scale), scale=1.5, zero_point=-20)
     check(sketch)
     sketch.add(ops.Add(), x, variable((3, 1, 14), scale=0.1), scale=1.5)  # which is no row
-    assert_runs_as_meant(sketch.graph(), target="cortex-m55")
+    assert_matches_reference(sketch.graph(), target="cortex-m55")
 
 
 def test_a_network_gives_the_meaning_through_ring_buffers():
-    model = assert_runs_as_meant(network(4), target="cortex-m55", optimize="ram")
+    model = assert_matches_reference(network(4), target="cortex-m55", optimize="ram")
     assert any(place.buffer.is_ring for place in model._program.places.values())

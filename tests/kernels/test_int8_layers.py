@@ -6,7 +6,7 @@ import pytest
 from micro_engine import ops
 from micro_engine.targets import TARGETS
 from tests.support import layers
-from tests.support.graphs import Sketch, assert_runs_as_meant, random_inputs
+from tests.support.graphs import Sketch, assert_matches_reference, random_inputs
 
 # Targets with the same kernels are tested once.
 FAMILIES = list({t.instruction_sets: t.name for t in reversed(TARGETS.values())}.values())
@@ -20,7 +20,9 @@ def check(target, kind, seed, **options):
     ends = [
         [np.full(port.tensor.shape, end, np.int8) for port in graph.inputs] for end in (-128, 127)
     ]
-    return assert_runs_as_meant(graph, [random_inputs(rng, graph), *ends], target=target, **options)
+    return assert_matches_reference(
+        graph, [random_inputs(rng, graph), *ends], target=target, **options
+    )
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -46,4 +48,4 @@ def test_windows_may_reach_far_beyond_the_image(target):
     ]:
         x = layers.source(rng, shape)
         layers.add_product(sketch, rng, ops.Conv2D, x, filters, "rectified", **window)
-    assert_runs_as_meant(sketch.graph(), target=target)
+    assert_matches_reference(sketch.graph(), target=target)

@@ -8,7 +8,7 @@ import pytest
 from micro_engine import ops
 from micro_engine.lowering import memory
 from tests.kernels.test_int8_layers import FAMILIES
-from tests.support.graphs import Sketch, assert_runs_as_meant
+from tests.support.graphs import Sketch, assert_matches_reference
 from tests.support.layers import add_product, source
 
 
@@ -41,4 +41,4 @@ def test_a_tile_writes_over_nothing_that_it_has_yet_to_read(target, monkeypatch)
     rng, sketch = np.random.default_rng(0), Sketch()
     for shape, filters in LAYERS:
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
-    assert_runs_as_meant(sketch.graph(), target=target)
+    assert_matches_reference(sketch.graph(), target=target)

@@ -40,7 +40,7 @@ class Cases(Sketch):
     def add(self, op, *inputs, **keywords):
         output = super().add(op, *inputs, **keywords)
         found = self.tuned(self.draft.nodes[-1])
-        assert any(not candidate.speculative for candidate in found)
+        assert any(not candidate.value_dependent for candidate in found)
         self.choices[output.name] = 0
         for choice in range(1, len(found)):
             self.choices[super().add(op, *inputs, **keywords).name] = choice
@@ -166,11 +166,13 @@ def test_the_largest_sums_that_share_a_word_stay_apart(target):
 
 def test_light_weights_need_no_chunks_and_one_more_does():
     cases, (whole, rest) = Cases("rv32imc"), divmod(HEAVIEST, 128)
-    speculative = []
+    value_dependent = []
     for last in ([-rest], [-rest, -1]):
         full_sums(cases, 6, [-128] * whole + last)
-        speculative.append(any(each.speculative for each in cases.tuned(cases.draft.nodes[-1])))
-    assert speculative == [True, False]
+        value_dependent.append(
+            any(each.value_dependent for each in cases.tuned(cases.draft.nodes[-1]))
+        )
+    assert value_dependent == [True, False]
 
 
 def test_add_is_exact_for_every_pair_of_inputs():

@@ -5,7 +5,7 @@ import pytest
 import micro_engine as me
 from micro_engine.limits import flash_bytes, ram_bytes
 from micro_engine.limits.footprint import ENGINE_BYTES
-from tests.support.graphs import assert_runs_as_meant
+from tests.support.graphs import assert_matches_reference
 from tests.support.networks import network
 
 GRAPH = network(3)
@@ -32,7 +32,7 @@ def test_a_limit_that_the_fastest_plan_meets_changes_nothing():
 def test_the_least_ram_that_a_refusal_names_is_possible_and_a_byte_less_is_not():
     least = least_named(ram_limit=100)
     assert least < ram_bytes(program())
-    model = assert_runs_as_meant(GRAPH, target="cortex-m4", ram_limit=least)
+    model = assert_matches_reference(GRAPH, target="cortex-m4", ram_limit=least)
     assert ram_bytes(model._program) == least == least_named(ram_limit=least - 1)
 
 
@@ -47,7 +47,7 @@ def test_a_tighter_limit_never_gives_a_faster_plan():
 def test_a_flash_limit_gives_up_tuned_kernels():
     free = me.compile(GRAPH, target="cortex-m4")
     limit = flash_bytes(free._program, free.image) - 1000
-    model = assert_runs_as_meant(GRAPH, target="cortex-m4", flash_limit=limit)
+    model = assert_matches_reference(GRAPH, target="cortex-m4", flash_limit=limit)
     assert len(model.image) < flash_bytes(model._program, model.image) <= limit
     assert 100 < least_named(flash_limit=100) <= limit
 

@@ -3,7 +3,7 @@ import pytest
 
 from micro_engine import ops
 from micro_engine.graph import Quantization, Tensor
-from tests.support.graphs import Sketch, assert_runs_as_meant, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 
 
 def unrolled(turns, *, same_scales=False):
@@ -20,11 +20,11 @@ def unrolled(turns, *, same_scales=False):
 
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
 def test_weights_that_many_layers_share_are_stored_once(target):
-    assert len(assert_runs_as_meant(unrolled(24), target=target).image) < 24 * 4096 / 3
+    assert len(assert_matches_reference(unrolled(24), target=target).image) < 24 * 4096 / 3
 
 
 @pytest.mark.parametrize("graph", [unrolled(3), unrolled(24, same_scales=True)])
 def test_they_keep_tuned_kernels_where_that_costs_little_flash(graph):
-    model = assert_runs_as_meant(graph, target="cortex-m4")
+    model = assert_matches_reference(graph, target="cortex-m4")
     assert all(any(need.assembly for need in kernel.needs) for kernel in model._program.kernels)
     assert len(model.image) < 4 * 4096

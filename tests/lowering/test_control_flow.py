@@ -10,7 +10,7 @@ from micro_engine.ops.control import MAX_NESTING, subgraph
 from micro_engine.program import Loop
 from tests.importers.tflite.case import load
 from tests.support import oracles
-from tests.support.graphs import assert_runs_as_meant, assert_same, variable
+from tests.support.graphs import assert_matches_reference, assert_same, variable
 from tests.support.tflite_files import TfliteFile
 
 STEPS, WIDTH = 6, 40
@@ -65,7 +65,7 @@ def sequence_file(stride=1):
 )
 def test_a_loop_writes_its_sequence_in_place(options):
     x = np.random.default_rng(0).normal(size=(STEPS, WIDTH)).astype(np.float32)
-    model = assert_runs_as_meant(load(sequence_file()), [[x]], **options)
+    model = assert_matches_reference(load(sequence_file()), [[x]], **options)
     with me.Engine(model) as engine:
         assert_same(engine(x), x.cumsum(0))
     program = model._program
@@ -143,7 +143,7 @@ def assert_gives(write, expected):
     samples = [
         [np.array(n, np.int32), np.int32([1, 2, 3]), np.int32([10, 20, 30])] for n in expected
     ]
-    with me.Engine(assert_runs_as_meant(graph, samples)) as engine:
+    with me.Engine(assert_matches_reference(graph, samples)) as engine:
         for inputs, right in zip(samples, expected.values(), strict=True):
             assert [result.tolist() for result in engine(*inputs)] == right
 

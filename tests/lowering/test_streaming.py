@@ -11,7 +11,7 @@ from micro_engine.options import Options
 from micro_engine.targets import TARGETS
 from tests.support.graphs import (
     Sketch,
-    assert_runs_as_meant,
+    assert_matches_reference,
     assert_same,
     kernel_names,
     random_inputs,
@@ -39,18 +39,20 @@ def rings(model):
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_every_option_gives_the_same_bits(seed, options):
-    assert_runs_as_meant(network(seed, temper="dead" if seed == 2 else "rectified"), **options)
+    assert_matches_reference(network(seed, temper="dead" if seed == 2 else "rectified"), **options)
 
 
 @pytest.mark.parametrize("target", CORES)
 def test_tuned_kernels_run_through_rings(target):
-    models = [assert_runs_as_meant(network(s), target=target, optimize="ram") for s in range(3, 7)]
+    models = [
+        assert_matches_reference(network(s), target=target, optimize="ram") for s in range(3, 7)
+    ]
     assert sum(len(rings(model)) for model in models) >= 10
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_operators_between_layers_keep_their_promises(seed):
-    assert_runs_as_meant(mixed_network(seed), optimize="ram")
+    assert_matches_reference(mixed_network(seed), optimize="ram")
 
 
 @pytest.mark.parametrize("seed", range(10, 25))
@@ -117,7 +119,7 @@ def wide_in_the_middle(head):
     ],
 )
 def test_a_head_accumulates_as_rows_arrive(head, kernel):
-    model = assert_runs_as_meant(wide_in_the_middle(head), optimize="ram")
+    model = assert_matches_reference(wide_in_the_middle(head), optimize="ram")
     assert kernel in kernel_names(model)
     assert sorted(ring.bytes for ring in rings(model)) == [512, 3 * 512]
     assert model.arena_bytes <= 1024 + 4 * 512 + scratch_bytes(model) + 16
@@ -156,7 +158,7 @@ def test_a_layer_may_read_nothing_but_padding():
     x = add_product(sketch, rng, ops.Conv2D, source(rng, (1, 16, 16, 1)), (32, 1, 1, 1), "signed")
     window = {"padding": ((20, 0), (0, 0)), "strides": (40, 1)}
     add_product(sketch, rng, ops.Conv2D, x, (2, 1, 1, 32), "signed", **window)
-    assert rings(assert_runs_as_meant(sketch.graph(), optimize="ram"))
+    assert rings(assert_matches_reference(sketch.graph(), optimize="ram"))
 
 
 def test_a_tensor_that_is_never_finished_counts_as_a_ring():

@@ -8,7 +8,7 @@ import pytest
 from micro_engine import ops
 from micro_engine.graph import Emitter, Evaluator
 from micro_engine.ops.recurrent import scan
-from tests.support.graphs import Sketch, assert_runs_as_meant, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 
 
 @pytest.mark.parametrize("stacks", [False, True])
@@ -29,4 +29,4 @@ def test_a_loop_carries_only_what_is_needed(stacks):
     assert (outputs in graph.nodes[-1].outputs) == stacks
     right = x.cumsum(0).cumsum(0)
     np.testing.assert_array_equal(Evaluator(graph)(x)[0], right if stacks else right[-1])
-    assert_runs_as_meant(graph, [[x]])
+    assert_matches_reference(graph, [[x]])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from micro_engine import ops
-from tests.support.graphs import Sketch, assert_runs_as_meant, kernel_names
+from tests.support.graphs import Sketch, assert_matches_reference, kernel_names
 from tests.support.layers import add_product, source
 
 AROUND = ((0, 0), (1, 2), (3, 0), (0, 0))
@@ -15,7 +15,7 @@ def steps(*, pad=None, relu=None, also_output=False):
     shape = (4, 3, 3, x.shape[3])
     y = add_product(sketch, rng, ops.Conv2D, x, shape, "signed", strides=(2, 2), padding="same")
     last = y if relu is None else sketch.add(ops.Relu("relu6"), y, **relu)
-    return len(kernel_names(assert_runs_as_meant(sketch.graph(last, *[y] * also_output))))
+    return len(kernel_names(assert_matches_reference(sketch.graph(last, *[y] * also_output))))
 
 
 @pytest.mark.parametrize(
@@ -40,4 +40,4 @@ def test_the_padding_of_a_sequence_fuses_through_its_added_axis():
     x = sketch.add(ops.Pad(((0, 0), (4, 0), (0, 0))), source(rng, (1, 20, 6)))
     x = sketch.add(ops.Reshape((1, 1, 24, 6)), x)
     add_product(sketch, rng, ops.Conv2D, x, (4, 1, 3, 6), "signed", dilations=(1, 2))
-    assert len(kernel_names(assert_runs_as_meant(sketch.graph()))) == 1
+    assert len(kernel_names(assert_matches_reference(sketch.graph()))) == 1

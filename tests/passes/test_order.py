@@ -3,7 +3,7 @@ import numpy as np
 import micro_engine as me
 from micro_engine import ops
 from micro_engine.passes.order import order_branches
-from tests.support.graphs import Sketch, assert_runs_as_meant
+from tests.support.graphs import Sketch, assert_matches_reference
 from tests.support.layers import add_product, source
 
 
@@ -18,4 +18,4 @@ def test_a_branch_is_finished_before_the_next_one_swells():
     ordered = order_branches(graph)
     assert not me.compare(graph, ordered)
     assert order_branches(ordered) is ordered
-    assert assert_runs_as_meant(graph).arena_bytes < 1100
+    assert assert_matches_reference(graph).arena_bytes < 1100

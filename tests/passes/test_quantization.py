@@ -17,7 +17,7 @@ from micro_engine.passes.quantization import quantize_graph
 from tests.support.commands import ROOT, run
 from tests.support.graphs import (
     Sketch,
-    assert_runs_as_meant,
+    assert_matches_reference,
     kernel_names,
     random_inputs,
     variable,
@@ -157,7 +157,7 @@ def test_every_operator_with_an_integer_form_gets_it_and_runs_in_c(mode):
     graph = sketch.graph()
     result = check(graph, mode, least={"int8": 25, "int16x8": 45}[mode])
     assert (in_float(result.graph), result.notes) == ([], [])
-    assert_runs_as_meant(result.graph)
+    assert_matches_reference(result.graph)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_an_lstm_loop_and_its_state_become_integer(mode):
     assert in_float(quantized) == []
     assert kinds(quantized).count("Quantize") == 1
     assert [state.current.dtype for state in quantized.states] == [mode.split("x")[0], "int16"]
-    assert_runs_as_meant(quantized, samples_for(quantized, 3))
+    assert_matches_reference(quantized, samples_for(quantized, 3))
 
 
 def test_a_float_counter_stays_float_so_that_its_loop_ends():

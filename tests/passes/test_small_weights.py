@@ -7,7 +7,7 @@ from micro_engine.graph import Emitter, Evaluator, Tensor
 from micro_engine.ops.recurrent import scan
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.small_weights import shrink_weights
-from tests.support.graphs import Sketch, assert_runs_as_meant, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 
 
 def dense(filters):
@@ -49,7 +49,7 @@ def test_layers_inside_a_loop_shrink_and_run(storage):
     small = shrink_weights(sketch.graph(), storage)
     (layer,) = [node for node in all_nodes(small) if isinstance(node.op, ops.FullyConnected)]
     assert layer.inputs[1].type.bytes < filters.type.bytes
-    assert_runs_as_meant(small)
+    assert_matches_reference(small)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from micro_engine import ops
 from micro_engine.graph import Quantization, Tensor
-from tests.support.graphs import Sketch, assert_runs_as_meant, kernel_names, variable
+from tests.support.graphs import Sketch, assert_matches_reference, kernel_names, variable
 
 EVERY_VALUE = np.arange(-128, 128).astype(np.int8).reshape(16, 16)
 
@@ -29,5 +29,5 @@ def per_channel(sketch, x):
 def test_a_function_of_one_tensor_is_one_table(function, steps):
     sketch = Sketch()
     function(sketch, variable((16, 16), scale=0.04, zero_point=11))
-    kernels = kernel_names(assert_runs_as_meant(sketch.graph(), [[EVERY_VALUE]]))
+    kernels = kernel_names(assert_matches_reference(sketch.graph(), [[EVERY_VALUE]]))
     assert (kernels[0], len(kernels)) == ("table_int8", steps)

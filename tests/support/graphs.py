@@ -65,7 +65,7 @@ def assert_same(given, right, message=""):
         np.testing.assert_array_equal(given, right, err_msg=message)
 
 
-def assert_runs_as_meant(graph, samples=None, **options):
+def assert_matches_reference(graph, samples=None, **options):
     """Runs each sample from the arena's slots, where outputs overlap it, and from outside."""
     rng = np.random.default_rng(0)
     samples = samples or [random_inputs(rng, graph)]

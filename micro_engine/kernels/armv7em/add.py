@@ -43,7 +43,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
             np.array(constants).astype(np.int32),
             cycles=11 + form.cycles,
             bounds=stored_bounds(node.op.activation, output),
-            speculative=form.speculative,
+            value_dependent=form.value_dependent,
         )
 
 

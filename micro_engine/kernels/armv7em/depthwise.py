@@ -31,7 +31,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
                 taps_loop(taps),
                 partial(_pack_taps, sums, form),
                 cost=product.pixels * -(-product.channels // 4) * block,
-                speculative=form.speculative,
+                value_dependent=form.value_dependent,
             )
 
 
@@ -48,7 +48,7 @@ def _walk(node: Node, product: Product, sums: Sums, form: ByteForm) -> Candidate
         walk_loop(x, channels, form, True) if adjacent else None,
         partial(_pack_walk, sums, form, node.inputs[0].type.zero_point),
         cost=product.images * y.outputs * channels * (26 + x.outputs * each),
-        speculative=form.speculative,
+        value_dependent=form.value_dependent,
     )
 
 

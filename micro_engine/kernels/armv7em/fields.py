@@ -96,7 +96,7 @@ def _offer(node: Node, strip: Strip, sums: Sums, form: ByteForm) -> Candidate:
         cost=cost,
         rows=replace(rows, keeps_scratch=False),
         scratch_bytes=strip_bytes + PIXELS * product.filters,
-        speculative=True,
+        value_dependent=True,
     )
 
 

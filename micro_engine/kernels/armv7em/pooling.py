@@ -30,7 +30,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
         _loop(taps, channels, x.stride * channels, average),
         np.zeros(1, np.int8),
         cost=node.output.type.size / 4 * (4.5 * taps + (26 if average else 10)),
-        speculative=False,
+        value_dependent=False,
     )
 
 

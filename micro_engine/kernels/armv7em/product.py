@@ -72,7 +72,7 @@ class _Packer:
     def __init__(self, product: Product, sums: Sums, form: Form, raw: bool) -> None:
         self.product, self.sums, self.form, self.raw = product, sums, form, raw
         self.filters = product.filters // product.groups
-        self.speculative = raw or form.speculative
+        self.value_dependent = raw or form.value_dependent
 
     @cached_property
     def words(self) -> Words | None:
@@ -128,7 +128,7 @@ def _dense(node: Node, packer: _Packer) -> Candidate:
         [dense_loop(block, depth)],
         cost=product.pixels * _dense_cycles(block, product),
         rows=matching_rows(product.pixels, [node.inputs[0]], node.output),
-        speculative=packer.speculative,
+        value_dependent=packer.value_dependent,
     )
 
 
@@ -174,7 +174,9 @@ def _through_strip(node: Node, strip: Strip, packer: _Packer) -> Candidate:
     cost = sum(count * blocks * _strip_cycles(each, walks[each]) for each, count in tiles.items())
     cost += strip.fillings * strip.height * strip.pitch * (1.7 if shuffled else 2.6)
     weights = partial(packer.pack, pair, order)
-    return offer_strip(node, strip, loops, weights, cost=cost, speculative=packer.speculative)
+    return offer_strip(
+        node, strip, loops, weights, cost=cost, value_dependent=packer.value_dependent
+    )
 
 
 def _strip_cycles(block: Block, walk: Walk) -> float:

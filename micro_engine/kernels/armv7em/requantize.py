@@ -29,7 +29,7 @@ class Fitted:
 
     shift: int
 
-    speculative = True
+    value_dependent = True
     cycles = 2
     raised_bits = RAISED_BITS  # by which the second word is raised with its accumulator
 
@@ -54,7 +54,7 @@ class General:
     raised_bits = 0
 
     @property
-    def speculative(self) -> bool:
+    def value_dependent(self) -> bool:
         return not self.any_scale
 
     @property
@@ -99,7 +99,7 @@ class Short:
     rectified: bool
     any_scale: bool = False  # as for `General`, if it is not wide
 
-    speculative = True
+    value_dependent = True
     cycles = 5
     raised_bits = 0
 

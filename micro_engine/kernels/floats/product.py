@@ -44,7 +44,7 @@ def candidates(unit: Unit, node: Node) -> Iterator[Candidate]:
             tile.pixels,
             partial(pack, node, tile.filters, filters),
             cost=tile.cycles(walk, product.pixels),
-            speculative=False,
+            value_dependent=False,
         )
         return
 
@@ -62,7 +62,7 @@ def candidates(unit: Unit, node: Node) -> Iterator[Candidate]:
             Loops(*unit.moves(), None, _loop(tile, walk), tile=1),
             partial(pack, node, tile.filters, filters),
             cost=cost + strip.fillings * (copying + 60 * product.groups),
-            speculative=False,
+            value_dependent=False,
         )
         yield reading(node, offered)
 

@@ -60,7 +60,9 @@ def _offer(unit: Unit, node: Node, kind: str, width: int, weights: Operand) -> C
     tap = 3 + width * unit.add_cycles * (1 if kind == "average" else 2)
     loop = _loop(unit, kind, taps, width, node.op.activation)
     cost = blocks * (taps.count * tap + 10 + 6 * width)
-    return reading(node, offer_taps(in_bytes(node), loop, weights, cost=cost, speculative=False))
+    return reading(
+        node, offer_taps(in_bytes(node), loop, weights, cost=cost, value_dependent=False)
+    )
 
 
 @cache

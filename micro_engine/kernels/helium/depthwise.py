@@ -31,7 +31,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
         return
     sums, taps = Sums.of(node), Taps.of(node)
     for form in requantize.forms(sums):
-        paired = form.speculative and _can_pair(sums)
+        paired = form.value_dependent and _can_pair(sums)
         widths = (8, VECTOR) if taps.pixel > 8 else (8,)
         cycles, block = min((_cycles(taps, block, form, paired), block) for block in widths)
         yield offer_taps(
@@ -39,7 +39,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
             _loop(taps, block, form, paired),
             partial(_pack, sums, block, form),
             cost=product.pixels * cycles,
-            speculative=form.speculative,
+            value_dependent=form.value_dependent,
         )
 
 

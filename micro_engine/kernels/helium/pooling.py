@@ -26,7 +26,7 @@ def candidates(node: Node) -> Iterator[Candidate]:
         return
     blocks = node.output.type.size // taps.pixel * -(-taps.pixel // (8 if average else VECTOR))
     cost = blocks * (4 * taps.count + (18 if average else 10))
-    offered = offer_taps(node, _loop(taps, average), np.zeros(1), cost=cost, speculative=False)
+    offered = offer_taps(node, _loop(taps, average), np.zeros(1), cost=cost, value_dependent=False)
     yield padded_with(offered, lambda size: np.full(size, 0 if average else -128, np.int8))
 
 

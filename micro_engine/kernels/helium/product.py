@@ -53,7 +53,7 @@ def _in_place(node: Node, product: Product, sums: Sums, form: Form) -> Candidate
         tile.pixels,
         partial(_pack, sums, tile, walk),
         cost=_cycles(tile, walk, product.pixels),
-        speculative=form.speculative,
+        value_dependent=form.value_dependent,
     )
 
 
@@ -74,7 +74,7 @@ def _through_strip(node: Node, strip: Strip, sums: Sums, form: Form) -> Candidat
         Loops(copy(), fill(), None, _loop(tile, walk), tile=1),
         partial(_pack, sums, tile, walk),
         cost=cost + 30 * product.groups * strip.fillings,
-        speculative=form.speculative,
+        value_dependent=form.value_dependent,
     )
     return replace(offered, scratch_bytes=gather.end if gather else strip.bytes + VECTOR)
 

@@ -26,7 +26,7 @@ class Form(Enum):
     ANY = 17
 
     @property
-    def speculative(self) -> bool:
+    def value_dependent(self) -> bool:
         return self is not Form.ANY
 
     @property

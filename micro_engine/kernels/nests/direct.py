@@ -16,7 +16,7 @@ _UNCLAMPED = -128, 127
 
 
 def offer_dense(
-    node: Node, loop: Code, tile: int, weights: Operand, *, cost: float, speculative: bool
+    node: Node, loop: Code, tile: int, weights: Operand, *, cost: float, value_dependent: bool
 ) -> Candidate:
     """For a dense or a 1x1 layer, `tile` pixels at once. The C clamps only an int8 output."""
     assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
@@ -30,7 +30,7 @@ def offer_dense(
         [loop],
         cost=cost,
         rows=matching_rows(pixels, [source], node.output, block=tile),
-        speculative=speculative,
+        value_dependent=value_dependent,
     )
 
 
@@ -42,7 +42,7 @@ def offer_add(
     *,
     cycles: float,
     bounds: tuple[int, int] = _UNCLAMPED,
-    speculative: bool = False,
+    value_dependent: bool = False,
 ) -> Iterator[Candidate]:
     """One operand may repeat along the leading axes. The C applies `bounds`, to int8 alone."""
     output, (low, high) = node.output.type, bounds
@@ -65,5 +65,5 @@ def offer_add(
         [loop],
         cost=60 + 50 * calls + output.size * cycles,
         rows=matching_rows(count, whole, node.output, reads_first=True),
-        speculative=speculative,
+        value_dependent=value_dependent,
     )

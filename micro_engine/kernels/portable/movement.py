@@ -14,7 +14,7 @@ from micro_engine.kernels.rows import matching_rows
 from micro_engine.ops.movement import Strided
 from micro_engine.ops.operands import axis_of
 from micro_engine.ops.window import Axis
-from micro_engine.program import Reach, Rows
+from micro_engine.program import ReceptiveField, Rows
 
 _SHORT_RUN = 16
 _CYCLES_PER_RUN = 30
@@ -39,7 +39,7 @@ def copies(source: Tensor) -> Iterator[Candidate]:
     data = source.data
     if data is not None and data.size > 1 and data.tobytes() == data.flat[0].tobytes() * data.size:
         parameters = {"bytes": data.nbytes, "pattern": _pattern(data.flat[0])}
-        yield portable("fill", "fill", parameters, [], cost=40 + data.nbytes, speculative=True)
+        yield portable("fill", "fill", parameters, [], cost=40 + data.nbytes, value_dependent=True)
 
 
 def reshape(node: Node) -> Iterator[Candidate]:
@@ -128,7 +128,7 @@ def pad(node: Node) -> Iterator[Candidate]:
         "offset": int(np.dot(starts, strides)),
         "pattern": _pattern(node.op.stored_value(source.type)),
     }
-    reach = Reach(source.type.bytes // lines, Axis(lines, count, before=before))
+    reach = ReceptiveField(source.type.bytes // lines, Axis(lines, count, before=before))
     yield portable(
         "pad",
         "pad",

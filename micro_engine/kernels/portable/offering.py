@@ -31,7 +31,7 @@ def portable(
     *,
     cost: float,
     rows: Rows = WHOLE,
-    speculative: bool = False,
+    value_dependent: bool = False,
     **values: Hashable,
 ) -> Candidate:
     template = f"portable/{template}"
@@ -45,7 +45,7 @@ def portable(
         rows=rows,
         scratch_bytes=0,
         needs=needs,
-        speculative=speculative,
+        value_dependent=value_dependent,
         **values,
     )
 

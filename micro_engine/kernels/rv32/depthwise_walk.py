@@ -34,7 +34,7 @@ def candidates(machine: RiscV, node: Node) -> Iterator[Candidate]:
         None,
         partial(_pack, Sums.of(node), node.inputs[0].type.zero_point),
         cost=product.images * y.outputs * channels * (45 + x.outputs * (32 + 3 * x.stride)),
-        speculative=False,
+        value_dependent=False,
     )
 
 

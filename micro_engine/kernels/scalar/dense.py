@@ -52,7 +52,7 @@ def candidates(machine: Machine, node: Node) -> Iterator[Candidate]:
         load, fill = (c_code(f"scalar/{name}", name) for name in ("load_bytes", "fill_bytes"))
         cost = cycles(block) + product.pixels * depth * 4 * machine.load_cycles
         loops = Loops(load, fill, None, loop, tile=1)
-        yield offer_strip(node, strip, loops, weights, cost=cost, speculative=False)
+        yield offer_strip(node, strip, loops, weights, cost=cost, value_dependent=False)
 
 
 def _pack(sums: Sums, block: int, length: int, pitch: int) -> Array:

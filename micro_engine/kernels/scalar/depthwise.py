@@ -52,7 +52,7 @@ def candidates(machine: Machine, node: Node) -> Iterator[Candidate]:
         _loop(machine, _Shape(taps, product.channels, x.stride * product.channels, pixels)),
         lambda: pack_channels(Sums.of(node)).ravel(),
         cost=product.pixels // x.outputs * product.channels * line,
-        speculative=False,
+        value_dependent=False,
         tile=pixels,
     )
 

@@ -49,11 +49,11 @@ def candidates(machine: Machine, node: Node) -> Iterator[Candidate]:
     product, sums = Product.of(node), Sums.of(node)
     layer = _Layer(machine, node, product, sums)
     filters = _block(machine, product.filters // product.groups)
-    for chunks, speculative in _chunkings(sums.weights):
+    for chunks, value_dependent in _chunkings(sums.weights):
         unrolled = min(math.gcd(chunks.steps, 8), machine.most_steps)
         for triples in (1, 2)[: 1 + (product.pixels >= 6)]:
             tile = Tile(triples, filters, unrolled, chunks.count > 1)
-            yield layer.offer(tile, chunks, speculative)
+            yield layer.offer(tile, chunks, value_dependent)
 
 
 def _block(machine: Machine, filters: int) -> int:
@@ -66,7 +66,7 @@ def _block(machine: Machine, filters: int) -> int:
 
 
 def _chunkings(weights: Array) -> Iterator[tuple[_Chunks, bool]]:
-    """Chunks for any weights, and longer ones if these allow it: whether they are speculative."""
+    """Chunks for any weights, and longer ones if these allow it: whether they depend on them."""
     products, sizes = weights.shape[1], np.abs(weights)
     safe = -(-products // (HEAVIEST // 128 // _ALIGNMENT * _ALIGNMENT))
     yield _Chunks.of(products, safe), False
@@ -112,7 +112,7 @@ class _Layer:
     product: Product
     sums: Sums
 
-    def offer(self, tile: Tile, chunks: _Chunks, speculative: bool) -> Candidate:
+    def offer(self, tile: Tile, chunks: _Chunks, value_dependent: bool) -> Candidate:
         machine, product, narrow = self.machine, self.product, replace(tile, triples=1)
         wide_tiles = product.pixels // 6 * (tile.triples == 2)
         narrow_tiles = -(-(product.pixels - 6 * wide_tiles) // 3)
@@ -134,7 +134,7 @@ class _Layer:
             cost=blocks * cost + (2 * wide_tiles + narrow_tiles) * product.groups * each_triple,
             rows=gathering.rows,
             scratch_bytes=4 * strip_words + gathering.scratch_bytes,
-            speculative=speculative,
+            value_dependent=value_dependent,
         )
 
     def _pixels(self) -> "_Gathering":

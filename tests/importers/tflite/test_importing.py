@@ -9,7 +9,7 @@ from micro_engine import ops
 from micro_engine.graph import Evaluator
 from tests.importers.tflite.case import Case, load
 from tests.support import oracles
-from tests.support.graphs import assert_runs_as_meant, assert_same
+from tests.support.graphs import assert_matches_reference, assert_same
 from tests.support.tflite_files import TfliteFile
 
 
@@ -85,7 +85,7 @@ def test_small_weights_stay_small_and_are_computed_in_float(stored):
     file.operator(
         "FULLY_CONNECTED", [file.input(x.shape, "float32"), weights], [file.output((), "float32")]
     )
-    model = assert_runs_as_meant(load(file), [[x]])
+    model = assert_matches_reference(load(file), [[x]])
     with me.Engine(model) as engine:
         np.testing.assert_allclose(engine(x), x @ real.T, rtol=1e-5, atol=1e-4)
     assert len(model.image) < real.nbytes * 0.75

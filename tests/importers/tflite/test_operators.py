@@ -13,7 +13,7 @@ from micro_engine.toolchain import host_compiler
 from tests.importers.tflite.case import SCHEMES, Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support.commands import ROOT
-from tests.support.graphs import assert_runs_as_meant, assert_same
+from tests.support.graphs import assert_matches_reference, assert_same
 from tests.support.libraries import WARNINGS
 from tests.support.pooled import pooled
 
@@ -86,7 +86,7 @@ def test_an_operator_means_what_the_oracles_compute(kind):
 def test_kernels_compute_that_meaning_and_build_without_warnings(scheme, tmp_path):
     cases = [pair for kind in WRITERS for pair in imported(kind, scheme)]
     graph, inputs = pooled([(graph, case.values) for case, graph in cases])
-    assert_runs_as_meant(graph, [inputs]).save(tmp_path)
+    assert_matches_reference(graph, [inputs]).save(tmp_path)
     source = tmp_path / "src/model_kernels.c"
     subprocess.run([*host_compiler().command, *WARNINGS, "-fsyntax-only", source], check=True)
 
@@ -95,7 +95,7 @@ def test_kernels_compute_that_meaning_and_build_without_warnings(scheme, tmp_pat
 def test_kernels_compute_that_meaning_on_a_core(scheme):
     cases = [pair for kind in WRITERS for pair in imported(kind, scheme)[:2]]
     graph, inputs = pooled([(graph, case.values) for case, graph in cases])
-    assert_runs_as_meant(graph, [inputs], target="cortex-m4")
+    assert_matches_reference(graph, [inputs], target="cortex-m4")
 
 
 def test_the_list_of_operators_is_current(tmp_path):

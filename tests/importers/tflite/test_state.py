@@ -7,7 +7,7 @@ import micro_engine as me
 from micro_engine.graph import Evaluator
 from tests.importers.tflite.case import QUANTIZED, Case, load
 from tests.support import oracles
-from tests.support.graphs import assert_runs_as_meant, assert_same
+from tests.support.graphs import assert_matches_reference, assert_same
 
 
 def state_tensor(c, shape, dtype, quantization):
@@ -23,7 +23,7 @@ def assert_runs_as_tflite_micro(c, runs=5, **options):
         subgraph.tensors[index].shape = list(port.tensor.shape)
     samples = [[c.draw(x.shape, x.dtype.name, {}) for x in c.values] for _ in range(runs)]
     answers = oracles.tflite_micro(c.file.bytes(), samples)
-    with me.Engine(assert_runs_as_meant(graph, samples, **options)) as engine:
+    with me.Engine(assert_matches_reference(graph, samples, **options)) as engine:
         for _ in range(2):
             for inputs, [right] in zip(samples, answers, strict=True):
                 assert_same(engine(*inputs), right)

@@ -7,7 +7,7 @@ import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Evaluator
 from micro_engine.ops.unary import FUNCTIONS
-from tests.support.graphs import Sketch, assert_runs_as_meant, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 
 SPECIAL = [
     0,
@@ -74,7 +74,7 @@ def test_floats_saturate_into_integers():
         sketch.add(ops.Cast(dtype), source)
     for halves in ("away", "even"):
         sketch.add(ops.Quantize("int8", halves), source, scale=1.0, zero_point=3)
-    assert_runs_as_meant(sketch.graph(), [[x]])
+    assert_matches_reference(sketch.graph(), [[x]])
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
@@ -84,7 +84,7 @@ def test_plain_integers_wrap(dtype):
     sketch, operands = Sketch(), [variable(shape, dtype) for shape in ((5, 1), (5,))]
     for name in ("add", "sub", "mul", "div", "floor_div", "floor_mod", "squared_difference"):
         sketch.add(ops.Binary(name), *operands)
-    assert_runs_as_meant(sketch.graph(), [[edges[:, None], edges]])
+    assert_matches_reference(sketch.graph(), [[edges[:, None], edges]])
 
 
 def test_an_index_out_of_range_or_a_division_by_zero_is_a_status():
