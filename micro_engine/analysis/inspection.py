@@ -12,10 +12,10 @@ from micro_engine.errors import Error, about
 from micro_engine.graph import Graph, Node, Tensor, verify
 from micro_engine.graph.attributes import all_tensors, subgraphs
 from micro_engine.importers import find_format, onnx, read_graph
+from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import unsupported_nodes
 from micro_engine.importers.tflite.cutting import layer_name
 from micro_engine.importers.tflite.file import File, FileTensor, read_file
-from micro_engine.ops.custom import load_plugin
 from micro_engine.options import Options
 
 
@@ -52,12 +52,11 @@ class ModelReport:
 
 
 def inspect_model(path: Path, data: bytes, options: Options) -> ModelReport:
-    for plugin in options.plugins:
-        load_plugin(plugin)
+    custom = custom_operators(options.plugins)
     with about(str(path)):
         suffix, graph, refusal = find_format(path, data).suffix, None, None
         try:
-            graph = read_graph(path, data, options)
+            graph = read_graph(path, data, options, custom)
             verify(graph)
         except Error as error:
             if suffix == ".json":
@@ -67,7 +66,7 @@ def inspect_model(path: Path, data: bytes, options: Options) -> ModelReport:
             return _of_graph(graph)
         if suffix == ".onnx":
             return replace(_of_onnx(data, path, graph, options), refusal=refusal)
-        return replace(_of_file(read_file(data), graph, options), refusal=refusal)
+        return replace(_of_file(read_file(data), graph, options, custom), refusal=refusal)
 
 
 def _of_graph(graph: Graph) -> ModelReport:
@@ -93,7 +92,9 @@ def _of_graph(graph: Graph) -> ModelReport:
     )
 
 
-def _of_file(file: File, graph: Graph | None, options: Options) -> ModelReport:
+def _of_file(
+    file: File, graph: Graph | None, options: Options, custom: CustomOperators
+) -> ModelReport:
     """The file's own operators. With a graph, its inferred shapes replace the stored ones."""
     main = file.subgraphs[0]
     tensors = list(map(_file_tensor, main.tensors))
@@ -124,7 +125,7 @@ def _of_file(file: File, graph: Graph | None, options: Options) -> ModelReport:
         tuple(layers),
         sum(layer.macs for layer in layers),
         sum(len(tensor.data or b"") for each in file.subgraphs for tensor in each.tensors),
-        unsupported_nodes(file, options),
+        unsupported_nodes(file, options, custom),
         None,
     )
 

@@ -13,27 +13,32 @@ from micro_engine.importers.feedback import feed_back
 from micro_engine.importers.json_graph import import_json, is_json
 from micro_engine.importers.mistakes import mistaken_for_model
 from micro_engine.importers.onnx import import_onnx, is_onnx
+from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import import_tflite, is_tflite
-from micro_engine.ops.custom import load_plugin
 from micro_engine.options import Options
 
 MAX_FILE_BYTES = 1 << 28
 
 
+Reader = Callable[[bytes, Path, Options, CustomOperators], Graph]
+
+
 class Format(NamedTuple):
     suffix: str
     recognizes: Callable[[bytes], bool]
-    read: Callable[[bytes, Path, Options], Graph]  # it heeds the options that `load` has
+    read: Reader  # it heeds the options that `load` has
 
 
-def _plain(read: Callable[[bytes, str, Options], Graph]) -> Callable[[bytes, Path, Options], Graph]:
+def _plain(read: Callable[[bytes, str, Options, CustomOperators], Graph]) -> Reader:
     """For a format that is one file, and whose layout is settled."""
-    return lambda data, path, options: feed_back(read(data, path.stem, options), options.states)
+    return lambda data, path, options, custom: feed_back(
+        read(data, path.stem, options, custom), options.states
+    )
 
 
 FORMATS = (
     Format(".tflite", is_tflite, _plain(import_tflite)),
-    Format(".onnx", is_onnx, import_onnx),
+    Format(".onnx", is_onnx, lambda data, path, options, _: import_onnx(data, path, options)),
     Format(".json", is_json, _plain(import_json)),
 )
 
@@ -69,19 +74,18 @@ def import_model(model: str | os.PathLike[str] | Graph, options: Options) -> Gra
         isinstance(model, str | os.PathLike | Graph),
         f"a model is a path or a Graph, and this is of type {type(model).__name__}",
     )
-    for plugin in options.plugins:
-        load_plugin(plugin)
+    custom = custom_operators(options.plugins)
     with about(model.name if isinstance(model, Graph) else os.fspath(model)):
         if isinstance(model, Graph):
             graph = feed_back(cut(model, _keeping_states(options)), options.states)
         else:
-            graph = read_graph(Path(model), read_model(Path(model)), options)
+            graph = read_graph(Path(model), read_model(Path(model)), options, custom)
         verify(graph)
     return graph
 
 
-def read_graph(path: Path, data: bytes, options: Options) -> Graph:
-    return find_format(path, data).read(data, path, _keeping_states(options))
+def read_graph(path: Path, data: bytes, options: Options, custom: CustomOperators) -> Graph:
+    return find_format(path, data).read(data, path, _keeping_states(options), custom)
 
 
 def _keeping_states(options: Options) -> Options:

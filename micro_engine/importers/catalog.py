@@ -13,14 +13,14 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Graph, Operator
+from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.spelling import nearest
-from micro_engine.ops.custom import REGISTERED
 
 _Record = TypeVar("_Record")
 
 
-def operator_types() -> dict[str, type[Operator]]:
-    return {name: getattr(ops, name) for name in ops.__all__} | REGISTERED
+def operator_types(custom: CustomOperators) -> dict[str, type[Operator]]:
+    return {name: getattr(ops, name) for name in ops.__all__} | dict(custom)
 
 
 def construct(

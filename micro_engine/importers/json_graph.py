@@ -29,6 +29,7 @@ from micro_engine.importers.json_records import (
     NodeRecord,
     TensorRecord,
 )
+from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.spelling import nearest
 from micro_engine.options import Options
 
@@ -37,10 +38,10 @@ def is_json(data: bytes) -> bool:
     return data[:100].lstrip().startswith(b"{")
 
 
-def import_json(data: bytes, name: str, options: Options) -> Graph:
+def import_json(data: bytes, name: str, options: Options, custom: CustomOperators) -> Graph:
     """The graph keeps the name that it was stored with."""
     try:
-        return cut(_graph(_document(data).get("graph")), options)
+        return cut(_graph(_document(data).get("graph"), custom), options)
     except RecursionError:
         raise Error("it is nested too deeply") from None
     except OverflowError as error:
@@ -66,7 +67,7 @@ def _document(data: bytes) -> dict[str, Any]:
     return dict(document)
 
 
-def _graph(stored: object) -> Graph:
+def _graph(stored: object, custom: CustomOperators) -> Graph:
     if not isinstance(stored, dict):
         raise Error("it holds no graph")
     record = construct(GraphRecord, stored)
@@ -80,7 +81,7 @@ def _graph(stored: object) -> Graph:
         record.name,
         tuple(Port(name, find(index)) for name, index in record.inputs),
         tuple(Port(name, find(index)) for name, index in record.outputs),
-        tuple(_node(each, find) for each in record.nodes),
+        tuple(_node(each, find, custom) for each in record.nodes),
         tuple(
             State(
                 find(each.current), find(each.next), _array(each.initial, find(each.current).type)
@@ -110,16 +111,16 @@ def _array(text: str, type_: TensorType) -> Array:
     return np.frombuffer(data, type_.dtype).reshape(type_.shape).copy()
 
 
-def _node(record: NodeRecord, find: Callable[[int], Tensor]) -> Node:
+def _node(record: NodeRecord, find: Callable[[int], Tensor], custom: CustomOperators) -> Node:
     with about(f"node {record.name!r}"):
-        known = operator_types()
+        known = operator_types(custom)
         if record.op not in known:
             raise Error(
                 f"there is no operator {record.op!r}{nearest(record.op, known)}. "
                 "A custom operator needs its plugin"
             )
         require(record.inputs and record.outputs, "it lacks inputs or outputs")
-        values = {name: _attribute(value) for name, value in record.attributes.items()}
+        values = {name: _attribute(value, custom) for name, value in record.attributes.items()}
         return Node(
             record.name,
             construct(known[record.op], values),
@@ -129,12 +130,12 @@ def _node(record: NodeRecord, find: Callable[[int], Tensor]) -> Node:
         )
 
 
-def _attribute(stored: object) -> object:
+def _attribute(stored: object, custom: CustomOperators) -> object:
     match stored:
         case list():
-            return tuple(map(_attribute, stored))
+            return tuple(_attribute(each, custom) for each in stored)
         case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
         case {"graph": graph}:
-            return _graph(graph)
+            return _graph(graph, custom)
     return stored

@@ -11,7 +11,7 @@ from micro_engine.errors import require
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import C_TYPES, Candidate, c_code
 from micro_engine.kernels.parameters import declare, encode
-from micro_engine.ops.custom import CustomOperator, operand_types, users_code
+from micro_engine.ops.custom import CustomOperator, operand_types, requested_scratch, users_code
 from micro_engine.program import Code
 
 _CYCLES_PER_OUTPUT = 20  # a guess: nothing is known of the user's code
@@ -30,6 +30,9 @@ def custom(node: Node) -> Iterator[Candidate]:
         "outputs": tuple(C_TYPES[each.dtype] for each in outputs),
         "has_parameters": bool(record),
     }
+    scratch_bytes = requested_scratch(node)
+    if scratch_bytes is not None:  # absent otherwise: stored images know a kernel by its digest
+        values["has_scratch"] = True
     # The name tells apart all that the text depends on, and no parameter's value.
     words = "_".join(re.findall("[a-z0-9]+", type(op).__name__.lower()))
     name = f"custom_{words}_{_digest(values, op.helpers, declare('layout', record).text)}"
@@ -41,6 +44,7 @@ def custom(node: Node) -> Iterator[Candidate]:
         node.inputs,
         encode(record),
         cost=_CYCLES_PER_OUTPUT * sum(each.size for each in outputs),
+        scratch_bytes=scratch_bytes or 0,
     )
 
 

@@ -1,13 +1,12 @@
-"""Operators that users define, and the files that hold them."""
+"""Operators that users define."""
 
 import dataclasses
-import os
-import sys
+import inspect
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -19,7 +18,11 @@ from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 
 Types = Sequence[TensorType]
 
-REGISTERED: dict[str, type["CustomOperator"]] = {}
+_Table = dict[str, type["CustomOperator"]]
+
+# Where a new subclass is entered by name: the program's table, except while a plug-in file runs.
+_PROGRAM: _Table = {}
+DEFINED: ContextVar[_Table] = ContextVar("custom operators", default=_PROGRAM)
 
 
 @dataclass_transform(frozen_default=True)
@@ -28,6 +31,9 @@ class CustomOperator:
     """Defining a subclass adds an operator. Its annotated fields are the attributes.
 
     The operator goes by the class's name, or by `name=` among the class's keywords.
+
+    A subclass gets scratch memory by defining `request_scratch(self, inputs, outputs)`, which gives
+    its bytes. That method is not declared here, where it would be the default of a field so named.
     """
 
     source: ClassVar[str]  # C: the body of the kernel
@@ -42,14 +48,14 @@ class CustomOperator:
             for method in ("output_types", "compute"):
                 inherited = getattr(cls, method) is getattr(CustomOperator, method)
                 require(not inherited, f"it lacks the method `{method}`")
-        REGISTERED[cls.__name__] = dataclasses.dataclass(frozen=True)(cls)
+        DEFINED.get()[cls.__name__] = dataclasses.dataclass(frozen=True)(cls)
 
     def output_types(self, inputs: Types, quantization: Quantization | None) -> Types:
         """The shape rule. `quantization` is what the model asks of the first output."""
         raise NotImplementedError
 
     def compute(self, values: Sequence[Array], inputs: Types, outputs: Types) -> Sequence[Array]:
-        """The NumPy meaning: an array for each output."""
+        """The NumPy reference: an array for each output."""
         raise NotImplementedError
 
     def parameters(self, inputs: Types, outputs: Types) -> Mapping[str, Any]:
@@ -91,6 +97,34 @@ def operand_types(node: Node) -> tuple[Types, Types]:
     return [tensor.type for tensor in node.inputs], [tensor.type for tensor in node.outputs]
 
 
+def requested_scratch(node: Node) -> int | None:
+    """The bytes that a custom operator asks for, or None if it has no method to ask with."""
+    method, types = getattr(node.op, "request_scratch", None), operand_types(node)
+    if not callable(method):
+        return None
+    try:
+        inspect.signature(method).bind(*types)
+    except TypeError:  # a method of the user's own that happens to have this name
+        return None
+    with users_code("request_scratch"):
+        size = method(*types)
+    require(
+        isinstance(size, int | np.integer) and 0 <= size < 1 << 31,
+        f"request_scratch gave {size!r:.80}, and must give a number of bytes",
+    )
+    return int(size)
+
+
+@contextmanager
+def definitions_apart() -> Iterator[_Table]:
+    """Subclasses that are defined meanwhile go into the table given, not into the program's."""
+    token = DEFINED.set({})
+    try:
+        yield DEFINED.get()
+    finally:
+        DEFINED.reset(token)
+
+
 @contextmanager
 def users_code(action: str) -> Iterator[None]:
     """Turns whatever a user's Python raises into a refusal that gives the line."""
@@ -102,20 +136,3 @@ def users_code(action: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)[2:3]  # below this and our caller
         place = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames)
         raise Error(f"{action} failed{place}: {type(error).__name__}: {error}") from error
-
-
-def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Run a Python file for the operators that it defines."""
-    path, before = Path(path), dict(REGISTERED)
-    module = ModuleType(f"micro_engine_plugin:{path.absolute()}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # where its annotations are looked up
-    with about(str(path)):
-        require(path.is_file(), "there is no such file")
-        with users_code("loading it"):
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        operators = [value for value in vars(module).values() if isinstance(value, type)]
-        require(
-            before != REGISTERED or set(operators) & set(REGISTERED.values()),
-            "it defines no subclass of micro_engine.CustomOperator",
-        )

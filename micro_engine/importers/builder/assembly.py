@@ -28,7 +28,9 @@ from micro_engine.graph import (
 from micro_engine.graph.attributes import all_tensors, attributes
 from micro_engine.importers.builder.outline import Entry, Outline, Wire
 from micro_engine.importers.catalog import construct, operator_types
+from micro_engine.importers.plugins import custom_operators
 from micro_engine.importers.spelling import nearest
+from micro_engine.ops.custom import CustomOperator
 from micro_engine.ops.operands import agree
 
 
@@ -68,7 +70,11 @@ def constant_value(data: Any) -> Array:
 class _Assembly:
     def __init__(self, outline: Outline) -> None:
         self.outline, self.draft = outline, Draft()
-        self.types: dict[str, type[Any]] = _LEAVES | operator_types()
+        # A loaded graph keeps its own custom operators, whose plug-ins served only that load.
+        nodes = (e.loaded for e in outline.entries.values() if isinstance(e.loaded, Node))
+        kinds = (type(node.op) for node in nodes if isinstance(node.op, CustomOperator))
+        custom = {**custom_operators(), **{kind.__name__: kind for kind in kinds}}
+        self.types: dict[str, type[Any]] = _LEAVES | operator_types(custom)
         self.source_outputs = list(outline.source_outputs)
         self.results: dict[Entry, tuple[Tensor, ...]] = {}
         self.ports: dict[Entry, Port] = {}

@@ -1,6 +1,7 @@
 """The .tflite importer."""
 
 from micro_engine.graph import Graph
+from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite import custom, cutting
 from micro_engine.importers.tflite.converter import convert, unsupported
 from micro_engine.importers.tflite.file import File, read_file
@@ -12,16 +13,18 @@ def is_tflite(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def import_tflite(data: bytes, name: str, options: Options) -> Graph:
+def import_tflite(data: bytes, name: str, options: Options, operators: CustomOperators) -> Graph:
     file = cutting.cut(read_file(data), options.outputs)
-    return convert(file, name, options.input_shapes, _rules())
+    return convert(file, name, options.input_shapes, _rules(operators))
 
 
-def unsupported_nodes(file: File, options: Options) -> dict[str, list[int]]:
+def unsupported_nodes(
+    file: File, options: Options, operators: CustomOperators
+) -> dict[str, list[int]]:
     """Each kind of operator that is needed and has no rule, and the nodes of that kind."""
-    missing = unsupported(cutting.cut(file, options.outputs), _rules())
+    missing = unsupported(cutting.cut(file, options.outputs), _rules(operators))
     return {title: [origin.node for origin in origins] for title, origins in missing.items()}
 
 
-def _rules() -> dict[str, Rule]:
-    return custom.rules() | cutting.RULES
+def _rules(operators: CustomOperators) -> dict[str, Rule]:
+    return custom.rules(operators) | cutting.RULES

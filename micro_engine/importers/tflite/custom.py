@@ -4,13 +4,14 @@ from functools import partial
 
 from micro_engine.errors import about, require
 from micro_engine.importers.catalog import construct
+from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.importers.tflite.tensors import quantization_of
-from micro_engine.ops.custom import REGISTERED, CustomOperator, users_code
+from micro_engine.ops.custom import CustomOperator, users_code
 
 
-def rules() -> dict[str, Rule]:
-    return {name: partial(_convert, kind) for name, kind in REGISTERED.items()}
+def rules(custom: CustomOperators) -> dict[str, Rule]:
+    return {name: partial(_convert, kind) for name, kind in custom.items()}
 
 
 def _convert(kind: type[CustomOperator], site: Site) -> Outputs:
