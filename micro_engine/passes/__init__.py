@@ -1,5 +1,7 @@
 """Rewrites from graph to graph. None may change an integer result.
 
+A pass sees one graph at a time: `run_passes` applies it to the model and to each subgraph of a loop
+or a branch. So it must keep the number, order and types of a graph's arguments and results.
 A pass that finds nothing to do returns the very graph that it was given.
 """
 
@@ -9,6 +11,7 @@ from micro_engine.graph import Graph, verify
 from micro_engine.options import Options
 from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.fuse import fuse_neighbours
+from micro_engine.passes.nesting import everywhere
 from micro_engine.passes.order import order_branches
 from micro_engine.passes.prune import prune
 from micro_engine.passes.tabulate import tabulate
@@ -17,7 +20,9 @@ Pass = Callable[[Graph], Graph]
 
 
 def passes_for(options: Options) -> list[Pass]:
-    """Debugging wants every op's output, and an updatable build no decision made on weights."""
+    """A debug build must keep every layer's output, and an updatable one must work with any
+    weights. Neither gets the passes that merge layers or look at the values of weights.
+    """
     passes: list[Pass] = [prune]
     if not options.debug and not options.updatable:
         passes += [fuse_neighbours, prune, tabulate, prune, drop_dead_channels]
@@ -27,8 +32,8 @@ def passes_for(options: Options) -> list[Pass]:
 def run_passes(graph: Graph, options: Options) -> Iterator[tuple[str, Graph]]:
     """The name and the verified result of each pass that changes something."""
     for rewrite in passes_for(options):
-        rewritten = rewrite(graph)
+        rewritten = everywhere(rewrite, graph)
         if rewritten is not graph:
-            verify(rewritten)
+            verify(rewritten)  # While and If verify their subgraphs as part of this
             graph = rewritten
             yield rewrite.__name__, graph

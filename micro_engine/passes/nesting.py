@@ -1,7 +1,8 @@
-"""Reaches the graphs that loops and branches hold."""
+"""Walks and rewrites a graph together with the subgraphs of its loops and branches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from micro_engine.graph import Graph, Node
@@ -17,17 +18,25 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def everywhere(rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
-    """Apply `rewrite` to each subgraph, innermost first, and then to `graph`."""
+    """Apply `rewrite` to each subgraph, innermost first, and then to `graph`.
+
+    A subgraph that several nodes hold is rewritten once, so they go on sharing it and its weights.
+    If `rewrite` changes nothing anywhere, the result is `graph` itself.
+    """
+
+    @cache
+    def visit(each: Graph) -> Graph:
+        return rewrite(map_nodes(within, each))
 
     def within(node: Node) -> Node:
         op: Any = node.op
-        inner = {key: everywhere(rewrite, each) for key, each in subgraphs(node).items()}
+        inner = {key: visit(each) for key, each in subgraphs(node).items()}
         return node if inner == subgraphs(node) else replace(node, op=replace(op, **inner))
 
-    return rewrite(map_nodes(within, graph))
+    return visit(graph)
 
 
 def map_nodes(rewrite: Callable[[Node], Node], graph: Graph) -> Graph:
-    """The very same graph if no node changes."""
+    """Apply `rewrite` to each node. If no node changes, the result is `graph` itself."""
     nodes = tuple(map(rewrite, graph.nodes))
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
