@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 import weakref
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +39,8 @@ class Qemu:
 
     pointer_bytes = 4
 
-    def __init__(self, core: Core, files: Files) -> None:
+    def __init__(self, core: Core, files: Files, options: Sequence[str] = ()) -> None:
+        """`options` are added to QEMU's command line."""
         program = shutil.which(_PROGRAM)
         if not program:
             raise Error(
@@ -46,16 +48,16 @@ class Qemu:
                 "with `apt install qemu-system-arm`, `brew install qemu` or from qemu.org/download"
             )
         firmware = _build(core, files)
-        self._symbols = load_elf(firmware).symbols
+        self.elf = load_elf(firmware)
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            [program, *_OPTIONS.split(), *_COUNTING.split(), "-kernel", firmware],
+            [program, *_OPTIONS.split(), *_COUNTING.split(), *options, "-kernel", firmware],
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
         )
         self._stop = weakref.finalize(self, _stop, self._process)
-        self._free = _RAM + _STACK_BYTES
+        self._free = self._stack_top = _RAM + _STACK_BYTES
         self._guards = itertools.cycle(range(2, _REGIONS))
         self._protect(0, _FLASH, _RAM, _READ_ONLY)
         self._protect(1, _RAM, _RAM_END, _READ_WRITE)
@@ -74,7 +76,7 @@ class Qemu:
         self._ask("a write", _WRITE, address, len(data), data=data)
 
     def call(self, function: str, *arguments: int) -> int:
-        return self._ask(function, _CALL, self._symbols[function], *arguments)[0]
+        return self._ask(function, _CALL, self.elf.symbols[function], *arguments)[0]
 
     def instructions(self) -> int:
         """Those of the last call, to within one, and a few of the monitor's."""

@@ -1,0 +1,150 @@
+"""Seeded nodes of every operator and type, each with the reference's values of its operands."""
+
+from functools import cache
+
+import numpy as np
+
+import micro_engine as me
+from micro_engine import ops
+from micro_engine.graph import Quantization, Tensor, trace
+from micro_engine.options import Options
+from micro_engine.passes import run_passes
+from micro_engine.passes.small_weights import shrink_weights
+from tests.importers.tflite.case import SCHEMES, Case, load
+from tests.importers.tflite.cases import WRITERS
+from tests.support import layers
+from tests.support.graphs import Sketch, random_inputs, variable
+from tests.support.layers import add_product, pick, source
+from tests.support.vectors import as_float, gate
+
+# The shapes of inputs and filters where a tile of pixels spans several rows of work.
+NARROW = [
+    *(((1, 6, width, 16), (10, 3, 3, 8)) for width in (1, 2, 4, 7)),
+    ((2, 9, 2, 6), (21, 2, 1, 2)),
+    ((1, 7, 2, 16), (10, 3, 3, 16)),
+    ((1, 12, 2, 13), (13, 3, 3, 1)),
+    ((1, 1, 40, 13), (13, 1, 3, 1)),
+    ((1, 40, 1, 7), (7, 5, 1, 1)),
+    ((1, 1, 21, 12), (10, 1, 3, 6)),
+    ((1, 1, 21, 12), (9, 1, 1, 12)),
+]
+
+
+def _with_values(graph, inputs):
+    values = trace(graph, inputs)
+    return [(node, values) for node in graph.nodes]
+
+
+def _random(graph, rng):
+    return _with_values(graph, random_inputs(rng, graph))
+
+
+def _narrow(sketch, rng):
+    for shape, filters in NARROW:
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
+
+
+def _broadcasts(sketch, rng):
+    for shapes in [((3, 5, 20), (20,)), ((7,), (2, 3, 7)), ((4, 9), ()), ((3, 1), (3, 17))]:
+        for op in (ops.Add(pick(rng, "none", "relu")), ops.Binary("mul"), ops.Binary("sub")):
+            operands = (source(rng, shape) for shape in shapes)
+            sketch.add(op, *operands, scale=0.05, zero_point=rng.integers(-128, 128))
+
+
+def _matrix_products(sketch, rng):
+    for rows, depth, columns in [(2, 1, 2), (3, 7, 5), (4, 16, 4), (5, 70, 3), (1, 9, 6)]:
+        for transposed in (False, True):
+            right = (columns, depth) if transposed else (depth, columns)
+            operands = source(rng, (2, rows, depth)), source(rng, (2, *right))
+            sketch.add(ops.MatMul(transposed), *operands, scale=0.05 * depth**0.5, zero_point=3)
+
+
+def _global_pools(sketch, rng):
+    for channels in (3, 8, 20):
+        for kind in (ops.MaxPool2D, ops.AveragePool2D):
+            sketch.add(kind((5, 3)), source(rng, (1, 5, 3, channels)))
+
+
+def int8_layers(rng):
+    sketch = Sketch()
+    for kind in layers.KINDS:
+        for temper in layers.TEMPERS * 2:
+            kind(sketch, rng, temper)
+    for add in (_narrow, _broadcasts, _matrix_products, _global_pools):
+        add(sketch, rng)
+    return _random(sketch.graph(), rng)
+
+
+def int16_layers(rng):
+    """From int8 to int16, and from int16 to int16 with either width of bias."""
+    sketch = Sketch()
+    for shape, filters in [((1, 7), 5), ((1, 40), 16), ((3, 33), 9), ((4, 8), 4)]:
+        gate(sketch, rng, source(rng, shape), filters)
+    for bias_type in (np.int32, np.int64):
+        for op, shape, filters in [
+            (ops.FullyConnected(), (1, 37), (6, 37)),
+            (ops.FullyConnected("relu"), (5, 8), (3, 8)),
+            (ops.Conv2D(padding="same"), (1, 4, 5, 3), (5, 3, 3, 3)),
+            (ops.Conv2D(), (1, 3, 3, 9), (4, 1, 1, 9)),
+            (ops.Conv2D(strides=(2, 2), padding="same"), (1, 5, 4, 6), (6, 3, 3, 1)),
+        ]:
+            values = rng.integers(-127, 128, filters, np.int8)
+            weights = Tensor.constant("weights", values, Quantization.per_tensor(0.002))
+            bias = Tensor.constant("bias", rng.integers(-99999, 99999, filters[0], bias_type))
+            sketch.add(op, variable(shape, "int16", 0.001), weights, bias, scale=0.001)
+    return _random(sketch.graph(), rng)
+
+
+def float_layers(rng):
+    """With weights in float32, and a few with each narrower type."""
+    sketch, few = Sketch(), Sketch()
+    for kind in layers.KINDS[:-1] * 4:
+        kind(sketch, rng, pick(rng, "signed", "rectified"))
+    for add in (_narrow, _broadcasts, _matrix_products, _global_pools):
+        add(sketch, rng)
+    for shape, filters in NARROW[4:7]:
+        add_product(few, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
+    add_product(few, rng, ops.FullyConnected, source(rng, (2, 33)), (9, 33), "signed")
+    graphs = [
+        shrink_weights(as_float(few.graph(), rng), weights)
+        for weights in ("bfloat16", "float16", "int8")
+    ]
+    graphs.append(as_float(sketch.graph(), rng))
+    return [pair for graph in graphs for pair in _random(graph, rng)]
+
+
+def other_operators(rng):
+    """LSTM cells, a table, and what the cases of the TFLite importer come to in each type."""
+    sketch = Sketch()
+    for dtype, hidden in (("float32", None), ("int16", None), ("int16", "int8")):
+        scale = 2**-12 if dtype == "int16" else None
+        terms = [variable((2, 20), dtype, scale) for _ in range(2)]
+        cell, result = variable((2, 5), dtype, scale), 2**-7 if hidden else scale
+        sketch.add(ops.LstmCell(3.0, hidden), *terms, cell, scale=result)
+    table = Tensor.constant("table", rng.integers(-128, 128, 256, np.int8))
+    sketch.add(ops.Lookup(), source(rng, (3, 11)), table, scale=0.1)
+    found = _random(sketch.graph(), rng)
+    for kind, (write, count) in WRITERS.items():
+        for scheme in SCHEMES:
+            case = Case(kind, scheme, int(rng.integers(count)))
+            write(case)
+            try:
+                imported = load(case.file)
+            except me.Error:  # the operator does not take this type
+                continue
+            *_, (_, graph) = ("import", imported), *run_passes(imported, Options())
+            found += _with_values(graph, case.values)
+    return found
+
+
+GROUPS = {
+    "int8": int8_layers,
+    "int16": int16_layers,
+    "float32": float_layers,
+    "others": other_operators,
+}
+
+
+@cache
+def nodes(group):
+    return GROUPS[group](np.random.default_rng(0))
