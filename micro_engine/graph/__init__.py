@@ -3,6 +3,7 @@
 from micro_engine.graph.draft import Draft, Emitter
 from micro_engine.graph.evaluation import Evaluator, evaluate_node, trace
 from micro_engine.graph.graph import (
+    BuiltIn,
     Graph,
     Node,
     Operator,
@@ -17,6 +18,7 @@ from micro_engine.graph.verifier import verify
 
 __all__ = [
     "Array",
+    "BuiltIn",
     "Draft",
     "Emitter",
     "Evaluator",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from micro_engine.graph.evaluation import evaluate_node
-from micro_engine.graph.graph import Node, Operator, Origin, SourceOutput, Tensor
+from micro_engine.graph.graph import BuiltIn, Node, Operator, Origin, SourceOutput, Tensor
 from micro_engine.graph.types import Quantization
 
 # In elements read and written, or products summed. A node past either limit is left to run time.
@@ -56,14 +56,11 @@ class Draft:
         return next((node for node in reversed(self.nodes) if tensor in node.outputs), None)
 
     def needed_for(self, results: Iterable[Tensor]) -> tuple[Node, ...]:
-        """The nodes on which `results` depend.
-
-        An operator that can do without some of its outputs has a method `trimmed`.
-        """
+        """The nodes on which `results` depend, each trimmed of the outputs that go unread."""
         needed, kept = set(results), []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
-                if hasattr(node.op, "trimmed"):
+                if isinstance(node.op, BuiltIn):
                     node = node.op.trimmed(node, needed)
                 kept.append(node)
                 needed.update(node.inputs)
@@ -79,9 +76,9 @@ class Draft:
 
 
 def _work(node: Node) -> float:
-    """An operator that does more than pass over its operands says so in a method `work`."""
+    """What folding the node would cost, in the unit of `MAX_NODE_FOLDING`."""
     touched = sum(tensor.type.size for tensor in (*node.inputs, *node.outputs))
-    return max(touched, node.op.work(node)) if hasattr(node.op, "work") else touched
+    return max(touched, node.op.work(node)) if isinstance(node.op, BuiltIn) else touched
 
 
 @dataclass(frozen=True)

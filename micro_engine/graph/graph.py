@@ -1,6 +1,6 @@
 """Operators on typed tensors. Nothing here knows a file format or a processor."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -68,6 +68,21 @@ class Operator(Protocol):
 
     def evaluate(self, node: "Node", *values: Array) -> tuple[Array, ...]:
         """The operator's meaning. Integer results equal TFLite Micro's bit for bit."""
+
+
+class BuiltIn:
+    """What the compiler may ask of its own operators beyond `Operator`. It asks no plug-in."""
+
+    def work(self, node: "Node") -> float:
+        """Roughly how many operations `evaluate` takes, if more than one for each element.
+
+        Constant folding skips a node that would take too long.
+        """
+        return 0
+
+    def trimmed(self, node: "Node", needed: Container[Tensor]) -> "Node":
+        """`node` without the outputs that are not `needed`, as far as it can do without them."""
+        return node
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.ops.traits import traits_of
 from micro_engine.program import Buffer, Place, Step
 
 
@@ -39,7 +39,7 @@ class Reuse:
         homes = [self.places[tensor] for tensor in self.destinations]
         output = step.outputs[port]
         wanted = [home for home, r in zip(homes, self.body.results, strict=True) if r is output]
-        if isinstance(node.op, ops.UpdateSlice):  # also where it is not itself a result
+        if traits_of(node).updates_in_place:  # also where it is not itself a result
             wanted = [home for home in homes if home == self.places.get(node.inputs[0])] + wanted
         for home in wanted:
             if (

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.fixed_point import Multiplier, rescale, round_half_away, wrap
 from micro_engine.ops.operands import expect_choice, expect_dtype, expect_inputs, requantized
+from micro_engine.ops.traits import POINTWISE, OutputScale, Primitive, Traits, traits_of
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
 
@@ -20,6 +21,13 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "relu_n1_to_1": (-1.0, 1.0),
     "relu_0_to_1": (0.0, 1.0),
 }
+
+
+def activation_of(node: Node) -> Activation:
+    """The clamp with which the node ends, which is "none" if its operator has no such field."""
+    op: Any = node.op
+    activation: Activation = op.activation if traits_of(node).has_activation else "none"
+    return activation
 
 
 def real_bounds(activation: Activation) -> tuple[float, float]:
@@ -52,7 +60,7 @@ def activate(values: Array, activation: Activation, output: TensorType) -> Array
 
 
 @dataclass(frozen=True)
-class Relu:
+class Relu(Primitive):
     """Clamps real values. A quantised output has the input's quantisation, or one of its own."""
 
     activation: Activation = "relu"
@@ -71,6 +79,12 @@ class Relu:
 
     def multiplier(self, source: TensorType, output: TensorType) -> Multiplier:
         return Multiplier.of(source.scale / output.scale)
+
+    def traits(self, node: Node) -> Traits:
+        clamp = replace(POINTWISE, has_activation=True)
+        if node.inputs[0].type != node.output.type:
+            return replace(clamp, output_scale=OutputScale.FREE)
+        return replace(clamp, monotone=True, min_max=True, output_scale=OutputScale.KEPT)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output, steps = node.inputs[0].type, node.output.type, values[0]

@@ -4,7 +4,7 @@ Integers without a quantisation are plain numbers, which wrap around.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -30,6 +30,7 @@ from micro_engine.ops.operands import (
     requantized,
 )
 from micro_engine.ops.scaling import Lifting, Rescaling, centered
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.transcendental import reciprocal
 
 
@@ -99,7 +100,7 @@ class CommonScale:
         return cls(headroom, operands, result)
 
 
-class Elementwise:
+class Elementwise(Primitive):
     """What `Add` and `Binary` share."""
 
     function: str
@@ -165,6 +166,17 @@ class Elementwise:
             ratios = {"result": x.scale / (y.scale * output.scale)}
         return {key: Rescaling.of(Multiplier.of(r), output, limits) for key, r in ratios.items()}
 
+    def traits(self, node: Node) -> Traits:
+        common = Traits(
+            elementwise=True,
+            has_activation=self.function in ARITHMETIC and node.output.dtype != "int64",
+            function=self.function,
+        )
+        if self.function in EXTREMES:
+            return replace(common, monotone=True, min_max=True, output_scale=OutputScale.KEPT)
+        is_arithmetic = self.function in ARITHMETIC
+        return replace(common, output_scale=OutputScale.FREE if is_arithmetic else OutputScale.NONE)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         (x, y), output = values, node.output.type
         if self.function in DIVISIONS and output.dtype != "float32":
@@ -214,7 +226,7 @@ class Binary(Elementwise):
 
 
 @dataclass(frozen=True)
-class Select:
+class Select(Primitive):
     """Inputs: a condition, the values where it holds, and the values where it does not."""
 
     def infer(
@@ -225,6 +237,9 @@ class Select:
         expect_dtype(inputs[1], *COMPUTED)
         expect_alike(*inputs[1:])
         return (moved(inputs[1], broadcast(*(tensor.shape for tensor in inputs)), quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(elementwise=True, moves_data=True, output_scale=OutputScale.KEPT)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (np.where(values[0], values[1], values[2]),)

@@ -20,6 +20,7 @@ from micro_engine.graph import (
     verify,
 )
 from micro_engine.graph.attributes import subgraphs
+from micro_engine.ops.traits import Primitive
 
 MAX_NESTING = 6  # of subgraphs within subgraphs
 MAX_TURNS = 1 << 20  # of a loop in `evaluate`; generated C runs for as long as the model says
@@ -28,7 +29,7 @@ _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class While:
+class While(Primitive):
     """Both graphs take all the node's inputs. The body gives new values for the first few.
 
     Those are carried from turn to turn, and are the node's outputs once the condition is false.
@@ -93,7 +94,7 @@ class While:
 
 
 @dataclass(frozen=True)
-class If:
+class If(Primitive):
     """Inputs: one bool, then those of either graph."""
 
     then: Graph

@@ -1,7 +1,7 @@
 """Changes of type."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,8 +11,10 @@ from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.fixed_point import Multiplier, round_half_away
 from micro_engine.ops.operands import COMPUTED, expect_choice, expect_dtype, expect_inputs
 from micro_engine.ops.scaling import Rescaling, centered
+from micro_engine.ops.traits import POINTWISE, OutputScale, Primitive, Traits
 
 _QUANTIZED = ("int8", "uint8", "int16", "int32")
+_CONVERSION = replace(POINTWISE, output_scale=OutputScale.CONVERTED)
 
 
 def from_bfloat16(bits: Array) -> Array:
@@ -21,7 +23,7 @@ def from_bfloat16(bits: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Quantize:
+class Quantize(Primitive):
     """From float32, or from another quantisation. It saturates; NaN gives the least value."""
 
     dtype: str = "int8"
@@ -44,6 +46,9 @@ class Quantize:
     def rescaling(self, source: TensorType, output: TensorType) -> Rescaling:
         return Rescaling.of(Multiplier.of(source.scale / output.scale), output)
 
+    def traits(self, node: Node) -> Traits:
+        return _CONVERSION
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output = node.inputs[0].type, node.output.type
         if source.quantization:
@@ -56,7 +61,7 @@ class Quantize:
 
 
 @dataclass(frozen=True)
-class Dequantize:
+class Dequantize(Primitive):
     """To float32. Only a constant may be float16, or have a scale for each channel."""
 
     def infer(
@@ -71,6 +76,12 @@ class Dequantize:
         require(quantized, f"{source.name!r} is not quantised")
         return (TensorType("float32", source.shape),)
 
+    def traits(self, node: Node) -> Traits:
+        found = node.inputs[0].type.quantization
+        if found and found.axis is not None:
+            return Traits(output_scale=OutputScale.CONVERTED)
+        return _CONVERSION
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         real, found = values[0].astype(np.float64), node.inputs[0].type.quantization
         if found:
@@ -80,7 +91,7 @@ class Dequantize:
 
 
 @dataclass(frozen=True)
-class Cast:
+class Cast(Primitive):
     """Converts stored values. Integers wrap; floats are truncated and saturate, and NaN gives 0."""
 
     dtype: str
@@ -93,6 +104,9 @@ class Cast:
             expect_dtype(inputs[0], *COMPUTED)
         expect_choice("the output's type", self.dtype, COMPUTED)
         return (TensorType(self.dtype, inputs[0].shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return _CONVERSION
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         (x,) = values

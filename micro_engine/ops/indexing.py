@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.operands import axis_of, expect_alike, expect_dtype, expect_inputs, moved
+from micro_engine.ops.traits import DATA_MOVEMENT, Primitive, Traits
 
 INDEX_TYPES = ("int16", "int32", "int64")
 
 
 @dataclass(frozen=True)
-class Gather:
+class Gather(Primitive):
     """Inputs: values and indices. An index that is out of range ends the run with a status.
 
     Each index picks along `axis`. With `tuples`, the indices' last axis holds one index for each
@@ -53,6 +54,9 @@ class Gather:
             self._check(inputs[1].value, indexed)
         return (moved(inputs[0], (*batch, *before, *picks, *after), quantization),)
 
+    def traits(self, node: Node) -> Traits:
+        return replace(DATA_MOVEMENT, data_count=1)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         batch, before, indexed, after, _ = self.split(node.inputs)
         self._check(values[1], indexed)
@@ -68,7 +72,7 @@ class Gather:
 
 
 @dataclass(frozen=True)
-class UpdateSlice:
+class UpdateSlice(Primitive):
     """Inputs: a tensor, a part of the same rank to write over it, and that part's first indices.
 
     Those are clamped so that the part fits. With `axis` there is only the one for that axis.
@@ -94,6 +98,9 @@ class UpdateSlice:
         )
         require(starts.size == len(self.axes(whole.rank)), f"{starts} cannot index {whole}")
         return (moved(inputs[0], whole.shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return replace(DATA_MOVEMENT, data_count=2, updates_in_place=True)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         whole, part, starts = values[0].copy(), values[1], np.zeros(values[0].ndim, np.int64)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.operands import expect_constant, expect_dtype, expect_inputs
+from micro_engine.ops.traits import POINTWISE, Primitive, Traits
 
 
 @dataclass(frozen=True)
-class Lookup:
+class Lookup(Primitive):
     """Inputs: an int8 tensor, and the 256 results for its values from -128 to 127."""
 
     def infer(
@@ -22,6 +23,9 @@ class Lookup:
         expect_constant(table)
         require(table.shape == (256,), f"its table is {table.type}, and must have 256 elements")
         return (TensorType("int8", source.shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return POINTWISE
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (values[1][values[0].astype(int) + 128],)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.operands import axis_of, broadcast, expect_alike, expect_inputs, moved
+from micro_engine.ops.traits import DATA_MOVEMENT, Primitive, Traits
 
 
 @dataclass(frozen=True)
-class Reshape:
+class Reshape(Primitive):
     """The same bytes under another shape. One size may be -1, for whatever is left."""
 
     shape: Shape
@@ -35,11 +36,16 @@ class Reshape:
         )
         return (TensorType(source.dtype, shape, quantization or source.quantization),)
 
+    def traits(self, node: Node) -> Traits:
+        channels = node.output.shape[-1:]
+        keeps_channels = bool(channels) and channels == node.inputs[0].shape[-1:]
+        return replace(DATA_MOVEMENT, channelwise=keeps_channels)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (values[0].reshape(node.output.shape),)
 
 
-class Strided:
+class Strided(Primitive):
     """An operator whose output is its input, read from an offset with a stride for each axis."""
 
     def view(self, source: Array) -> Array:
@@ -56,6 +62,9 @@ class Strided:
         self.check(inputs[0].type)
         shape = self.view(np.broadcast_to(np.int8(0), inputs[0].shape)).shape
         return (moved(inputs[0], shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return DATA_MOVEMENT
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (self.view(values[0]),)
@@ -117,7 +126,7 @@ class BroadcastTo(Strided):
 
 
 @dataclass(frozen=True)
-class Pad:
+class Pad(Primitive):
     amounts: tuple[tuple[int, int], ...]  # before and after, for each axis
     value: float | None = None  # as it is stored; None: real zero
 
@@ -144,6 +153,9 @@ class Pad:
         )
         return (moved(inputs[0], shape, quantization),)
 
+    def traits(self, node: Node) -> Traits:
+        return DATA_MOVEMENT
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         padded = np.full(node.output.shape, self.stored_value(node.inputs[0].type))
         inside = zip(self.amounts, values[0].shape, strict=True)
@@ -152,7 +164,7 @@ class Pad:
 
 
 @dataclass(frozen=True)
-class Concatenate:
+class Concatenate(Primitive):
     """Its inputs share one quantisation; `composite.concatenate` sees to that."""
 
     axis: int = -1
@@ -172,6 +184,9 @@ class Concatenate:
             )
         shape = (*first[:axis], sum(tensor.shape[axis] for tensor in inputs), *first[axis + 1 :])
         return (moved(inputs[0], shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return DATA_MOVEMENT
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (np.concatenate(values, self.axis),)

@@ -1,7 +1,7 @@
 """Average and max pooling. Padding takes no part in either."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.activation import Activation, bounds
 from micro_engine.ops.operands import expect_dtype, expect_inputs, moved
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.window import Padding, Pair, Window
 
 
 @dataclass(frozen=True)
-class Pool2D:
+class Pool2D(Primitive):
     size: Pair = (2, 2)
     strides: Pair | None = None  # None: the size
     padding: Padding = "valid"
@@ -46,6 +47,15 @@ class Pool2D:
         bounds(self.activation, output)
         return (output,)
 
+    def traits(self, node: Node) -> Traits:
+        return Traits(
+            channelwise=True,
+            monotone=True,
+            has_activation=True,
+            window=self.window(node.inputs),
+            output_scale=OutputScale.KEPT,
+        )
+
     def work(self, node: Node) -> int:
         return self.window(node.inputs).work(node.output.type.size)
 
@@ -56,6 +66,9 @@ class Pool2D:
 
 @dataclass(frozen=True)
 class MaxPool2D(Pool2D):
+    def traits(self, node: Node) -> Traits:
+        return replace(super().traits(node), min_max=True)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         greatest = np.full(node.output.shape, -np.inf)
         for _, _, seen in self.window(node.inputs).taps(values[0].astype(np.float64), -np.inf):

@@ -5,12 +5,12 @@ An int8 or int16 input takes int8 or int16 filters. Sums have 32 bits, and 64 wh
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Array, Node, Operator, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.activation import Activation, activate, real_bounds
 from micro_engine.ops.conversion import from_bfloat16
 from micro_engine.ops.fixed_point import Multiplier, rescale, rescale_wide
@@ -22,6 +22,7 @@ from micro_engine.ops.operands import (
     expect_inputs,
     requantized,
 )
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.window import Padding, Pair, Window
 
 MAX_FILTERS = 1 << 16  # of a layer; the compiler does some work for each
@@ -34,9 +35,11 @@ _FILTER_TYPES = {
 }
 _BIAS_TYPES = {"int8": ("int32",), "int16": ("int64", "int32"), "float32": ("float32",)}
 
+_LAYER = Traits(data_count=1, has_filters=True, has_activation=True, output_scale=OutputScale.FREE)
+
 
 @dataclass(frozen=True)
-class Conv2D:
+class Conv2D(Primitive):
     """Inputs: an NHWC tensor, OHWI filters and, optionally, a bias for each filter.
 
     Filters with fewer channels than the input make it grouped; with one, depthwise.
@@ -70,6 +73,11 @@ class Conv2D:
     def work(self, node: Node) -> int:
         return self.window(node.inputs).work(node.output.type.size * node.inputs[1].shape[3])
 
+    def traits(self, node: Node) -> Traits:
+        filters, *_, depth = node.inputs[1].shape
+        is_depthwise = depth == 1 and filters == node.inputs[0].shape[-1]
+        return replace(_LAYER, channelwise=is_depthwise, window=self.window(node.inputs))
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         image, filters = _centered(node, values[0]), _weights(node)
         groups = image.shape[-1] // filters.shape[-1]
@@ -81,7 +89,7 @@ class Conv2D:
 
 
 @dataclass(frozen=True)
-class FullyConnected:
+class FullyConnected(Primitive):
     """Inputs: a tensor, [units, depth] filters and, optionally, a bias for each unit.
 
     The input is read as rows of `depth`. With `keep_dims` the output keeps its leading axes.
@@ -106,13 +114,16 @@ class FullyConnected:
     def work(self, node: Node) -> int:
         return node.output.type.size * node.inputs[1].shape[1]
 
+    def traits(self, node: Node) -> Traits:
+        return _LAYER
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         rows = _centered(node, values[0]).reshape(-1, values[1].shape[1])
         return _finish(self, node, (rows @ _weights(node).T).reshape(node.output.shape))
 
 
 @dataclass(frozen=True)
-class MatMul:
+class MatMul(Primitive):
     """[..., rows, depth] times [..., depth, columns], with the leading axes broadcast.
 
     With `transposed`, the second operand is [..., columns, depth]. `composite.matmul` makes a
@@ -143,6 +154,9 @@ class MatMul:
     def work(self, node: Node) -> int:
         return node.output.type.size * node.inputs[0].shape[-1]
 
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FREE)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         output = node.output.type
         right = values[1].astype(np.float64) - node.inputs[1].type.zero_point
@@ -158,9 +172,7 @@ def is_wide(inputs: Sequence[Tensor]) -> bool:
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
-def multipliers(
-    op: Conv2D | FullyConnected, inputs: Sequence[Tensor], output: TensorType
-) -> tuple[Array, Array]:
+def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
     """For each filter, the mantissa and the shift that take its sum to the output's scale."""
     source, filters = inputs[0].type, inputs[1].type
     assert filters.quantization is not None

@@ -15,13 +15,14 @@ from micro_engine.ops.indexing import Gather, UpdateSlice
 from micro_engine.ops.movement import BroadcastTo, Reshape
 from micro_engine.ops.operands import expect_dtype, expect_inputs, requantized
 from micro_engine.ops.scaling import Rescaling
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.transcendental import logistic_int16, tanh_int16
 
 GATE = Quantization.per_tensor(2**-12)  # of the int16 terms of a gate
 
 
 @dataclass(frozen=True)
-class LstmCell:
+class LstmCell(Primitive):
     """All of an LSTM's step but its two dense layers. Outputs: the hidden state and the cell.
 
     Inputs: the input's and the hidden state's terms, each [batch, 4 * units] for the input, forget,
@@ -62,6 +63,9 @@ class LstmCell:
             "gained": Rescaling.of(Multiplier.of(2**-30 / cell.scale), cell),
             "hidden": Rescaling.of(Multiplier.of(2**-30 / hidden.scale), hidden),
         }
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FREE)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         hidden_type, cell_type = (tensor.type for tensor in node.outputs)

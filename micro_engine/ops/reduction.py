@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from micro_engine.ops.operands import (
     requantized,
 )
 from micro_engine.ops.scaling import Rescaling, centered
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 
 # Each reduces the last axis. Of bools, "max" is any and "min" is all.
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -34,7 +35,7 @@ ARITHMETIC = ("sum", "mean", "prod")
 
 
 @dataclass(frozen=True)
-class Reduce:
+class Reduce(Primitive):
     function: str  # one of `FUNCTIONS`
     axes: tuple[int, ...]
     keep_dims: bool = False
@@ -88,6 +89,15 @@ class Reduce:
         source = node.inputs[0].type
         return 1000 * self.count(source) if source.quantization and self.function == "prod" else 0
 
+    def traits(self, node: Node) -> Traits:
+        source = node.inputs[0].type
+        keeps_channels = source.rank > 0 and source.rank - 1 not in self.reduced(source)
+        common = Traits(channelwise=keeps_channels, function=self.function)
+        if self.function in ("min", "max"):
+            return replace(common, monotone=True, min_max=True, output_scale=OutputScale.KEPT)
+        is_arithmetic = self.function in ARITHMETIC
+        return replace(common, output_scale=OutputScale.FREE if is_arithmetic else OutputScale.NONE)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output = node.inputs[0].type, node.output.type
         reduced = self.reduced(source)
@@ -116,7 +126,7 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class CumulativeSum:
+class CumulativeSum(Primitive):
     axis: int = 0
     exclusive: bool = False  # an element's own value is left out of its sum
     reverse: bool = False
@@ -139,6 +149,9 @@ class CumulativeSum:
     def rescaling(self, source: TensorType, output: TensorType) -> Rescaling:
         """That of a sum which has been raised by 19 bits."""
         return Rescaling.of(Multiplier.of(source.scale / 2**19 / output.scale), output)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FREE)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output = node.inputs[0].type, node.output.type

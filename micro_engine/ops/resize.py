@@ -17,12 +17,13 @@ from micro_engine.ops.operands import (
     expect_inputs,
     moved,
 )
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 
 FRACTION_BITS = 10  # of the weights with which integers are blended
 
 
 @dataclass(frozen=True)
-class Resize:
+class Resize(Primitive):
     """Inputs: an NHWC image, and where in it each output line and each output column lies.
 
     Those are float32 constants, so every convention for corners is a choice of them. They are
@@ -55,6 +56,15 @@ class Resize:
         if node.output.dtype == "float32":
             return index, weight
         return index, np.rint(weight * (1 << FRACTION_BITS)).astype(np.int32)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(
+            data_count=1,
+            channelwise=True,
+            monotone=True,
+            moves_data=self.method == "nearest",
+            output_scale=OutputScale.KEPT,
+        )
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         image, floating = values[0], node.output.dtype == "float32"

@@ -21,6 +21,7 @@ from micro_engine.ops.fixed_point import (
 )
 from micro_engine.ops.operands import expect_dtype, expect_inputs, prescribed
 from micro_engine.ops.scaling import centered
+from micro_engine.ops.traits import OutputScale, Primitive, Traits
 
 SUM_INTEGER_BITS = 12  # of the fixed-point sum of exponentials
 MAX_INTEGER_DEPTH = 1 << 15  # keeps a row's sum in an int32
@@ -34,7 +35,7 @@ _PROBABILITIES = {
 
 
 @dataclass(frozen=True)
-class Softmax:
+class Softmax(Primitive):
     beta: float = 1.0
     dtype: str | None = None  # of the output, where an int8 input is to give int16
 
@@ -66,6 +67,9 @@ class Softmax:
         """A distance in int16 steps that is beyond that table, and that cannot overflow."""
         return 1 << (30 - max(self.multiplier(source).shift, 0))
 
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FIXED)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output, below = node.inputs[0].type, node.output.type, _below_greatest(values[0])
         if source.dtype == "float32":
@@ -84,7 +88,7 @@ class Softmax:
 
 
 @dataclass(frozen=True)
-class LogSoftmax:
+class LogSoftmax(Primitive):
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
     ) -> tuple[TensorType, ...]:
@@ -101,6 +105,9 @@ class LogSoftmax:
         floor = -17 << 26  # below the output's range, and far from overflow
         return np.where(powers > 0, np.maximum(differences, floor), floor), powers
 
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FIXED)
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         below = _below_greatest(values[0])
         if node.output.dtype == "float32":
@@ -111,7 +118,7 @@ class LogSoftmax:
 
 
 @dataclass(frozen=True)
-class L2Normalize:
+class L2Normalize(Primitive):
     """Divides each row by its length, or by 1e-6 if it is shorter."""
 
     def infer(
@@ -122,6 +129,9 @@ class L2Normalize:
             return (source,)
         _expect_short(source)
         return (prescribed("int8", source.shape, Quantization.per_tensor(1 / 128), quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(output_scale=OutputScale.FIXED)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         if node.output.dtype == "float32":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from micro_engine.ops.operands import (
     requantized,
 )
 from micro_engine.ops.scaling import Rescaling, centered
+from micro_engine.ops.traits import POINTWISE, OutputScale, Primitive, Traits
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
@@ -69,7 +70,7 @@ _NATURAL = {
 
 
 @dataclass(frozen=True)
-class Unary:
+class Unary(Primitive):
     function: str  # one of `FUNCTIONS`
     alpha: float = 1.0  # what elu and leaky_relu multiply their negative side by
 
@@ -110,6 +111,11 @@ class Unary:
         """The points between which an int16 function without arithmetic of its own is linear."""
         with np.errstate(all="ignore"):
             return fixed.sample(self._real, source.scale, source.zero_point, output.scale)
+
+    def traits(self, node: Node) -> Traits:
+        is_fixed = node.output.dtype == "int16" and (self.function, "int16") in _NATURAL
+        scale = OutputScale.FIXED if is_fixed else OutputScale.FREE
+        return replace(POINTWISE, output_scale=scale, function=self.function)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output, (x,) = node.inputs[0].type, node.output.type, values

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Tensor
-from micro_engine.ops.activation import activate, stored_bounds
+from micro_engine.ops.activation import activate, activation_of, stored_bounds
 from micro_engine.ops.fixed_point import rescale
 from micro_engine.ops.product import biases, multipliers
+from micro_engine.ops.traits import OutputScale, traits_of
 
 
 class Range(NamedTuple):
@@ -24,37 +24,42 @@ class Range(NamedTuple):
         return np.asarray(self.low == self.high)
 
 
-def _is_int8_product(node: Node) -> bool:
-    is_product = isinstance(node.op, ops.Conv2D | ops.FullyConnected)
-    return is_product and {t.dtype for t in (*node.inputs[:2], *node.outputs)} == {"int8"}
+def _is_int8_layer(node: Node) -> bool:
+    """Whether it is a convolution or a dense layer whose input, filters and output are int8."""
+    dtypes = {tensor.dtype for tensor in (*node.inputs[:2], *node.outputs)}
+    return traits_of(node).has_filters and dtypes == {"int8"}
 
 
 def mixes_channels(node: Node) -> bool:
     """Whether it is an int8 layer in which every filter reads every channel."""
-    return _is_int8_product(node) and node.inputs[0].shape[-1:] == node.inputs[1].shape[-1:]
+    return _is_int8_layer(node) and node.inputs[0].shape[-1:] == node.inputs[1].shape[-1:]
 
 
 def keeps_channels(node: Node) -> bool:
-    """Whether each channel of its int8 output comes from the same one of its input alone."""
-    source, output = node.inputs[0], node.outputs[0]
-    if source.dtype != "int8" or not source.shape or source.shape[-1:] != output.shape[-1:]:
+    """Whether the range of each int8 output channel follows from that of the same input channel.
+
+    That holds for a depthwise layer. It also holds for a monotone operator that does not rescale,
+    such as a pool, whose results lie between the least and the greatest of its inputs.
+    """
+    traits = traits_of(node)
+    if not (traits.channelwise and node.inputs[0].dtype == "int8" and node.inputs[0].shape):
         return False
-    if isinstance(node.op, ops.Conv2D):
-        return _is_int8_product(node) and node.inputs[1].shape[-1] == 1 < source.shape[-1]
-    return isinstance(node.op, ops.MaxPool2D | ops.AveragePool2D | ops.Reshape)
+    if traits.has_filters:
+        return _is_int8_layer(node) and not mixes_channels(node)
+    return traits.monotone and traits.output_scale is OutputScale.KEPT
 
 
 def channel_ranges(graph: Graph) -> dict[Tensor, Range]:
-    """Of the outputs of the nodes that mix or keep channels."""
+    """The ranges of the outputs of all nodes that mix or keep channels."""
     ranges: dict[Tensor, Range] = {}
     for node in graph.nodes:
-        if not node.inputs or not (mixes_channels(node) or keeps_channels(node)):
+        if not (mixes_channels(node) or keeps_channels(node)):
             continue
         seen = seen_by(node, ranges)
-        if isinstance(node.op, ops.Conv2D | ops.FullyConnected):
-            ranges[node.output] = _requantized(node, sum_range(node, seen))
-        elif isinstance(node.op, ops.MaxPool2D | ops.AveragePool2D):
-            limits = stored_bounds(node.op.activation, node.output.type)
+        if traits_of(node).has_filters:
+            ranges[node.output] = _requantized(node, accumulator_range(node, seen))
+        elif (activation := activation_of(node)) != "none":
+            limits = stored_bounds(activation, node.output.type)
             ranges[node.output] = Range(*(np.clip(end, *limits) for end in seen))
         else:
             ranges[node.output] = seen
@@ -62,18 +67,18 @@ def channel_ranges(graph: Graph) -> dict[Tensor, Range]:
 
 
 def seen_by(node: Node, ranges: dict[Tensor, Range]) -> Range:
-    """What a node's windows hold: a constant channel is not constant where padding shows."""
-    source = node.inputs[0]
+    """The range of the node's input, widened to the zero point if its filters read padding."""
+    source, traits = node.inputs[0], traits_of(node)
     low, high = ranges.get(source) or Range.anything(source)
-    if isinstance(node.op, ops.Conv2D):
-        window, padding = node.op.window(node.inputs), source.type.zero_point
-        if any(axis.before or axis.after for axis in (window.y, window.x)):
-            return Range(np.minimum(low, padding), np.maximum(high, padding))
+    axes = (traits.window.y, traits.window.x) if traits.window else ()
+    if traits.has_filters and any(axis.before or axis.after for axis in axes):
+        padding = source.type.zero_point
+        return Range(np.minimum(low, padding), np.maximum(high, padding))
     return Range(low, high)
 
 
-def sum_range(node: Node, seen: Range) -> Range:
-    """Of each filter's sum of products, with its bias."""
+def accumulator_range(node: Node, seen: Range) -> Range:
+    """The range of each filter's accumulator, bias included, for inputs within `seen`."""
     weights = node.inputs[1].value.astype(np.int64)
     weights = weights.reshape(len(weights), -1, weights.shape[-1])
     ends = [end - node.inputs[0].type.zero_point for end in seen]
@@ -86,13 +91,13 @@ def sum_range(node: Node, seen: Range) -> Range:
     )
 
 
-def _requantized(node: Node, sums: Range) -> Range:
-    """Requantisation only rises, unless something in it wraps round."""
-    assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
+def _requantized(node: Node, accumulators: Range) -> Range:
+    """The range of a layer's output. Requantisation is monotone unless it overflows 32 bits."""
     output = node.output.type
     mantissa, shift = multipliers(node.op, node.inputs, output)
-    rises = np.maximum(-sums.low, sums.high) < ((1 << 31) - 256) >> np.maximum(shift, 0)
+    peak = np.maximum(-accumulators.low, accumulators.high)
+    rises = peak < ((1 << 31) - 256) >> np.maximum(shift, 0)
     low, high = (
-        activate(rescale(end, mantissa, shift), node.op.activation, output) for end in sums
+        activate(rescale(end, mantissa, shift), activation_of(node), output) for end in accumulators
     )
     return Range(np.where(rises, low, -128).astype(int), np.where(rises, high, 127).astype(int))

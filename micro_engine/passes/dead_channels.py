@@ -11,13 +11,14 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
 from micro_engine.ops.product import biases
+from micro_engine.ops.traits import traits_of
 from micro_engine.passes.channel_ranges import (
     Range,
+    accumulator_range,
     channel_ranges,
     keeps_channels,
     mixes_channels,
     seen_by,
-    sum_range,
 )
 
 _GRAIN = 4  # tuned kernels take this many channels at a time, so fewer would save nothing
@@ -25,7 +26,7 @@ _GRAIN = 4  # tuned kernels take this many channels at a time, so fewer would sa
 
 def drop_dead_channels(graph: Graph) -> Graph:
     ranges = channel_ranges(graph)
-    layers = {n: _folded(n, ranges) for n in graph.nodes if n.inputs and mixes_channels(n)}
+    layers = {n: _folded(n, ranges) for n in graph.nodes if mixes_channels(n)}
     needed = _needed(graph, ranges, layers)
 
     kept: dict[Tensor, Array] = {}  # the channels that stay, of each tensor that changes
@@ -55,7 +56,7 @@ def _folded(node: Node, ranges: dict[Tensor, Range]) -> tuple[Array, Array]:
     bias = biases(node) + (weights * fixed).reshape(len(weights), -1).sum(1)
     weights, idle = weights * ~seen.is_constant, ranges[node.output].is_constant
     weights[idle] = 0
-    return weights, np.where(idle, sum_range(node, seen).low, bias).astype(np.int32)
+    return weights, np.where(idle, accumulator_range(node, seen).low, bias).astype(np.int32)
 
 
 def _needed(
@@ -94,8 +95,8 @@ def _narrowed(
         shape = (*output.shape[:-1], len(kept[output]))
         narrowed[output] = Tensor(output.name, replace(output.type, shape=shape))
         op = ops.Reshape(shape) if isinstance(op, ops.Reshape) else op
-    constants = []
-    if isinstance(op, ops.Conv2D | ops.FullyConnected):
+    constants = list(node.inputs[1:])
+    if traits_of(node).has_filters:
         weights, bias = layer or (node.inputs[1].value, biases(node).astype(np.int32))
         if layer:
             weights = weights[..., kept.get(source, slice(None))]

@@ -8,9 +8,9 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.ops.activation import activation_of
+from micro_engine.ops.traits import traits_of, with_fields
 from micro_engine.ops.window import MAX_REACH
-
-_CLAMPING = ops.Conv2D | ops.FullyConnected | ops.Add | ops.MaxPool2D | ops.AveragePool2D
 
 
 def fuse_neighbours(graph: Graph) -> Graph:
@@ -28,30 +28,34 @@ def fuse_neighbours(graph: Graph) -> Graph:
 
 
 def _pads_after_reshapes(graph: Graph) -> Iterator[Node]:
-    """Exporters pad a sequence, and only then give it the axis of 1 that a convolution needs."""
-    pads = {node.output: node for node in graph.nodes if isinstance(node.op, ops.Pad)}
+    """The graph's nodes, with each Pad moved past a Reshape that parts it from its convolution.
+
+    Exporters pad a 1-D sequence first, and then add the axis of size 1 that Conv2D needs.
+    """
+    producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     convolved = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Conv2D)}
     for node in graph.nodes:
-        pad = pads.get(node.inputs[0]) if isinstance(node.op, ops.Reshape) else None
-        old, new = (pad.output.shape, node.output.shape) if pad else ((), ())
-        added = [
-            axis
-            for axis, size in enumerate(new)
-            if size == 1 and new[:axis] + new[axis + 1 :] == old
-        ]
-        keeps_meaning = pad and pad.inputs[0].type.quantization == node.output.type.quantization
-        if not (pad and added and keeps_meaning and node.output in convolved):
-            yield node
-            continue
-        assert isinstance(pad.op, ops.Pad)
-        source, axis = pad.inputs[0], added[0]
-        shape = (*source.shape[:axis], 1, *source.shape[axis:])
-        reshaped = Tensor(source.name, replace(source.type, shape=shape))
-        amounts = (*pad.op.amounts[:axis], (0, 0), *pad.op.amounts[axis:])
-        yield replace(node, op=ops.Reshape(shape), inputs=(source,), outputs=(reshaped,))
-        yield replace(
-            pad, op=replace(pad.op, amounts=amounts), inputs=(reshaped,), outputs=node.outputs
-        )
+        feeds_convolution = node.inputs and node.outputs[0] in convolved
+        before = producers.get(node.inputs[0]) if feeds_convolution else None
+        yield from (before and _swapped(before, node)) or [node]
+
+
+def _swapped(pad: Node, reshape: Node) -> tuple[Node, Node] | None:
+    """A Reshape and then a Pad with the same result, if `reshape` only adds an axis of size 1."""
+    if not (isinstance(pad.op, ops.Pad) and isinstance(reshape.op, ops.Reshape)):
+        return None
+    source, old, new = pad.inputs[0], pad.output.shape, reshape.output.shape
+    added = [i for i, size in enumerate(new) if size == 1 and new[:i] + new[i + 1 :] == old]
+    if not added or source.type.quantization != reshape.output.type.quantization:
+        return None
+    axis = added[0]
+    shape = (*source.shape[:axis], 1, *source.shape[axis:])
+    reshaped = Tensor(source.name, replace(source.type, shape=shape))
+    amounts = (*pad.op.amounts[:axis], (0, 0), *pad.op.amounts[axis:])
+    return (
+        replace(reshape, op=ops.Reshape(shape), inputs=(source,), outputs=(reshaped,)),
+        replace(with_fields(pad, amounts=amounts), inputs=(reshaped,), outputs=reshape.outputs),
+    )
 
 
 def _padded(pad: Node, node: Node) -> Node | None:
@@ -78,9 +82,9 @@ def _padded(pad: Node, node: Node) -> Node | None:
 
 def _clamped(node: Node, relu: Node) -> Node | None:
     """Only where the clamp keeps the quantisation, since rescaling would round once more."""
-    if not (isinstance(relu.op, ops.Relu) and isinstance(node.op, _CLAMPING)):
+    if not (isinstance(relu.op, ops.Relu) and traits_of(node).has_activation):
         return None
-    if node.op.activation != "none" or node.output.type != relu.output.type:
+    if activation_of(node) != "none" or node.output.type != relu.output.type:
         return None
-    op = replace(node.op, activation=relu.op.activation)
-    return replace(node, op=op, outputs=relu.outputs, origins=(*node.origins, *relu.origins))
+    fused = with_fields(node, activation=relu.op.activation)
+    return replace(fused, outputs=relu.outputs, origins=(*node.origins, *relu.origins))

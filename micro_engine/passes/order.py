@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.ops.traits import traits_of
 
 
 def order_branches(graph: Graph) -> Graph:
-    best = min((graph.nodes, _hungriest_first(graph)), key=lambda nodes: peak_bytes(graph, nodes))
-    return graph if best is graph.nodes else replace(graph, nodes=best)
+    ordered = _hungriest_first(graph)
+    saves_ram = peak_bytes(graph, ordered) < peak_bytes(graph, graph.nodes)
+    if saves_ram and _copying_updates(ordered) <= _copying_updates(graph.nodes):
+        return replace(graph, nodes=ordered)
+    return graph
 
 
 def peak_bytes(graph: Graph, nodes: Sequence[Node]) -> int:
@@ -23,6 +27,16 @@ def peak_bytes(graph: Graph, nodes: Sequence[Node]) -> int:
         uses.subtract(node.inputs)
         live -= _bytes([t for t in {*node.inputs, *node.outputs} - lasting if not uses[t]])
     return peak
+
+
+def _copying_updates(nodes: Sequence[Node]) -> set[Node]:
+    """The updates that cannot work in place, because a later node reads the old value.
+
+    In a loop, such a node copies its whole tensor on every turn.
+    """
+    last_readers = {tensor: node for node in nodes for tensor in node.inputs}
+    updates = (node for node in nodes if traits_of(node).updates_in_place)
+    return {node for node in updates if last_readers[node.inputs[0]] is not node}
 
 
 def _bytes(tensors: Sequence[Tensor]) -> int:

@@ -6,9 +6,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
+from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import everywhere, map_nodes
 
 WEIGHT_LIMIT = 127  # -128 is left out, since some tuned kernels negate or pair their weights
@@ -39,7 +39,7 @@ def shrink_weights(graph: Graph, storage: str) -> Graph:
 
 
 def is_float_layer(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv2D | ops.FullyConnected) and node.output.dtype == "float32"
+    return traits_of(node).has_filters and node.output.dtype == "float32"
 
 
 def real_filters(filters: Tensor) -> Array:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine import ops
+from micro_engine.errors import Error
 from micro_engine.graph import Array, Graph, Node, Origin, Tensor, evaluate_node
+from micro_engine.ops.traits import data_inputs, traits_of
 
-_ELEMENTWISE = ops.Add | ops.Binary | ops.Unary | ops.Relu | ops.Quantize
 _EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
 
 
@@ -28,7 +29,8 @@ def tabulate(graph: Graph) -> Graph:
     for node in graph.nodes:
         if function := _as_function(node, functions):
             functions[node.output] = function
-            if node.inputs != (function.argument,):  # on its own it runs as a table already
+            # A lone function of one tensor keeps its operator, whose kernel is a table already.
+            if data_inputs(node) != (function.argument,):
                 inputs = function.argument, Tensor.constant(f"{node.name}/table", function.table)
                 node = replace(node, op=ops.Lookup(), inputs=inputs, origins=function.origins)
         nodes.append(node)
@@ -36,25 +38,35 @@ def tabulate(graph: Graph) -> Graph:
 
 
 def _as_function(node: Node, functions: dict[Tensor, _Function]) -> _Function | None:
-    tensors = (*node.inputs, *node.outputs)
-    if not isinstance(node.op, _ELEMENTWISE) or getattr(node.op, "function", "") == "div":
-        return None  # a division by zero is a status, which a table cannot give
-    if not all(tensor.dtype == "int8" and tensor.type.quantization for tensor in tensors):
+    """The node's output as a table over one tensor, given the `functions` of earlier outputs."""
+    if not traits_of(node).elementwise:
+        return None
+    data = data_inputs(node)
+    if not all(_is_quantized_int8(tensor) for tensor in (*data, node.output)):
         return None
     parts = {
         tensor: functions.get(tensor, _Function(tensor, _EVERY_VALUE, ()))
-        for tensor in node.inputs
+        for tensor in data
         if tensor.data is None
     }
     arguments = {part.argument for part in parts.values()}
-    are_scalars = all(tensor.type.size == 1 for tensor in node.inputs if tensor not in parts)
+    are_scalars = all(tensor.type.size == 1 for tensor in data if tensor not in parts)
     if len(arguments) != 1 or not are_scalars:
         return None
     (argument,) = arguments
     if argument.shape != node.output.shape:
         return None
-    values = [parts[t].table if t in parts else t.value.reshape(1) for t in node.inputs]
+    values = [parts[t].table if t in parts else t.value.reshape(1) for t in data]
+    values += [parameter.value for parameter in node.inputs[len(data) :]]
     output = Tensor(node.name, replace(node.output.type, shape=(256,)))
-    (table,) = evaluate_node(replace(node, outputs=(output,)), values)
+    try:
+        (table,) = evaluate_node(replace(node, outputs=(output,)), values)
+    except Error:  # some value ends the run, as a divisor of zero does, and a table cannot do that
+        return None
     origins = (*node.origins, *(origin for part in parts.values() for origin in part.origins))
     return _Function(argument, table, tuple(dict.fromkeys(origins)))
+
+
+def _is_quantized_int8(tensor: Tensor) -> bool:
+    found = tensor.type.quantization
+    return tensor.dtype == "int8" and found is not None and found.axis is None

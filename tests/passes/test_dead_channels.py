@@ -70,3 +70,28 @@ def test_random_networks_with_dead_filters_keep_their_bits():
     assert sum(after is not before for before, after in zip(graphs, narrowed, strict=True)) >= 10
     for before, after in zip(graphs, narrowed, strict=True):
         assert_equivalent(before, after)
+
+
+PLACES = Tensor.constant("places", np.float32([0, 0.5, 2.25, 5]))
+
+
+@pytest.mark.parametrize(
+    ("between", "channels"),
+    [
+        ((ops.Relu("relu_0_to_1"),), 4),
+        ((ops.Resize("bilinear"), PLACES, PLACES), 4),
+        ((ops.Reduce("max", (1,), True),), 4),
+        ((ops.Pad(((0, 0), (1, 1), (0, 0), (0, 0)), 99),), 12),
+        ((ops.Slice(((0, 1, 1), (0, 6, 1), (0, 6, 1), (11, -1, -1))),), 12),
+    ],
+    ids=lambda value: type(value[0]).__name__ if isinstance(value, tuple) else None,
+)
+def test_constant_channels_are_followed_through_what_keeps_channels_apart(between, channels):
+    rng, sketch, (op, *parameters) = np.random.default_rng(0), Sketch(), between
+    first, last = rng.integers(-99, 99, (12, 1, 1, 3)), rng.integers(-99, 99, (5, 1, 1, 12))
+    first[4:] = 0
+    inner = convolve(sketch, variable((1, 6, 6, 3), scale=0.1), first, np.full(12, 9000))
+    graph = sketch.graph(convolve(sketch, sketch.add(op, inner, *parameters), last, np.zeros(5)))
+    narrowed = drop_dead_channels(graph)
+    assert_equivalent(graph, narrowed)
+    assert narrowed.nodes[1].output.shape[-1] == channels

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from micro_engine import ops
-from tests.support.graphs import Sketch, assert_matches_reference, kernel_names
+from micro_engine.passes.fuse import fuse_neighbours
+from micro_engine.passes.prune import prune
+from tests.support.graphs import Sketch, assert_matches_reference, kernel_names, variable
 from tests.support.layers import add_product, source
 
 AROUND = ((0, 0), (1, 2), (3, 0), (0, 0))
@@ -41,3 +43,13 @@ def test_the_padding_of_a_sequence_fuses_through_its_added_axis():
     x = sketch.add(ops.Reshape((1, 1, 24, 6)), x)
     add_product(sketch, rng, ops.Conv2D, x, (4, 1, 3, 6), "signed", dilations=(1, 2))
     assert len(kernel_names(assert_matches_reference(sketch.graph()))) == 1
+
+
+@pytest.mark.parametrize("function", ["sub", "mul", "maximum", "squared_difference", "prelu"])
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", None), ("int8", 0.05), ("int16", 2e-4)])
+def test_a_clamp_fuses_into_any_arithmetic(function, dtype, scale):
+    sketch, operands = Sketch(), [variable(shape, dtype, scale) for shape in ((9, 8), (8,))]
+    sketch.add(ops.Relu("relu_n1_to_1"), sketch.add(ops.Binary(function), *operands, scale=scale))
+    (node,) = prune(fuse_neighbours(sketch.graph())).nodes
+    assert node.op == ops.Binary(function, "relu_n1_to_1")
+    assert_matches_reference(sketch.graph())

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Tensor, TensorType, evaluate_node
 from micro_engine.ops.product import biases
+from micro_engine.ops.traits import with_fields
 from micro_engine.passes.small_weights import int8_filters, real_filters
 
 # By the input's type. Sums get half of what their type holds, since weights may round upwards.
@@ -37,8 +37,7 @@ def integer_parameters(
 
 def _mean_response(node: Node, filters: Array, mean_input: Array) -> Array:
     """The mean of each filter's sums. A layer is linear, so the mean input gives it."""
-    assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
     inputs = node.inputs[0], Tensor.constant("filters", filters)
-    linear = replace(node, op=replace(node.op, activation="none"), inputs=inputs)
+    linear = replace(with_fields(node, activation="none"), inputs=inputs)
     (sums,) = evaluate_node(linear, [mean_input, filters])
     return np.asarray(sums.reshape(-1, len(filters)).mean(axis=0, dtype=np.float64))

@@ -10,8 +10,9 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Graph, Node, Quantization, Tensor
-from micro_engine.ops.activation import real_bounds
+from micro_engine.ops.activation import activation_of, real_bounds
 from micro_engine.ops.recurrent import GATE
+from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.quantization import rules
 from micro_engine.passes.quantization.calibration import Statistics
@@ -43,7 +44,7 @@ class Plan:
             if tensor.data is None:
                 self._widen(tensor, values)
         for node in nodes:
-            if isinstance(node.op, ops.Gather) and node.inputs[0] in self.ranges:
+            if rules.is_embedding(node) and node.inputs[0] in self.ranges:
                 self._widen(node.output, self.ranges[node.inputs[0]])  # with rows never picked
         for group, span in self._spans.items():
             if not math.isfinite(span.peak):
@@ -115,7 +116,7 @@ class Plan:
             bits = math.ceil(math.log2(max(self._spans[group].peak, 1))) + 1
             self._grids[group] = Grid("int16", Quantization.per_tensor(2.0 ** (bits - 15)))
             self._grids |= {self._group(terms): Grid("int16", GATE) for terms in node.inputs[:2]}
-        _, ceiling = real_bounds(getattr(node.op, "activation", "none"))
+        _, ceiling = real_bounds(activation_of(node))
         if self._spans[group].peak <= ceiling < math.inf:  # then saturation is the whole clamp
             self._grids.setdefault(group, Grid.covering(self._spans[group], self._dtype, ceiling))
         with suppress(Error):  # an operator that lacks this type prescribes nothing
@@ -182,7 +183,7 @@ class Plan:
         inputs = [grids[each].like(each) if each in grids else each for each in node.inputs]
         if isinstance(op, ops.Pad) and op.value is not None:
             op = replace(op, value=int(output.store(np.array(op.value))) if op.value else None)
-        if isinstance(op, ops.Conv2D | ops.FullyConnected):
+        if traits_of(node).has_filters:
             source = node.inputs[0]
             if self._shared(first).dtype == "int16" != self._dtype:
                 output, op = self._shared(first), replace(op, dtype="int16")

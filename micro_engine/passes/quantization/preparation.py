@@ -9,6 +9,7 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.importers.folding import fold_into_layers
+from micro_engine.ops.traits import traits_of, with_fields
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.nesting import all_nodes, everywhere, map_nodes
 from micro_engine.passes.prune import prune
@@ -44,19 +45,17 @@ def prepare(graph: Graph) -> Graph:
 
 def _multiply_by_inverses(graph: Graph) -> Graph:
     """In place of dividing by a constant or a square root. A product cannot fail on a zero."""
-    roots = {node.output: node for node in graph.nodes if node.op == ops.Unary("sqrt")}
+    roots = {node.output: node for node in graph.nodes if traits_of(node).function == "sqrt"}
     nodes = []
     for node in graph.nodes:
-        divides = isinstance(node.op, ops.Binary) and node.op.function == "div"
-        if divides and node.output.dtype == "float32":
-            assert isinstance(node.op, ops.Binary)
-            product, (dividend, divisor) = replace(node.op, function="mul"), node.inputs
+        if traits_of(node).function == "div" and node.output.dtype == "float32":
+            product, (dividend, divisor) = with_fields(node, function="mul"), node.inputs
             if root := roots.get(divisor):
                 inverse = Tensor(f"{divisor.name}/inverse", divisor.type)
                 nodes.append(replace(root, op=ops.Unary("rsqrt"), outputs=(inverse,)))
-                node = replace(node, op=product, inputs=(dividend, inverse))
+                node = replace(product, inputs=(dividend, inverse))
             elif divisor.data is not None and (np.abs(divisor.value) > 1e-30).all():
                 inverse = Tensor.constant(divisor.name, np.float32(1) / divisor.value)
-                node = replace(node, op=product, inputs=(dividend, inverse))
+                node = replace(product, inputs=(dividend, inverse))
         nodes.append(node)
-    return replace(graph, nodes=tuple(nodes))
+    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))

@@ -7,7 +7,8 @@ from enum import Enum, auto
 
 from micro_engine import ops
 from micro_engine.graph import Node, Quantization, Tensor
-from micro_engine.ops.arithmetic import COMPARISONS, EXTREMES
+from micro_engine.graph.attributes import subgraphs
+from micro_engine.ops.traits import OutputScale, data_inputs, traits_of
 from micro_engine.passes.quantization.grids import Grid, Range
 
 
@@ -21,21 +22,13 @@ class Role(Enum):
     FLOAT = auto()
 
 
-_ROLES: dict[type, Role] = {
-    **dict.fromkeys((ops.Conv2D, ops.FullyConnected, ops.MatMul, ops.LstmCell), Role.COMPUTES),
-    **dict.fromkeys((ops.Add, ops.Binary, ops.Unary, ops.Reduce, ops.CumulativeSum), Role.COMPUTES),
-    **dict.fromkeys((ops.Softmax, ops.LogSoftmax, ops.L2Normalize), Role.COMPUTES),
-    **dict.fromkeys((ops.Reshape, ops.Transpose, ops.Slice, ops.BroadcastTo, ops.Pad), Role.PICKS),
-    **dict.fromkeys((ops.Concatenate, ops.Select, ops.UpdateSlice), Role.PICKS),
-    **dict.fromkeys((ops.MaxPool2D, ops.Relu), Role.PICKS),
-    **dict.fromkeys((ops.AveragePool2D, ops.Resize, ops.Gather), Role.SHARES),
-    **dict.fromkeys((ops.While, ops.If), Role.HOLDS),
-    **dict.fromkeys((ops.Quantize, ops.Dequantize, ops.Cast), Role.CONVERTS),
-}
-# Where a function of `Binary` or `Reduce` differs from its operator.
-_FUNCTION_ROLES = {
-    **dict.fromkeys((*EXTREMES, "min", "max"), Role.PICKS),
-    **dict.fromkeys((*COMPARISONS, "argmin", "argmax"), Role.READS),
+_ROLES = {
+    OutputScale.UNKNOWN: Role.FLOAT,
+    OutputScale.KEPT: Role.SHARES,
+    OutputScale.FREE: Role.COMPUTES,
+    OutputScale.FIXED: Role.COMPUTES,
+    OutputScale.CONVERTED: Role.CONVERTS,
+    OutputScale.NONE: Role.READS,
 }
 # Functions whose integer form would do harm.
 HAZARDS = {
@@ -49,25 +42,32 @@ SOFTMAX_REACH = 16  # a logit this far below the greatest of its row has no shar
 
 
 def function_of(node: Node) -> str:
-    is_family = isinstance(node.op, ops.Add | ops.Binary | ops.Unary | ops.Reduce)
-    return getattr(node.op, "function", "") if is_family else ""
+    return traits_of(node).function
+
+
+def is_embedding(node: Node) -> bool:
+    """Whether the node picks rows of a table, of which calibration may have seen only some."""
+    return isinstance(node.op, ops.Gather)
 
 
 def role_of(node: Node) -> Role:
-    return _FUNCTION_ROLES.get(function_of(node)) or _ROLES.get(type(node.op), Role.FLOAT)
+    if subgraphs(node):
+        return Role.HOLDS
+    traits = traits_of(node)
+    if (traits.moves_data or traits.min_max) and not is_embedding(node):
+        return Role.PICKS
+    return _ROLES[traits.output_scale]
 
 
 def signals(node: Node) -> list[Tensor]:
-    """The float inputs that go on a grid: not filters, biases or the places of a resize."""
-    has_parameters = isinstance(node.op, ops.Conv2D | ops.FullyConnected | ops.Resize)
-    inputs = node.inputs[:1] if has_parameters else node.inputs
-    return [tensor for tensor in inputs if tensor.dtype == "float32"]
+    """The float inputs that are quantised by their range: not filters, biases or coordinates."""
+    return [tensor for tensor in data_inputs(node) if tensor.dtype == "float32"]
 
 
 def prescribed_grid(node: Node, dtype: str) -> Grid | None:
     """That of the output, where the integer arithmetic allows just one."""
     squashes = dtype == "int16" and function_of(node) in ("logistic", "tanh")
-    if not (squashes or isinstance(node.op, ops.Softmax | ops.LogSoftmax | ops.L2Normalize)):
+    if not (squashes or traits_of(node).output_scale is OutputScale.FIXED):
         return None
     source = Grid(dtype, Quantization.per_tensor(1)).type((1,))
     return Grid.of(node.op.infer([Tensor(node.inputs[0].name, source)], None)[0])

@@ -1,0 +1,86 @@
+"""Operator traits: what passes and lowering may assume of a node without knowing its class.
+
+Each trait is a promise that permits some rewrite, and each default promises nothing. So an operator
+that declares no traits, as every plug-in, is left as it is. tests/ops/test_traits.py holds each
+declared trait to the operator's NumPy reference.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+from micro_engine.graph import BuiltIn, Node, Tensor
+from micro_engine.ops.window import Window
+
+
+class OutputScale(Enum):
+    """Where the scale and zero point of an operator's output come from, when it is quantised."""
+
+    UNKNOWN = auto()  # no integer form is known, so `quantize` leaves the operator in float
+    KEPT = auto()  # the data inputs: it copies, picks or averages stored values, unscaled
+    FREE = auto()  # the model: it requantises to whichever it is asked for
+    FIXED = auto()  # the operator: its integer arithmetic allows just one, which `infer` gives
+    CONVERTED = auto()  # the model, and changing the number type is all that the operator does
+    NONE = auto()  # nowhere: it compares values, and gives bools or indices
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The promises of one node. Channels are always the last axis of a tensor."""
+
+    # How many of the leading inputs are data, or None for all. The rest are parameters, such as
+    # filters, a table or indices.
+    data_count: int | None = None
+    # Each output element is one and the same function of the data elements at its position, after
+    # broadcasting, and any parameters are constants. Where the kernel would end the run with a
+    # status, the reference raises `Error`.
+    elementwise: bool = False
+    # There is one data input, and output channel c is computed from its channel c and no other.
+    # No value is filled in, except the zero padding of a layer with filters.
+    channelwise: bool = False
+    # Raising a data element never lowers an output element.
+    monotone: bool = False
+    # Each output element is a copy of a data element or a constant. Positions and indices decide
+    # which, never the values that are copied.
+    moves_data: bool = False
+    # Each output element is the least or the greatest of some data elements and constants.
+    min_max: bool = False
+    # The output is the first input with a part overwritten, so both should share one buffer.
+    updates_in_place: bool = False
+    # Input 1 holds constant filters, one for each output channel along its first axis, and input 2,
+    # if there is one, their biases. Before its activation, the output is linear in input 0.
+    has_filters: bool = False
+    # The operator ends with the clamp that its field `activation` names, and takes any such clamp.
+    has_activation: bool = False
+    # The receptive field: an output pixel depends only on this window of the NHWC input.
+    window: Window | None = None
+    output_scale: OutputScale = OutputScale.UNKNOWN
+    # For a family of operators, the member: a key of `FUNCTIONS` in the family's module.
+    function: str = ""
+
+
+DATA_MOVEMENT = Traits(moves_data=True, monotone=True, output_scale=OutputScale.KEPT)
+POINTWISE = Traits(data_count=1, elementwise=True, channelwise=True)  # a function of one tensor
+
+
+class Primitive(BuiltIn):
+    """The base class of the operators in `micro_engine.ops`."""
+
+    def traits(self, node: Node) -> Traits:
+        """They may depend on the operator's fields, and on the types of the node's tensors."""
+        return Traits()
+
+
+def traits_of(node: Node) -> Traits:
+    """A plug-in is not asked, so its author may use any name for a field or a method."""
+    return node.op.traits(node) if isinstance(node.op, Primitive) else Traits()
+
+
+def data_inputs(node: Node) -> tuple[Tensor, ...]:
+    return node.inputs[: traits_of(node).data_count]
+
+
+def with_fields(node: Node, **fields: object) -> Node:
+    """`node` with other values for those fields of its operator."""
+    op: Any = node.op
+    return replace(node, op=replace(op, **fields))

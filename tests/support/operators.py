@@ -1,0 +1,97 @@
+"""Small nodes of every operator without subgraphs, in each number type that it takes."""
+
+from contextlib import suppress
+
+import numpy as np
+
+import micro_engine as me
+from micro_engine import ops
+from micro_engine.graph import Node, Quantization, Tensor
+from micro_engine.ops import arithmetic, reduction, unary
+from micro_engine.ops.recurrent import GATE
+from tests.support.graphs import variable
+
+IMAGE = (1, 5, 4, 3)
+QUANTIZATIONS = {
+    "float32": None,
+    "int8": Quantization.per_tensor(0.03, -7),
+    "int16": Quantization.per_tensor(2**-13),
+}
+
+
+def node_of(op, inputs, quantization=None):
+    types = op.infer(inputs, quantization)
+    return Node("node", op, tuple(inputs), tuple(Tensor("y", type_) for type_ in types))
+
+
+def _operations(dtype):
+    """Each operator with its inputs. Not all of them take `dtype`."""
+    rng, own = np.random.default_rng(0), QUANTIZATIONS[dtype]
+
+    def x(*shape):
+        return variable(shape or IMAGE, dtype, own and own.scales[0], own and own.zero_points[0])
+
+    def constant(values, dtype):
+        return Tensor.constant("constant", np.asarray(values, dtype))
+
+    def filters(*shape):
+        weights, bias = rng.integers(-127, 128, shape), rng.integers(-99, 99, shape[0])
+        if not own:
+            return constant(weights / 256, dtype), constant(bias / 256, dtype)
+        stored = Tensor.constant("filters", weights.astype(np.int8), Quantization.per_tensor(2**-8))
+        return stored, constant(bias, "int32")
+
+    places = constant([0, 0.5, 1.75, 3, 9], "float32"), constant([0.25, 2, 2.5], "float32")
+    yield from ((ops.Unary(function, 0.5), x()) for function in unary.FUNCTIONS)
+    yield from ((ops.Binary(function), x(), x(4, 1)) for function in arithmetic.FUNCTIONS)
+    for function in reduction.FUNCTIONS:
+        yield from ((ops.Reduce(function, axes), x()) for axes in ((1,), (-1,)))
+    for pool in (ops.MaxPool2D, ops.AveragePool2D):
+        yield pool((2, 2)), x()
+        yield pool((3, 2), (1, 2), "same", "relu_n1_to_1"), x()
+    yield ops.Add("relu"), x(), x()
+    yield ops.BroadcastTo((2, 4, 3)), x(4, 1)
+    yield ops.Cast("float32" if own else "int32"), variable(IMAGE, dtype)
+    yield ops.Concatenate(1), x(), x(1, 2, 4, 3)
+    yield ops.Conv2D((2, 1), (1, 2), "same"), x(), *filters(4, 3, 2, 3)
+    yield ops.Conv2D(padding=((2, 0), (0, 1)), activation="relu"), x(), *filters(3, 2, 2, 1)
+    yield ops.Conv2D(), x(), *filters(6, 2, 2, 1)
+    yield ops.CumulativeSum(1), x()
+    yield ops.Dequantize(), x()
+    yield ops.FullyConnected(), x(), *filters(5, 12)
+    yield ops.FullyConnected(keep_dims=True), x(), *filters(3, 3)
+    yield ops.Gather(1), x(), constant([4, 0, 0], "int32")
+    yield ops.L2Normalize(), x()
+    yield ops.LogSoftmax(), x()
+    yield ops.Lookup(), x(), constant(rng.integers(-128, 128, 256), "int8")
+    terms = variable((2, 12), dtype, own and GATE.scales[0])
+    yield ops.LstmCell(), terms, terms, x(2, 3)
+    yield ops.MatMul(), x(), x(3, 2)
+    yield ops.Pad(((0, 0), (1, 0), (0, 2), (1, 1)), 100), x()
+    yield ops.Quantize("int16" if dtype == "int16" else "int8"), x()
+    yield ops.Relu("relu_0_to_1"), x()
+    yield ops.Reshape((20, 3)), x()
+    yield ops.Reshape((5, 12)), x()
+    yield ops.Resize("nearest"), x(), *places
+    yield ops.Resize("bilinear"), x(), *places
+    yield ops.Select(), variable((4, 3), "bool"), x(), x(3)
+    yield ops.Slice(((0, 1, 1), (4, 0, -2), (0, 4, 1), (1, 3, 1))), x()
+    yield ops.Softmax(), x()
+    yield ops.Transpose((0, 3, 1, 2)), x()
+    yield ops.UpdateSlice(1), x(), x(1, 2, 4, 3), constant(2, "int32")
+
+
+def example_nodes():
+    """A quantised operator comes with its input's quantisation, with another, and with its own."""
+    for dtype, own in QUANTIZATIONS.items():
+        other = Quantization.per_tensor(2**-12 if dtype == "int16" else 0.05)
+        for op, *inputs in _operations(dtype):
+            nodes = {}
+            for quantization in (own, other, None):
+                with suppress(me.Error):
+                    node = node_of(op, inputs, None if isinstance(op, ops.Cast) else quantization)
+                    nodes[node.outputs[0].type] = node
+            yield from nodes.values()
+    flags = variable(IMAGE, "bool")
+    yield node_of(ops.Unary("not"), [flags])
+    yield from (node_of(ops.Binary(function), [flags, flags]) for function in arithmetic.LOGIC)
