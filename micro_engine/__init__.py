@@ -9,10 +9,10 @@ from micro_engine.errors import Error
 from micro_engine.graph import Graph, Quantization, TensorType
 from micro_engine.graph.comparison import compare
 from micro_engine.image import TensorInfo
-from micro_engine.importers import load
 from micro_engine.importers.builder import GraphBuilder
+from micro_engine.loading import load
 from micro_engine.ops.custom import CustomOperator
-from micro_engine.passes.quantization import quantize
+from micro_engine.quantizer import quantize
 from micro_engine.runners import Engine
 from micro_engine.version import __version__
 

@@ -11,8 +11,8 @@ from micro_engine.dumps import PhaseDumps
 from micro_engine.errors import about
 from micro_engine.graph import Graph
 from micro_engine.image import Image, TensorInfo, check_compatible, serialize
-from micro_engine.importers import import_model
 from micro_engine.limits import lower_within_limits
+from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes import run_passes
 from micro_engine.passes.small_weights import shrink_weights
@@ -26,7 +26,7 @@ class Model:
 
     image: bytes = field(repr=False)
     _program: Program = field(repr=False)
-    _graph: Graph = field(repr=False)  # what it computes: the graph before any pass
+    _graph: Graph = field(repr=False)  # what it computes: the graph as `load` gives it
 
     @property
     def name(self) -> str:
@@ -65,11 +65,10 @@ def compile(model: str | os.PathLike[str] | Graph, **options: Any) -> Model:
     """Compile a model file or a graph. The keywords are those of docs/python.md."""
     chosen = Options.from_keywords(options)
     find_target(chosen.target)
-    graph = imported = import_model(model, chosen)
-    name = codegen.validate_name(chosen.name or codegen.default_name(imported.name))
     dumps = PhaseDumps(chosen.dump)
+    graph = imported = import_model(model, chosen, dumps.add)
+    name = codegen.validate_name(chosen.name or codegen.default_name(imported.name))
     with about(imported.name if isinstance(model, Graph) else os.fspath(model)):
-        dumps.add("import", imported)
         if chosen.weights:  # unlike a pass, this changes what the model computes
             graph = imported = shrink_weights(imported, chosen.weights)
             dumps.add(f"weights_as_{chosen.weights}", imported)

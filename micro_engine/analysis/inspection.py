@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from micro_engine.errors import Error, about
-from micro_engine.graph import Graph, Node, Tensor, verify
+from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
-from micro_engine.importers import find_format, onnx, read_graph
+from micro_engine.importers import find_format, onnx
 from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import unsupported_nodes
 from micro_engine.importers.tflite.cutting import layer_name
 from micro_engine.importers.tflite.file import File, FileTensor, read_file
+from micro_engine.loading import read_graph
 from micro_engine.options import Options
 
 
@@ -57,7 +58,6 @@ def inspect_model(path: Path, data: bytes, options: Options) -> ModelReport:
         suffix, graph, refusal = find_format(path, data).suffix, None, None
         try:
             graph = read_graph(path, data, options, custom)
-            verify(graph)
         except Error as error:
             if suffix == ".json":
                 raise

@@ -11,7 +11,7 @@ from micro_engine.boards.board import Board, Region, Uart
 from micro_engine.boards.chips import CHIPS, find_chip
 from micro_engine.errors import Error, about, require
 from micro_engine.importers import read_model
-from micro_engine.importers.spelling import nearest
+from micro_engine.spelling import nearest
 from micro_engine.targets import TARGETS
 
 _FORMAT = 1

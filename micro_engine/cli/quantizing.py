@@ -25,7 +25,7 @@ from micro_engine.dumps import dump
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph, TensorType
 from micro_engine.image import TensorInfo
-from micro_engine.importers import import_model
+from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Quantized, quantize_graph
 

@@ -14,7 +14,7 @@ from micro_engine import ops
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Graph, Operator
 from micro_engine.importers.plugins import CustomOperators
-from micro_engine.importers.spelling import nearest
+from micro_engine.spelling import nearest
 
 _Record = TypeVar("_Record")
 

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from micro_engine.graph import (
     verify,
 )
 from micro_engine.importers.catalog import construct, operator_types
-from micro_engine.importers.cutting import cut
 from micro_engine.importers.json_records import (
     FORMAT,
     VERSION,
@@ -30,18 +30,19 @@ from micro_engine.importers.json_records import (
     TensorRecord,
 )
 from micro_engine.importers.plugins import CustomOperators
-from micro_engine.importers.spelling import nearest
+from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
+from micro_engine.spelling import nearest
 
 
 def is_json(data: bytes) -> bool:
     return data[:100].lstrip().startswith(b"{")
 
 
-def import_json(data: bytes, name: str, options: Options, custom: CustomOperators) -> Graph:
+def import_json(data: bytes, path: Path, options: Options, custom: CustomOperators) -> Translation:
     """The graph keeps the name that it was stored with."""
     try:
-        return cut(_graph(_document(data).get("graph"), custom), options)
+        return Translation(_graph(_document(data).get("graph"), custom), is_cut=False)
     except RecursionError:
         raise Error("it is nested too deeply") from None
     except OverflowError as error:

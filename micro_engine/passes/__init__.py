@@ -3,20 +3,20 @@
 A pass sees one graph at a time: `run_passes` applies it to the model and to each subgraph of a loop
 or a branch. So it must keep the number, order and types of a graph's arguments and results.
 A pass that finds nothing to do returns the very graph that it was given.
+
+The passes listed here run on every compile. Those that finish an import are listed in `loading.py`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from micro_engine.graph import Graph, verify
+from micro_engine.graph import Graph
 from micro_engine.options import Options
 from micro_engine.passes.dead_channels import drop_dead_channels
+from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.fuse import fuse_neighbours
-from micro_engine.passes.nesting import everywhere
 from micro_engine.passes.order import order_branches
 from micro_engine.passes.prune import prune
 from micro_engine.passes.tabulate import tabulate
-
-Pass = Callable[[Graph], Graph]
 
 
 def passes_for(options: Options) -> list[Pass]:
@@ -31,9 +31,4 @@ def passes_for(options: Options) -> list[Pass]:
 
 def run_passes(graph: Graph, options: Options) -> Iterator[tuple[str, Graph]]:
     """The name and the verified result of each pass that changes something."""
-    for rewrite in passes_for(options):
-        rewritten = everywhere(rewrite, graph)
-        if rewritten is not graph:
-            verify(rewritten)  # While and If verify their subgraphs as part of this
-            graph = rewritten
-            yield rewrite.__name__, graph
+    return apply_passes(graph, passes_for(options))

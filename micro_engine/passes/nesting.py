@@ -17,9 +17,12 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
             yield from all_nodes(inner)
 
 
-def everywhere(rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
+def everywhere(
+    rewrite: Callable[[Graph], Graph], graph: Graph, inside: tuple[type, ...] = (object,)
+) -> Graph:
     """Apply `rewrite` to each subgraph, innermost first, and then to `graph`.
 
+    Only the subgraphs of the operators `inside` are visited, by default those of all.
     A subgraph that several nodes hold is rewritten once, so they go on sharing it and its weights.
     If `rewrite` changes nothing anywhere, the result is `graph` itself.
     """
@@ -30,6 +33,8 @@ def everywhere(rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
 
     def within(node: Node) -> Node:
         op: Any = node.op
+        if not isinstance(node.op, inside):
+            return node
         inner = {key: visit(each) for key, each in subgraphs(node).items()}
         return node if inner == subgraphs(node) else replace(node, op=replace(op, **inner))
 

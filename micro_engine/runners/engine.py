@@ -17,11 +17,11 @@ from micro_engine.graph import Array
 from micro_engine.image import Image, TensorInfo
 from micro_engine.image.layout import enumerator, sizeof
 from micro_engine.image.reader import dtype_name
-from micro_engine.importers.spelling import nearest
 from micro_engine.runners import machine
 from micro_engine.runners.board import BoardMachine, check_connection
 from micro_engine.runners.faults import KernelFault
 from micro_engine.runners.values import conform
+from micro_engine.spelling import nearest
 
 _GUARD = bytes(range(0xA0, 0xE0))  # on both sides of the arena and the state
 

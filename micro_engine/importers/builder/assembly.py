@@ -29,9 +29,9 @@ from micro_engine.graph.attributes import all_tensors, attributes
 from micro_engine.importers.builder.outline import Entry, Outline, Wire
 from micro_engine.importers.catalog import construct, operator_types
 from micro_engine.importers.plugins import custom_operators
-from micro_engine.importers.spelling import nearest
 from micro_engine.ops.custom import CustomOperator
 from micro_engine.ops.operands import agree
+from micro_engine.spelling import nearest
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from micro_engine.errors import Error, require
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import attributes
-from micro_engine.importers.spelling import nearest
+from micro_engine.spelling import nearest
 
 
 @dataclass(eq=False)

@@ -1,4 +1,7 @@
-"""The .onnx importer: convert each node, fold, go over to integers, and settle the layout."""
+"""The .onnx importer.
+
+It keeps the file's NCHW layout and its Quantize and Dequantize nodes. Passes remove both.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,10 +10,11 @@ from pathlib import Path
 
 from micro_engine.errors import Error, require
 from micro_engine.graph import Draft, Graph, Node, Port, Tensor
-from micro_engine.importers.feedback import feed_back
-from micro_engine.importers.onnx import edges, refusals
+from micro_engine.importers.onnx import ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
 from micro_engine.importers.onnx.records import File
+from micro_engine.importers.plugins import CustomOperators
+from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
 
 
@@ -24,24 +28,24 @@ def read_file(data: bytes, path: Path, options: Options) -> File:
     from micro_engine.importers.onnx.file import parse
 
     file = parse(data, path.parent)
-    return replace(file, main=edges.cut(file.main, options.outputs))
+    return replace(file, main=ports.cut(file.main, options.outputs))
 
 
-def import_onnx(data: bytes, path: Path, options: Options) -> Graph:
+def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperators) -> Translation:
+    """No custom operator serves an ONNX node, so `custom` is not used."""
     file, draft = read_file(data, path, options), Draft()
     refusals.refuse(refusals.unsupported(file, RULES))
-    inputs = edges.inputs(file.main, options.input_shapes)
+    inputs = ports.inputs(file.main, options.input_shapes)
     scope = Scope(file, file.main, dict(inputs))
     results = scope.run(draft)
     graph = Graph(
         path.stem,
         inputs,
-        tuple(map(Port, map(edges.output_name, file.main.outputs, results), results)),
+        tuple(map(Port, map(ports.output_name, file.main.outputs, results), results)),
         draft.needed_for(results),
         source_outputs=tuple(len(node.outputs) for node in file.main.nodes),
     )
-    graph = feed_back(edges.with_quantized_inputs(graph), options.states)
-    return scope.settle(edges.channels_last(graph) if options.channels_last else graph)
+    return Translation(graph, is_canonical=False, dequantized=scope.notes.dequantized)
 
 
 def unsupported_nodes(file: File) -> dict[str, list[int]]:
@@ -54,7 +58,7 @@ def survey(file: File, options: Options) -> tuple[dict[str, Tensor], list[Node]]
     """The tensors by name, and the nodes before any rewrite, as far as the file converts."""
     scope, draft = Scope(file, file.main, {}), Draft()
     with suppress(Error):
-        scope.tensors.update(edges.inputs(file.main, options.input_shapes))
+        scope.tensors.update(ports.inputs(file.main, options.input_shapes))
     for number, node in file.main.needed():
         with suppress(Error):
             scope.convert(draft, number, node)

@@ -21,7 +21,7 @@ def choose(site: Site) -> Outputs:
         def write(emit: Emitter, *inputs: Tensor) -> Outputs:
             return site.scope.branch(branch, emit, dict(zip(operands, inputs, strict=True)))
 
-        return site.scope.settle(subgraph(site.emit, list(operands.values()), write))
+        return subgraph(site.emit, list(operands.values()), write)
 
     return site.emit.several(ops.If(*map(convert, branches)), site.input(0), *operands.values())
 

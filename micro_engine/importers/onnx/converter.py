@@ -8,8 +8,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import Error, about, require
-from micro_engine.graph import Draft, Emitter, Graph, Node, SourceOutput, Tensor
-from micro_engine.importers.folding import fold_into_layers
+from micro_engine.graph import Draft, Emitter, Node, SourceOutput, Tensor
 from micro_engine.importers.onnx import (
     attention,
     control,
@@ -26,8 +25,6 @@ from micro_engine.importers.onnx import (
     resize,
     shapes,
 )
-from micro_engine.importers.onnx.integers import to_integers
-from micro_engine.importers.onnx.layout import settle_layout
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
 from micro_engine.importers.onnx.site import Notes, Outputs, Rule, Site
 
@@ -97,9 +94,6 @@ class Scope:
         inner = replace(self, graph=graph, tensors={}, outer=around, depth=self.depth + 1)
         return inner.run(emit.draft, emit)
 
-    def settle(self, graph: Graph) -> Graph:
-        return settle_layout(to_integers(fold_into_layers(graph), self.notes.grids))
-
     def _optional(self, name: str) -> Tensor | None:
         if name in self.tensors or not name:
             return self.tensors.get(name)
@@ -130,9 +124,9 @@ class Scope:
         results = [results] if isinstance(results, Tensor) else results
         unknown = sorted(set(node.attributes) - site.heeded)
         require(not unknown, f"the attribute {', '.join(map(repr, unknown))} is not supported")
-        if node.kind in movement.RULES and (grid := self.notes.grids.get(site.input(0))):
+        if node.kind in movement.RULES and (stored := self.notes.dequantized.get(site.input(0))):
             moved = [t for t in results if t.data is not None and t.dtype == "float32"]
-            self.notes.grids.update(dict.fromkeys(moved, grid))
+            self.notes.dequantized.update(dict.fromkeys(moved, stored))
         return results
 
     def _call(self, function: FileGraph, site: Site) -> Outputs:

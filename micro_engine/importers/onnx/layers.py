@@ -28,8 +28,8 @@ def filters(site: Site, source: Tensor, values: Array) -> Tensor:
     int8, or int16 where a zero point has taken them out of that range.
     """
     expect_dtype(source, "float32")
-    grid = site.scope.notes.grids.get(source)
-    if grid and values.size and len(scales := grid.quantization.scales) in (1, len(values)):
+    stored = site.scope.notes.dequantized.get(source)
+    if stored and values.size and len(scales := stored.quantization.scales) in (1, len(values)):
         step = np.array(scales, np.float32).reshape(-1, *[1] * (values.ndim - 1))
         for dtype in ("int8", "int16"):
             steps = np.rint(values / step).astype(dtype)

@@ -11,7 +11,7 @@ from micro_engine.ops.operands import expect_dtype
 
 
 def max_pool(site: Site) -> Tensor:
-    """Integers are pooled as the floats that they stand for, until `to_integers` undoes that."""
+    """Integers are pooled as the floats that they stand for, until `fuse_qdq` undoes that."""
     source = site.input(0)
     site.ignore("storage_order")
     if source.dtype == "float32":

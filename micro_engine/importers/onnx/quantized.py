@@ -1,7 +1,7 @@
 """Rules for quantised operators.
 
 Each QOperator becomes its float operator between Dequantize and Quantize, which is how a QDQ
-model has it. `to_integers` then treats both alike.
+model has it. The pass `fuse_qdq` then treats both alike.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor
+from micro_engine.graph.quantized_type import QuantizedType
 from micro_engine.importers.onnx import elementwise, layers, movement, pooling, reductions
 from micro_engine.importers.onnx.dtypes import dtype_name
-from micro_engine.importers.onnx.site import Grid, Rule, Site
+from micro_engine.importers.onnx.site import Rule, Site
 from micro_engine.ops.operands import INTEGERS, axis_of, expect_choice, expect_dtype
 
 
@@ -58,7 +59,7 @@ def _real(site: Site, index: int, axis: int = 1, block: int = 0) -> Tensor:
     real = site.binary("mul", steps, _spread(scales, x, axis, block))
     if real.data is not None and scales.ndim <= 1:
         found = Quantization(tuple(np.abs(scales).flat), tuple(points.flat), 0)
-        site.scope.notes.grids[real] = Grid(x.dtype, found)
+        site.scope.notes.dequantized[real] = QuantizedType(x.dtype, found)
     return real
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import Error, require
-from micro_engine.graph import Array, Emitter, Graph, Quantization, Tensor
+from micro_engine.graph import Array, Emitter, Tensor
+from micro_engine.graph.quantized_type import QuantizedType
 from micro_engine.importers.onnx.records import FileGraph, FileNode, Stored
 from micro_engine.ops.operands import axis_of
 
@@ -19,19 +20,14 @@ DATA_DEPENDENT = "shapes must be known when compiling; export the model with fix
 MAX_LIST = 1 << 16  # of the elements in an input that gives a shape, axes or the like
 
 
-class Grid(NamedTuple):
-    """The values that a quantised tensor can stand for."""
-
-    dtype: str
-    quantization: Quantization
-
-
 @dataclass(frozen=True)
 class Notes:
     """What is known of constants beyond their values."""
 
-    grids: dict[Tensor, Grid] = field(default_factory=dict)  # of those that were dequantised
-    stored_types: dict[Tensor, str] = field(default_factory=dict)  # as the file has them
+    # For each float constant that was dequantised, the type of its integers.
+    dequantized: dict[Tensor, QuantizedType] = field(default_factory=dict)
+    # Each constant's type in the file, which may be one that we widen, such as int4.
+    stored_types: dict[Tensor, str] = field(default_factory=dict)
 
 
 class Scope(Protocol):
@@ -46,9 +42,6 @@ class Scope(Protocol):
 
     def branch(self, graph: FileGraph, emit: Emitter, bound: Mapping[str, Tensor]) -> Outputs:
         """Convert a subgraph, in which `bound` hides tensors of this graph."""
-
-    def settle(self, graph: Graph) -> Graph:
-        """Apply the rewrites that follow conversion."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """The .tflite importer."""
 
-from micro_engine.graph import Graph
+from pathlib import Path
+
 from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite import custom, cutting
 from micro_engine.importers.tflite.converter import convert, unsupported
 from micro_engine.importers.tflite.file import File, read_file
 from micro_engine.importers.tflite.site import Rule
+from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
 
 
@@ -13,9 +15,11 @@ def is_tflite(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def import_tflite(data: bytes, name: str, options: Options, operators: CustomOperators) -> Graph:
+def import_tflite(
+    data: bytes, path: Path, options: Options, operators: CustomOperators
+) -> Translation:
     file = cutting.cut(read_file(data), options.outputs)
-    return convert(file, name, options.input_shapes, _rules(operators))
+    return Translation(convert(file, path.stem, options.input_shapes, _rules(operators)))
 
 
 def unsupported_nodes(

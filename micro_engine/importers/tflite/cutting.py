@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from micro_engine.graph import Tensor, TensorType
-from micro_engine.importers.cutting import find_tensor
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
 from micro_engine.importers.tflite.site import Outputs, Rule, Site
+from micro_engine.spelling import find_tensor
 
 # An operator that is cut off leaves a stand-in, so that the others keep their numbers.
 _CUT_OFF = "micro_engine.cut_off"

@@ -1,15 +1,11 @@
 """Turns a float graph into an integer one, by the values that it takes on some samples."""
 
-import logging
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from micro_engine.errors import require
 from micro_engine.graph import Graph, verify
-from micro_engine.importers import import_model
-from micro_engine.options import Options
 from micro_engine.passes.quantization.calibration import calibrate
 from micro_engine.passes.quantization.planning import Plan
 from micro_engine.passes.quantization.preparation import prepare
@@ -29,23 +25,6 @@ class Quantized:
     @property
     def notes(self) -> list[str]:
         return [f"{each.node} stays float: {each.note}" for each in self.layers if each.note]
-
-
-def quantize(
-    model: str | os.PathLike[str] | Graph,
-    calibration: Iterable[Any],
-    *,
-    mode: Mode = "int8",
-    io: Edges = "float32",
-) -> Graph:
-    """The integer form of a float model. `io` is the type of its inputs and outputs.
-
-    `calibration` gives typical samples: each an array, or a tuple with an array for each input.
-    """
-    result = quantize_graph(import_model(model, Options()), calibration, mode, io)
-    for note in result.notes:
-        logging.getLogger("micro_engine").warning("note: %s", note)
-    return result.graph
 
 
 def quantize_graph(graph: Graph, samples: Iterable[Any], mode: str, io: str) -> Quantized:

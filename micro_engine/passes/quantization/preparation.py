@@ -8,8 +8,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Graph, Node, Tensor
-from micro_engine.importers.folding import fold_into_layers
 from micro_engine.ops.traits import traits_of, with_fields
+from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.nesting import all_nodes, everywhere, map_nodes
 from micro_engine.passes.prune import prune

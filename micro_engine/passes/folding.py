@@ -1,4 +1,4 @@
-"""Folds a constant factor or term for each channel, as of a batch norm, into the layer before."""
+"""Folds a per-channel scale or offset, such as a batch norm, into the float layer before it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,12 @@ from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
 from micro_engine.ops.product import biases
 
 MAX_ELEMENTS = 1 << 22  # of a layer's output, each of which is traced to its channel
-_MAX_MOVES = 12  # between the layer and the arithmetic
+_MAX_MOVES = 12  # reshapes, transposes and slices between the layer and the arithmetic
 
 Layer = ops.Conv2D | ops.FullyConnected
 
 
-def as_line(node: Node) -> tuple[Tensor, Array, Array] | None:
+def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
     """x, a factor and a term, if the node gives `x * factor + term` in the shape of x."""
     op = node.op
     if not isinstance(op, ops.Add | ops.Binary) or op.activation != "none":
@@ -45,9 +45,9 @@ def fold_into_layers(graph: Graph) -> Graph:
     producers: dict[Tensor, Node] = {}  # of the tensors that have one reader
     nodes: dict[Node, None] = {}
     for node in graph.nodes:
-        added, line = [node], as_line(node)
-        chain = _chain(line[0], producers) if line else []
-        if line and chain and (layer := _folded(chain, *line[1:])):
+        added, affine = [node], as_affine(node)
+        chain = _chain(affine[0], producers) if affine else []
+        if affine and chain and (layer := _folded(chain, *affine[1:])):
             for each in chain:
                 del nodes[each]
             layer = replace(layer, origins=tuple(dict.fromkeys((*layer.origins, *node.origins))))
@@ -56,11 +56,11 @@ def fold_into_layers(graph: Graph) -> Graph:
         for each in added:
             nodes[each] = None
             producers.update({tensor: each for tensor in each.outputs if uses[tensor] == 1})
-    return replace(graph, nodes=tuple(nodes))
+    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
 
 
 def _chain(tensor: Tensor, producers: Mapping[Tensor, Node]) -> list[Node]:
-    """A layer and the moves that lead from it to `tensor`, or nothing."""
+    """A layer and the data moves that lead from it to `tensor`. Empty if there is no such layer."""
     chain: list[Node] = []
     while (node := producers.get(tensor)) and len(chain) <= _MAX_MOVES:
         chain.insert(0, node)
@@ -74,6 +74,7 @@ def _chain(tensor: Tensor, producers: Mapping[Tensor, Node]) -> list[Node]:
 
 
 def _folded(chain: Sequence[Node], factor: Array, term: Array) -> Node | None:
+    """The layer with new weights and bias, or None if `factor` or `term` varies in a channel."""
     layer, *moves = chain
     count = layer.output.shape[-1]
     channels = np.broadcast_to(np.arange(count, dtype=np.int32), layer.output.shape)
@@ -94,7 +95,7 @@ def _folded(chain: Sequence[Node], factor: Array, term: Array) -> Node | None:
 
 
 def _scaled(filters: Tensor, factors: Array) -> Tensor | None:
-    """Quantised filters keep their integers, but for the sign."""
+    """Each filter times its factor. Quantised ones get new scales, and change only their sign."""
     if (factors == 1).all():
         return filters
     own, spread = filters.type.quantization, factors.reshape(-1, *[1] * (filters.type.rank - 1))
@@ -109,7 +110,7 @@ def _scaled(filters: Tensor, factors: Array) -> Tensor | None:
 
 
 def _rewired(chain: Sequence[Node], last: Tensor) -> list[Node]:
-    """The chain with `last` as its result. The tensors on the way are no longer the source's."""
+    """The chain, ending in `last`. The tensors on the way hold new values, so lose their source."""
     outputs = [*(replace(node.output, source=None) for node in chain[:-1]), last]
     sources = [chain[0].inputs[0], *outputs]
     return [

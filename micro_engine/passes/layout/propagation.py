@@ -1,7 +1,8 @@
-"""Settles the layout: pushes transposes and reshapes down the graph, where most of them cancel.
+"""Pushes transposes and reshapes down the graph, where most of them cancel.
 
-Each tensor of the old graph is a `View` of one in the new. An operator that can work in any layout
-takes the view's tensor as it lies. Only one that cannot has the elements moved.
+The graph is rebuilt node by node, and each tensor of the old graph becomes a `View` of one in the
+new. An operator that can work in any layout reads the view's tensor as it is stored. For one that
+cannot, the view is materialised: its pending transpose and reshape are emitted.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,30 +13,41 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Port, State, Tensor
-from micro_engine.importers.onnx.views import Mover, Places, View
 from micro_engine.ops.operands import axis_of
+from micro_engine.passes.layout.views import Mover, Places, View
 
 ELEMENTWISE = (
     ops.Add | ops.Binary | ops.Select | ops.Unary | ops.Relu | ops.Cast | ops.Quantize
 ) | ops.Dequantize
 
 
-def settle_layout(graph: Graph) -> Graph:
-    """State is kept in the layout that its next value has, which a first attempt shows."""
+def propagate_layout(graph: Graph) -> Graph:
+    """A state is stored in the layout of its next value. A first sweep finds that layout."""
     layout, kept = _Layout.of(graph, {}), {}
     for current, following, _ in graph.states:
         if not (view := layout.view(following)).is_plain:
             tensor = Tensor(current.name, replace(current.type, shape=view.tensor.shape))
             kept[current] = View(tensor, view.places)
     layout = _Layout.of(graph, kept) if kept else layout
-    outputs = tuple(Port(name, layout.settled(tensor)) for name, tensor in graph.outputs)
-    graph = replace(graph, outputs=outputs, states=tuple(map(layout.state, graph.states)))
-    nodes = layout.mover.emit.draft.needed_for(graph.results)
-    return _labelled(replace(graph, nodes=nodes), layout.equals)
+    outputs = tuple(Port(name, layout.materialize(tensor)) for name, tensor in graph.outputs)
+    new = replace(graph, outputs=outputs, states=tuple(map(layout.state, graph.states)))
+    new = replace(new, nodes=layout.mover.emit.draft.needed_for(new.results))
+    return graph if _is_copy(new, graph, layout.equals) else _labelled(new, layout.equals)
+
+
+def _is_copy(new: Graph, old: Graph, equals: Mapping[Tensor, Tensor]) -> bool:
+    """Whether `new` has the very nodes of `old`, on tensors that `equals` pairs with its own."""
+
+    def outline(graph: Graph, known: Mapping[Tensor, Tensor]) -> list[object]:
+        ends = [(*node.inputs, *node.outputs) for node in graph.nodes]
+        wiring = [[known.get(t, t) for t in each] for each in (*ends, graph.results)]
+        return [graph.arguments, wiring, [(n.name, n.op, n.origins) for n in graph.nodes]]
+
+    return outline(new, equals) == outline(old, {})
 
 
 def _labelled(graph: Graph, equals: Mapping[Tensor, Tensor]) -> Graph:
-    """A tensor that equals one of the old graph, layout and all, takes its name and source."""
+    """Gives each new tensor that equals an old one, layout and all, the old name and source."""
     made = {tensor for node in graph.nodes for tensor in node.outputs}
     new = {
         t: replace(t, name=old.name, source=old.source) for t, old in equals.items() if t in made
@@ -56,12 +68,14 @@ def _labelled(graph: Graph, equals: Mapping[Tensor, Tensor]) -> Graph:
 
 @dataclass
 class _Layout:
+    """One sweep over the old graph. `mover` holds the new graph's nodes."""
+
     mover: Mover
     results: set[Tensor]
-    readers: Mapping[Tensor, Node]  # one of each tensor's
-    views: dict[Tensor, View]
+    readers: Mapping[Tensor, Node]  # the last node to read each tensor
+    views: dict[Tensor, View]  # by old tensor
     producers: dict[Tensor, Node] = field(default_factory=dict)
-    equals: dict[Tensor, Tensor] = field(default_factory=dict)  # the old tensor that a new one is
+    equals: dict[Tensor, Tensor] = field(default_factory=dict)  # new tensor -> old, same bytes
 
     @classmethod
     def of(cls, graph: Graph, arguments: Mapping[Tensor, View]) -> "_Layout":
@@ -80,20 +94,20 @@ class _Layout:
         return State(current.tensor, following, first.value)
 
     def add(self, node: Node) -> None:
-        self._speak_for(node)
-        view = self._in_place(node)
-        views = [view] if view else self._on_settled(node)
+        self._attribute_to(node)
+        view = self._on_views(node)
+        views = [view] if view else self._on_materialized(node)
         for old, new in zip(node.outputs, views, strict=True):
             self.views[old], self.producers[old] = new, node
             if new.is_plain and new.tensor.shape == old.shape:
                 self._equate(new.tensor, old)
 
-    def settled(self, tensor: Tensor) -> Tensor:
-        """A move that this takes counts towards the source node that asked for the layout."""
+    def materialize(self, tensor: Tensor) -> Tensor:
+        """An old tensor in its own layout. Profiles charge the moves to the tensor's producer."""
         producer = self.producers.get(tensor)
         if producer and producer.origins:
-            self._speak_for(producer)
-        result = self.mover.settled(self.view(tensor))
+            self._attribute_to(producer)
+        result = self.mover.materialize(self.view(tensor))
         self._equate(result, tensor)
         return result
 
@@ -101,7 +115,7 @@ class _Layout:
         if new not in self.equals or not self.equals[new].source:
             self.equals[new] = old
 
-    def _speak_for(self, node: Node) -> None:
+    def _attribute_to(self, node: Node) -> None:
         name = node.origins[0].name if node.origins else node.name
         self.mover.emit = replace(self.mover.emit, name=name, origins=node.origins)
 
@@ -117,12 +131,12 @@ class _Layout:
     def _apply(self, node: Node, op: Operator, places: Places, *inputs: Tensor) -> View:
         return View(self._emit(node, op, *inputs)[0], places)
 
-    def _on_settled(self, node: Node) -> list[View]:
-        inputs = list(map(self.settled, node.inputs))
+    def _on_materialized(self, node: Node) -> list[View]:
+        inputs = list(map(self.materialize, node.inputs))
         return list(map(View.of, self._emit(node, node.op, *inputs)))
 
-    def _in_place(self, node: Node) -> View | None:
-        """The node's output, if it can be had without settling its inputs."""
+    def _on_views(self, node: Node) -> View | None:
+        """The node's output, if it can be computed without materialising its inputs."""
         op, views = node.op, list(map(self.view, node.inputs))
         if not all(tensor.type.size for tensor in node.inputs):
             return None
@@ -138,7 +152,7 @@ class _Layout:
             case ops.Dequantize() if node.output in self.results:
                 return None  # integers are cheaper to move
             case ops.Gather() if node.inputs[0].type.rank == 1 and not op.tuples:  # a table
-                table = self.mover.settled(views[0])
+                table = self.mover.materialize(views[0])
                 return self._apply(node, op, views[1].places, table, views[1].tensor)
             case ops.Gather() if not (op.tuples or op.batch_dims):
                 return self._gather(node, op, *views)
@@ -160,7 +174,7 @@ class _Layout:
         return self._elementwise(node, compact) or self._elementwise(node, views)
 
     def _before_broadcast(self, tensor: Tensor) -> View:
-        """An elementwise operator broadcasts by itself, if another operand has the full shape."""
+        """The view from before a BroadcastTo, which an elementwise operator can do without."""
         node = self.producers.get(tensor)
         while (
             node and isinstance(node.op, ops.Reshape) and node.output.shape == node.inputs[0].shape
@@ -173,7 +187,7 @@ class _Layout:
         return self.view(tensor)
 
     def _single(self, view: View, axes: Sequence[int]) -> View:
-        """With one place for each of those axes."""
+        """The view, moved if need be so that each of `axes` is a single axis of its tensor."""
         is_single = all(len(view.places[axis]) == 1 for axis in axes)
         return view if is_single else self.mover.simplified(view)
 
@@ -181,7 +195,7 @@ class _Layout:
         full = [v for v in views if v.shape == node.output.shape and v.tensor.data is None]
         if not full:
             return None
-        leader = min(full, key=_reluctance)
+        leader = min(full, key=_leader_order)
         inputs = [
             view.tensor if view.tensor.type.rank == 0 else self.mover.like(view, leader)
             for view in views
@@ -190,7 +204,7 @@ class _Layout:
 
     def _concatenate(self, node: Node, op: ops.Concatenate, views: Sequence[View]) -> View:
         axis = axis_of(op.axis, node.output.type.rank)
-        leader = self._single(min(views, key=_reluctance), [axis])
+        leader = self._single(min(views, key=_leader_order), [axis])
         inputs = [self.mover.like(view, leader) for view in views]
         return self._apply(node, ops.Concatenate(*leader.places[axis]), leader.places, *inputs)
 
@@ -203,7 +217,7 @@ class _Layout:
         return self._apply(node, replace(op, amounts=tuple(amounts)), view.places, view.tensor)
 
     def _for_convolution(self, view: View, padded: Tensor) -> View:
-        """Laid out for a convolution that reads `padded`, which can then take the padding in."""
+        """The view in the layout of a convolution that reads `padded`, so that the Pad fuses."""
         seen, tensor, trial = View.of(padded), padded, Mover(Emitter(Draft(), padded.name))
         while (node := self.readers.get(tensor)) and not isinstance(node.op, ops.Conv2D):
             if isinstance(node.op, ops.Transpose):
@@ -220,7 +234,7 @@ class _Layout:
             tuple(place for place, group in enumerate(seen.places) if axis in group)
             for axis in range(len(view.places))
         )
-        return View(self.mover.settled(View(view.tensor, places)), inverse)
+        return View(self.mover.materialize(View(view.tensor, places)), inverse)
 
     def _slice(self, node: Node, op: ops.Slice, view: View) -> View:
         cuts = {axis: r for axis, r in enumerate(op.ranges) if r != (0, view.shape[axis], 1)}
@@ -235,7 +249,7 @@ class _Layout:
             return None
         view = self._single(view, [op.axis])
         op = replace(op, axis=view.places[op.axis][0])
-        return self._apply(node, op, view.places, view.tensor, self.mover.settled(indices))
+        return self._apply(node, op, view.places, view.tensor, self.mover.materialize(indices))
 
     def _reduce(self, node: Node, op: ops.Reduce, view: View) -> View | None:
         reduced = op.reduced(node.inputs[0].type)
@@ -254,16 +268,16 @@ class _Layout:
         return self._apply(node, replace(op, axes=tuple(gone)), places, view.tensor)
 
     def _product(self, node: Node, op: ops.MatMul, right: View) -> View | None:
-        """It can read its second operand either way round."""
+        """Folds a pending transpose of the second operand into the attribute `transposed`."""
         *leading, rows, columns = right.places
         turned = View(right.tensor, (*leading, columns, rows))
         if right.is_plain or not turned.is_plain:
             return None
-        operands = self.settled(node.inputs[0]), self.mover.settled(turned)
+        operands = self.materialize(node.inputs[0]), self.mover.materialize(turned)
         return View.of(*self._emit(node, ops.MatMul(not op.transposed), *operands))
 
     def _dense(self, node: Node, op: ops.FullyConnected, view: View) -> View | None:
-        """After a flatten, the weights are put in the order in which the elements lie."""
+        """Folds a pending transpose of a flattened input into the order of the weights."""
         *leading, depth = view.places
         if list(depth) == sorted(depth):
             return None
@@ -271,11 +285,14 @@ class _Layout:
         split = filters.value.reshape(-1, *(view.tensor.shape[axis] for axis in depth))
         moved = split.transpose(0, *np.argsort(depth) + 1).reshape(filters.shape)
         filters = Tensor.constant(filters.name, moved, filters.type.quantization)
-        rows = self.mover.settled(View(view.tensor, (*leading, tuple(sorted(depth)))))
+        rows = self.mover.materialize(View(view.tensor, (*leading, tuple(sorted(depth)))))
         return View.of(*self._emit(node, op, rows, filters, *bias))
 
 
-def _reluctance(view: View) -> tuple[bool, bool, bool]:
-    """The operand with the least lends its layout to the others: at best, a convolution's."""
+def _leader_order(view: View) -> tuple[bool, bool, bool]:
+    """Sort key: the first operand is the leader, whose layout the others are brought to.
+
+    Best is one that is computed, has a transpose pending (a convolution's result) and is not split.
+    """
     is_split = any(len(group) > 1 for group in view.places)
     return view.tensor.data is not None, view.order == sorted(view.order), is_split

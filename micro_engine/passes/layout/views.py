@@ -1,4 +1,4 @@
-"""Tensors whose transposes and reshapes have been put off, in the hope that they cancel."""
+"""Views: tensors with a transpose and a reshape pending, which later ones may cancel."""
 
 import math
 from collections import deque
@@ -47,14 +47,14 @@ class View:
 
 @dataclass
 class Mover:
-    """Emits the moves that views come to need, each only once."""
+    """Emits the transposes and reshapes that materialise views, each only once."""
 
     emit: Emitter
     _moved: dict[tuple[ops.Reshape | ops.Transpose, Tensor], Tensor] = field(default_factory=dict)
     _reshaped_from: dict[Tensor, Tensor] = field(default_factory=dict)
 
-    def settled(self, view: View) -> Tensor:
-        """A tensor that is what the view stands for."""
+    def materialize(self, view: View) -> Tensor:
+        """A tensor with the view's shape and order of elements."""
         tensor, order = view.tensor, view.order
         if not view.is_plain:
             unused = [axis for axis in range(tensor.type.rank) if axis not in order]
@@ -62,7 +62,7 @@ class Mover:
         return self._reshape(tensor, view.shape)
 
     def reshaped(self, view: View, shape: Shape) -> View:
-        """Put off too, if each new axis is made of whole parts of the tensor's axes."""
+        """Stays pending if the tensor's axes can be split into factors of the new ones."""
         if shape == view.shape:
             return view
         parts: list[list[int]] = [[] for _ in view.tensor.shape]
@@ -75,7 +75,7 @@ class Mover:
                 axis, left = waiting.popleft()
                 taken = min(size, left)
                 if max(size, left) % taken:
-                    return View.of(self._reshape(self.settled(view), shape))
+                    return View.of(self._reshape(self.materialize(view), shape))
                 if left > taken:
                     waiting.appendleft((axis, left // taken))
                 if taken > 1 or is_unit:
@@ -85,23 +85,23 @@ class Mover:
             groups.append(group)
         split = [(axis, i) for axis, sizes in enumerate(parts) for i in range(len(sizes) or 1)]
         if len(split) > MAX_RANK:
-            return View.of(self._reshape(self.settled(view), shape))
+            return View.of(self._reshape(self.materialize(view), shape))
         tensor = self._reshape(view.tensor, tuple(s for sizes in parts for s in sizes or [1]))
         return View(tensor, tuple(tuple(map(split.index, group)) for group in groups))
 
     def simplified(self, view: View) -> View:
-        """With one axis of the tensor for each of the view's, in about the order that they had."""
+        """An equal view whose tensor has one axis for each of its own, in about the old order."""
         keys: list[int] = []
         for group in view.places:
             keys.append(min(group, default=keys[-1] if keys else 0))
         order = sorted(range(len(keys)), key=keys.__getitem__)
-        tensor = self.settled(view.transposed(order))
+        tensor = self.materialize(view.transposed(order))
         return View(tensor, tuple((order.index(axis),) for axis in range(len(order))))
 
     def like(self, view: View, leader: View) -> Tensor:
-        """`view` laid out as the leader's tensor is.
+        """`view` materialised in the layout of the leader's tensor.
 
-        Where their sizes differ, either the view's is 1 or the leader has one place for it.
+        On an axis where their sizes differ, the view's must be 1 or the leader's must not be split.
         """
         shape = (1,) * (len(leader.places) - len(view.places)) + view.shape
         sizes: list[int] = []
@@ -110,7 +110,7 @@ class Mover:
         split = self.reshaped(view, tuple(sizes))
         groups = dict(zip(leader.order, split.places, strict=True))
         places = tuple(groups.get(axis, ()) for axis in range(leader.tensor.type.rank))
-        return self.settled(View(split.tensor, places))
+        return self.materialize(View(split.tensor, places))
 
     def _reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         if tensor.shape == shape:

@@ -7,12 +7,12 @@ import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Graph, Port, State, Tensor
-from micro_engine.importers.spelling import nearest
 from micro_engine.ops.operands import agree
+from micro_engine.spelling import nearest
 
 
-def feed_back(graph: Graph, pairs: Mapping[str, str]) -> Graph:
-    """`pairs` gives the input that each output becomes on the next run. It starts as real zero."""
+def feed_back(pairs: Mapping[str, str], graph: Graph) -> Graph:
+    """`pairs` maps an output to the input that it feeds on the next run. States start at real 0."""
     if not pairs:
         return graph
     require(len(set(pairs.values())) == len(pairs), "--state feeds one input from two outputs")

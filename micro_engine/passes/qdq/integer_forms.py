@@ -1,4 +1,4 @@
-"""The integer operators that take the place of float ones, given the grid of the result."""
+"""The integer operators that take the place of float ones, given the type of the result."""
 
 import math
 from collections.abc import Sequence
@@ -9,46 +9,50 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization, Tensor
-from micro_engine.importers.folding import Layer
-from micro_engine.importers.onnx.layout import ELEMENTWISE
-from micro_engine.importers.onnx.site import Grid
+from micro_engine.graph.quantized_type import QuantizedType
 from micro_engine.ops import composite
 from micro_engine.ops.product import biases
+from micro_engine.passes.folding import Layer
+from micro_engine.passes.layout.propagation import ELEMENTWISE
 
 _MAX_BIAS = 1 << 30  # leaves half of an int32 for the products
 
 
-def on_grid(emit: Emitter, tensor: Tensor, grid: Grid) -> Tensor:
-    if (tensor.dtype, tensor.type.quantization) == grid:
+def quantize(emit: Emitter, tensor: Tensor, target: QuantizedType) -> Tensor:
+    if (tensor.dtype, tensor.type.quantization) == target:
         return tensor
-    op = ops.Quantize(grid.dtype, "even" if tensor.dtype == "float32" else "away")
-    return emit(op, tensor, quantization=grid.quantization)
+    op = ops.Quantize(target.dtype, "even" if tensor.dtype == "float32" else "away")
+    return emit(op, tensor, quantization=target.quantization)
 
 
-def arithmetic(emit: Emitter, node: Node, twins: Sequence[Tensor], grid: Grid) -> Tensor | None:
-    """The node on the twins of its operands. Raises `Error` if an operator refuses them."""
-    op, source = node.op, twins[0]
+def arithmetic(
+    emit: Emitter, node: Node, integers: Sequence[Tensor], target: QuantizedType
+) -> Tensor | None:
+    """The node on the integer forms of its operands. Raises `Error` if an operator refuses them."""
+    op, source = node.op, integers[0]
     if isinstance(op, Layer):
-        return _layer(emit, op, source, node.inputs[1], biases(node), grid)
-    if any(twin.dtype != grid.dtype for twin in twins):
+        return _layer(emit, op, source, node.inputs[1], biases(node), target)
+    if any(each.dtype != target.dtype for each in integers):
         return None
     match op:
-        case ops.Softmax():  # its own scale is fixed, so it gives 16 bits where another is wanted
-            is_own = grid.quantization == Quantization.per_tensor(2**-8, -128)
-            return on_grid(emit, emit(replace(op, dtype=None if is_own else "int16"), source), grid)
+        case ops.Softmax():  # int8 has one fixed scale; any other is requantised from int16
+            is_own = target.quantization == Quantization.per_tensor(2**-8, -128)
+            return quantize(
+                emit, emit(replace(op, dtype=None if is_own else "int16"), source), target
+            )
         case ops.AveragePool2D() | ops.Resize():
-            return on_grid(emit, _blend(emit, node, source, grid), grid)
+            return quantize(emit, _blend(emit, node, source, target), target)
         case ops.Binary(function="div") | ops.Reduce(function="prod") | ops.Unary("rsqrt"):
             return None  # their integer forms are coarse, or stop at a zero
-        case ops.Unary() if grid.dtype == "int16":
+        case ops.Unary() if target.dtype == "int16":
             return None  # its table would be several steps off
         case ops.Add() | ops.Binary() | ops.Unary() | ops.Reduce() | ops.MatMul():
-            return emit(op, *twins, quantization=grid.quantization)
+            return emit(op, *integers, quantization=target.quantization)
     return None
 
 
 def _layer(
-    emit: Emitter, op: Layer, source: Tensor, filters: Tensor, bias: Array, grid: Grid
+    emit: Emitter, op: Layer, source: Tensor, filters: Tensor, bias: Array, target: QuantizedType
 ) -> Tensor | None:
     if not (own := filters.type.quantization) or not all(own.scales):
         return None
@@ -57,12 +61,12 @@ def _layer(
     if filters.dtype == "int16" and source.dtype == "int8":
         source, filters = _narrowed(emit, source, filters)
     term = emit.constant(steps, "int32" if source.dtype == "int8" else "int64")
-    op = replace(op, dtype=None if grid.dtype == source.dtype else grid.dtype)
-    return emit(op, source, filters, term, quantization=grid.quantization)
+    op = replace(op, dtype=None if target.dtype == source.dtype else target.dtype)
+    return emit(op, source, filters, term, quantization=target.quantization)
 
 
 def _narrowed(emit: Emitter, source: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
-    """Filters that a zero point took past int8 become int8 parts, each for a copy of the input."""
+    """Splits filters that exceed int8 into a sum of int8 ones, and repeats the input to match."""
     values, depth = filters.value.astype(np.int32), filters.shape[-1]
     count = max(-(-int(values.max()) // 127), -(int(values.min()) // 128))
     require(count <= 3, "its filters have more than 8 bits")
@@ -76,17 +80,17 @@ def _narrowed(emit: Emitter, source: Tensor, filters: Tensor) -> tuple[Tensor, T
     )
 
 
-def _blend(emit: Emitter, node: Node, source: Tensor, grid: Grid) -> Tensor:
+def _blend(emit: Emitter, node: Node, source: Tensor, target: QuantizedType) -> Tensor:
     """Pooling and resizing keep their input's scale, which may be too coarse for the result."""
     op, own = node.op, source.type
-    if own.scale <= grid.quantization.scales[0] or own.dtype != "int8":
+    if own.scale <= target.quantization.scales[0] or own.dtype != "int8":
         return emit(op, source, *node.inputs[1:])
     if isinstance(op, ops.AveragePool2D) and not np.any(op.padding):
         ones = np.ones((own.shape[3], *op.size, 1), np.int8)
         filters = emit.constant(ones, "int8", Quantization.per_tensor(1 / math.prod(op.size)))
         depthwise = ops.Conv2D(op.strides or op.size)
-        return emit(depthwise, source, filters, quantization=grid.quantization)
-    fine = on_grid(emit, source, Grid("int16", Quantization.per_tensor(own.scale / 128)))
+        return emit(depthwise, source, filters, quantization=target.quantization)
+    fine = quantize(emit, source, QuantizedType("int16", Quantization.per_tensor(own.scale / 128)))
     return emit(op, fine, *node.inputs[1:])
 
 
@@ -95,19 +99,19 @@ def _with_origins(emit: Emitter, origins: Sequence[Origin]) -> Emitter:
 
 
 @dataclass(frozen=True)
-class Line:
-    """`source * factor + term`, as of a batch norm. It becomes a depthwise 1x1 convolution."""
+class Affine:
+    """`source * factor + term`, such as a batch norm. Becomes a depthwise 1x1 convolution."""
 
     source: Tensor
     factor: Array = field(default_factory=lambda: np.ones(()))
     term: Array = field(default_factory=lambda: np.zeros(()))
     origins: tuple[Origin, ...] = ()
 
-    def then(self, node: Node, factor: Array, term: Array) -> "Line":
+    def then(self, node: Node, factor: Array, term: Array) -> "Affine":
         origins = (*self.origins, *node.origins)
-        return Line(self.source, self.factor * factor, self.term * factor + term, origins)
+        return Affine(self.source, self.factor * factor, self.term * factor + term, origins)
 
-    def on_grid(self, emit: Emitter, grid: Grid) -> Tensor | None:
+    def quantize(self, emit: Emitter, target: QuantizedType) -> Tensor | None:
         emit, source = _with_origins(emit, self.origins), self.source
         factor, term = np.broadcast_arrays(self.factor, self.term)
         varying = [axis for axis in range(-factor.ndim, 0) if factor.shape[axis] > 1]
@@ -121,22 +125,23 @@ class Line:
         order = (*(other for other in range(source.type.rank) if other != axis), axis)
         rows = emit(ops.Transpose(order), source)
         image = emit(ops.Reshape((1, -1, *(1, 1, *rows.shape)[-2:])), rows)
-        result = _layer(emit, ops.Conv2D(), image, filters, term, grid)
+        result = _layer(emit, ops.Conv2D(), image, filters, term, target)
         assert result is not None
         back = ops.Transpose(tuple(np.argsort(order).tolist()))
         return emit(back, emit(ops.Reshape(rows.shape), result))
 
 
 @dataclass(frozen=True)
-class Curve:
-    """A function of an int8 tensor, or of none, by its values. It becomes a table."""
+class Table:
+    """A function of one int8 tensor, as its 256 values, or a constant. Becomes a table lookup."""
 
-    source: Tensor | None
+    source: Tensor | None  # None for a constant
     values: Tensor  # a constant: for the stored values 0 to 127, and then -128 to -1
     origins: tuple[Origin, ...] = ()
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Curve | None":
+    def of(cls, tensor: Tensor) -> "Table | None":
+        """The real values of an int8 tensor, or of a constant with one element."""
         emit, own = Emitter(Draft(), tensor.name), tensor.type.quantization
         if tensor.data is not None and tensor.type.size == 1:
             value = emit(ops.Reshape(()), tensor)
@@ -147,22 +152,23 @@ class Curve:
         return None
 
     @classmethod
-    def through(cls, node: Node, operands: Sequence["Curve | None"]) -> "Curve | None":
-        curves = [curve for curve in operands if curve]
-        sources = {curve.source for curve in curves if curve.source}
+    def through(cls, node: Node, operands: Sequence["Table | None"]) -> "Table | None":
+        """The result of an elementwise node, if its operands are tables over one tensor."""
+        tables = [table for table in operands if table]
+        sources = {table.source for table in tables if table.source}
         is_elementwise = isinstance(node.op, ELEMENTWISE | ops.Reshape)
-        if not is_elementwise or len(curves) < len(operands) or len(sources) != 1:
+        if not is_elementwise or len(tables) < len(operands) or len(sources) != 1:
             return None
-        source, values = sources.pop(), curves[0].values
+        source, values = sources.pop(), tables[0].values
         if source.shape != node.output.shape:
             return None
         if not isinstance(node.op, ops.Reshape):
-            values = Emitter(Draft(), node.name)(node.op, *(curve.values for curve in curves))
-        origins = (*(origin for curve in curves for origin in curve.origins), *node.origins)
+            values = Emitter(Draft(), node.name)(node.op, *(table.values for table in tables))
+        origins = (*(origin for table in tables for origin in table.origins), *node.origins)
         return cls(source, values, tuple(dict.fromkeys(origins)))
 
-    def on_grid(self, emit: Emitter, grid: Grid) -> Tensor:
+    def quantize(self, emit: Emitter, target: QuantizedType) -> Tensor:
         assert self.source is not None
         emit = _with_origins(emit, self.origins)
-        table, indices = on_grid(emit, self.values, grid), emit(ops.Cast("int16"), self.source)
+        table, indices = quantize(emit, self.values, target), emit(ops.Cast("int16"), self.source)
         return emit(ops.Gather(from_end=True), table, indices)

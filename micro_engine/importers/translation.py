@@ -1,0 +1,20 @@
+"""What an importer hands over: a graph, and what the passes that follow it need to know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from micro_engine.graph import Graph, Tensor
+from micro_engine.graph.quantized_type import QuantizedType
+
+
+@dataclass(frozen=True)
+class Translation:
+    graph: Graph
+    # Whether the importer has applied `--input-shape` and `--outputs`. One that can does so before
+    # it translates, so that the operators behind the cut need not be supported.
+    is_cut: bool = True
+    # Whether the graph is already as the kernels want it: channels last, batch norms folded, and
+    # quantised layers on integers rather than on floats between Dequantize and Quantize.
+    is_canonical: bool = True
+    # For each float constant that the file stores as integers, their type.
+    dequantized: Mapping[Tensor, QuantizedType] = field(default_factory=dict)

@@ -1,0 +1,113 @@
+"""From a model file to a verified graph: an importer translates it, and passes finish it."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from micro_engine import ops
+from micro_engine.errors import about, require
+from micro_engine.graph import Graph, verify
+from micro_engine.importers import find_format, read_model
+from micro_engine.importers.plugins import CustomOperators, custom_operators
+from micro_engine.importers.translation import Translation
+from micro_engine.options import Options
+from micro_engine.passes.cutting import cut
+from micro_engine.passes.driver import Pass, apply_passes
+from micro_engine.passes.feedback import feed_back
+from micro_engine.passes.folding import fold_into_layers
+from micro_engine.passes.layout import channels_last, propagate_layout
+from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
+
+Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] = (),
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    channels_last: bool = False,
+    states: Mapping[str, str] | None = None,
+) -> Graph:
+    """Read a model file. Raises `Error` for one that cannot be compiled.
+
+    `input_shapes` gives the shapes of inputs, by name, where the file leaves sizes open.
+    `outputs` names the tensors at which to cut it, and `plugins` files that define operators.
+    `channels_last` makes an ONNX model's inputs and outputs NHWC. `states` names, for some outputs,
+    the input that each becomes on the next run.
+    """
+    options = Options(
+        input_shapes=input_shapes or {},
+        outputs=outputs,
+        plugins=plugins,
+        channels_last=channels_last,
+        states=states or {},
+    )
+    return import_model(path, options)
+
+
+def import_model(
+    model: str | os.PathLike[str] | Graph, options: Options, observe: Observer | None = None
+) -> Graph:
+    """The graph of a file, or a given graph, with the options of `load` applied."""
+    require(
+        isinstance(model, str | os.PathLike | Graph),
+        f"a model is a path or a Graph, and this is of type {type(model).__name__}",
+    )
+    custom = custom_operators(options.plugins)
+    with about(model.name if isinstance(model, Graph) else os.fspath(model)):
+        if isinstance(model, Graph):
+            return _finish(Translation(model, is_cut=False), _keeping_states(options), observe)
+        return read_graph(Path(model), read_model(Path(model)), options, custom, observe)
+
+
+def read_graph(
+    path: Path,
+    data: bytes,
+    options: Options,
+    custom: CustomOperators,
+    observe: Observer | None = None,
+) -> Graph:
+    """As `import_model`, for a file that has been read and whose plug-ins have been run."""
+    options = _keeping_states(options)
+    translation = find_format(path, data).translate(data, path, options, custom)
+    return _finish(translation, options, observe)
+
+
+def _keeping_states(options: Options) -> Options:
+    """Adds to `--outputs` those that `--state` feeds back, so that the cut keeps them."""
+    fed_back = [name for name in options.states if name not in options.outputs]
+    return replace(options, outputs=[*options.outputs, *fed_back]) if options.outputs else options
+
+
+def _finish(translation: Translation, options: Options, observe: Observer | None) -> Graph:
+    for phase, graph in _phases(translation, options):
+        if observe:
+            observe(phase, graph)
+    return graph
+
+
+def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, Graph]]:
+    """The translated graph, and then the result of each pass that changes it, all verified."""
+    graph = translation.graph
+    verify(graph)
+    yield "import", graph
+    graph = yield from apply_passes(graph, _interface_passes(translation, options), inside=())
+    if not translation.is_canonical:
+        passes = (fold_into_layers, partial(fuse_qdq, translation.dequantized), propagate_layout)
+        # Not inside loops: the importer writes those itself, for recurrent layers, and canonically.
+        yield from apply_passes(graph, passes, inside=(ops.If,))
+
+
+def _interface_passes(translation: Translation, options: Options) -> Iterator[Pass]:
+    """The passes that change the model's inputs and outputs, and so must not see a subgraph."""
+    if not translation.is_cut:
+        yield partial(cut, options.input_shapes, options.outputs)
+    if not translation.is_canonical:
+        yield quantize_inputs
+    yield partial(feed_back, options.states)
+    if options.channels_last and not translation.is_canonical:
+        yield channels_last

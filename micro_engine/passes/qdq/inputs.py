@@ -1,0 +1,29 @@
+"""Gives a graph's integer inputs the scale and zero point with which they are dequantised."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from micro_engine import ops
+from micro_engine.graph import Graph, Port, Tensor
+
+
+def quantize_inputs(graph: Graph) -> Graph:
+    """An integer input takes the quantisation that all of its readers give it.
+
+    A reader gives one through a Reshape that changes only the quantisation parameters.
+    """
+    types = defaultdict(set, {tensor: {tensor.type} for tensor in graph.results})
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            relabels = isinstance(node.op, ops.Reshape) and node.output.shape == tensor.shape
+            types[tensor].add(node.output.type if relabels else tensor.type)
+    agreed = {tensor: types[tensor].pop() for _, tensor in graph.inputs if len(types[tensor]) == 1}
+    new = {t: Tensor(t.name, type_) for t, type_ in agreed.items() if type_ != t.type}
+    if not new:
+        return graph
+    return replace(
+        graph,
+        inputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.inputs),
+        outputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.outputs),
+        nodes=tuple(replace(n, inputs=tuple(new.get(t, t) for t in n.inputs)) for n in graph.nodes),
+    )
