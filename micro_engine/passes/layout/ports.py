@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from micro_engine import ops
 from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
-from micro_engine.passes.layout.propagation import ELEMENTWISE
+from micro_engine.ops.traits import traits_of
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-_KEEP_AXES = ELEMENTWISE | ops.Concatenate | ops.Pad | ops.Slice | ops.Reduce | ops.Gather
+_KEEP_AXES = ops.Concatenate | ops.Pad | ops.Slice | ops.Reduce | ops.Gather
 
 
 def channels_last(graph: Graph) -> Graph:
@@ -74,4 +74,5 @@ def _keeps_axes(node: Node, tensor: Tensor) -> bool:
     if isinstance(node.op, ops.Reshape):  # a sequence may become an image of one line, and back
         short, long = sorted((tensor.shape, node.output.shape), key=len)
         return long in (short, (*short[:2], 1, *short[2:]))
-    return isinstance(node.op, _KEEP_AXES) and tensor.type.rank == node.output.type.rank
+    keeps = traits_of(node).elementwise or isinstance(node.op, _KEEP_AXES)
+    return keeps and tensor.type.rank == node.output.type.rank

@@ -14,11 +14,8 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Port, State, Tensor
 from micro_engine.ops.operands import axis_of
+from micro_engine.ops.traits import data_inputs, traits_of
 from micro_engine.passes.layout.views import Mover, Places, View
-
-ELEMENTWISE = (
-    ops.Add | ops.Binary | ops.Select | ops.Unary | ops.Relu | ops.Cast | ops.Quantize
-) | ops.Dequantize
 
 
 def propagate_layout(graph: Graph) -> Graph:
@@ -168,10 +165,10 @@ class _Layout:
                 return self._dense(node, op, views[0])
             case ops.MatMul():
                 return self._product(node, op, views[1])
-        if not isinstance(op, ELEMENTWISE):
+        if not traits_of(node).elementwise:
             return None
-        compact = list(map(self._before_broadcast, node.inputs))
-        return self._elementwise(node, compact) or self._elementwise(node, views)
+        compact = list(map(self._before_broadcast, data_inputs(node)))
+        return self._elementwise(node, compact) or self._elementwise(node, views[: len(compact)])
 
     def _before_broadcast(self, tensor: Tensor) -> View:
         """The view from before a BroadcastTo, which an elementwise operator can do without."""
@@ -192,6 +189,7 @@ class _Layout:
         return view if is_single else self.mover.simplified(view)
 
     def _elementwise(self, node: Node, views: Sequence[View]) -> View | None:
+        """`views` are those of the node's data. Its parameters, such as a table, stay as is."""
         full = [v for v in views if v.shape == node.output.shape and v.tensor.data is None]
         if not full:
             return None
@@ -200,7 +198,7 @@ class _Layout:
             view.tensor if view.tensor.type.rank == 0 else self.mover.like(view, leader)
             for view in views
         ]
-        return self._apply(node, node.op, leader.places, *inputs)
+        return self._apply(node, node.op, leader.places, *inputs, *node.inputs[len(views) :])
 
     def _concatenate(self, node: Node, op: ops.Concatenate, views: Sequence[View]) -> View:
         axis = axis_of(op.axis, node.output.type.rank)

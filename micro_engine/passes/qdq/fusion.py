@@ -16,8 +16,8 @@ from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Quantization, Tensor
 from micro_engine.graph.quantized_type import QuantizedType
-from micro_engine.ops.movement import Strided
-from micro_engine.passes.folding import Layer, as_affine
+from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.passes.folding import as_affine
 from micro_engine.passes.qdq import integer_forms as forms
 from micro_engine.passes.qdq.integer_forms import Affine, Table
 
@@ -49,18 +49,13 @@ def _signed(dtype: str, quantization: Quantization | None) -> QuantizedType | No
 
 def _selected_from(node: Node) -> tuple[Tensor, ...]:
     """The inputs whose elements the node only copies or picks, which commutes with rounding."""
+    traits, data = traits_of(node), data_inputs(node)
     match node.op:
-        case ops.Concatenate() | ops.Binary(function="minimum" | "maximum"):
-            return node.inputs
-        case ops.Select():
-            return node.inputs[1:]
-        case ops.Reshape() if node.output.type.quantization != node.inputs[0].type.quantization:
-            return ()
-        case Strided() | ops.Reshape() | ops.Gather() | ops.MaxPool2D() | ops.Pad() | ops.Relu():
-            return node.inputs[:1]
-        case ops.Resize(method="nearest") | ops.Reduce(function="max" | "min"):
-            return node.inputs[:1]
-    return ()
+        case ops.Select():  # not its condition
+            return data[1:]
+        case ops.Reshape() if node.output.type.quantization != data[0].type.quantization:
+            return ()  # the stored values stay, but stand for other real numbers
+    return data if traits.moves_data or traits.min_max else ()
 
 
 def _wanted(graph: Graph) -> dict[Tensor, QuantizedType]:
@@ -138,8 +133,7 @@ class _Rewriter:
         target = self.wanted.get(output)
         if selected := _selected_from(node):
             return self._selection(emit, node, selected, target)
-        fixed = isinstance(op, Layer | ops.Resize)
-        operands = [self._find(emit, tensor) for tensor in node.inputs[: 1 if fixed else None]]
+        operands = [self._find(emit, tensor) for tensor in data_inputs(node)]
         if not (target and all(operands)):
             return None
         return forms.arithmetic(emit, node, [integer for integer in operands if integer], target)

@@ -12,8 +12,8 @@ from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization
 from micro_engine.graph.quantized_type import QuantizedType
 from micro_engine.ops import composite
 from micro_engine.ops.product import biases
+from micro_engine.ops.traits import traits_of
 from micro_engine.passes.folding import Layer
-from micro_engine.passes.layout.propagation import ELEMENTWISE
 
 _MAX_BIAS = 1 << 30  # leaves half of an int32 for the products
 
@@ -156,7 +156,7 @@ class Table:
         """The result of an elementwise node, if its operands are tables over one tensor."""
         tables = [table for table in operands if table]
         sources = {table.source for table in tables if table.source}
-        is_elementwise = isinstance(node.op, ELEMENTWISE | ops.Reshape)
+        is_elementwise = traits_of(node).elementwise or isinstance(node.op, ops.Reshape)
         if not is_elementwise or len(tables) < len(operands) or len(sources) != 1:
             return None
         source, values = sources.pop(), tables[0].values
