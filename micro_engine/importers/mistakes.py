@@ -26,7 +26,7 @@ _MISTAKES = (
 
 
 def mistaken_for_model(data: bytes) -> str | None:
-    """Nothing is unpacked or unpickled to find out."""
+    """What kind of file this is, and the remedy, by its first bytes. Nothing is unpickled."""
     if data[4:8] == b"TFL3":  # the bytes before it are an offset, which may look like anything
         return None
     return next(

@@ -56,7 +56,7 @@ def assemble(outline: Outline) -> Graph:
 
 
 def constant_value(data: Any) -> Array:
-    """A copy. Floats become float32, and Python's integers int32."""
+    """A copy of `data` as an array. Floats become float32, and Python's integers int32."""
     try:
         array = np.array(data, order="C")
         if array.dtype.kind == "i" and not isinstance(data, np.ndarray | np.generic):
@@ -154,7 +154,7 @@ class _Assembly:
     def operator(
         self, entry: Entry, op: Operator, inputs: list[Tensor], quantization: Quantization | None
     ) -> tuple[Tensor, ...]:
-        """A loaded node keeps its place in the source model, and a new one gets the next."""
+        """A loaded node keeps its number in the source model, and a new one gets the next."""
         count = len(op.infer(inputs, quantization))
         if isinstance(entry.loaded, Node) and len(entry.loaded.outputs) == count:
             name, origins = entry.loaded.name, entry.loaded.origins
@@ -181,7 +181,7 @@ class _Assembly:
 
 
 def _adopt(op: Any, origins: tuple[Origin, ...]) -> Any:
-    """A subgraph was numbered by itself, so its nodes become parts of the node that holds it."""
+    """Gives the nodes of `op`'s subgraphs its `origins`: their own numbers are another model's."""
     graphs = {key: value for key, value in attributes(op).items() if isinstance(value, Graph)}
     return replace(op, **{key: _within(graph, origins) for key, graph in graphs.items()})
 
@@ -232,7 +232,7 @@ def _in_order(outline: Outline) -> Iterator[Entry]:
 
 
 def _wanted(outline: Outline) -> list[Entry]:
-    """All but the loaded nodes that are now unused. Leaves come first, and so delay nothing."""
+    """The entries to build: all but unused loaded nodes. Inputs, constants and states first."""
     entries = outline.entries.values()
     pending = [entry for entry in entries if not isinstance(entry.loaded, Node)]
     pending += [wire.entry for _, wire in outline.outputs]

@@ -42,7 +42,7 @@ class Outline:
     inputs: dict[int, Entry] = field(default_factory=dict)  # by position
     outputs: list[tuple[str, Wire]] = field(default_factory=list)
     source_outputs: tuple[int, ...] = ()
-    given_names: dict[Entry, str] = field(default_factory=dict)  # of those that had to be numbered
+    given_names: dict[Entry, str] = field(default_factory=dict)  # before a clash numbered them
 
     def find(self, name: str) -> Entry | None:
         """`Input_N` is also the input at that position, whatever its own name."""
@@ -66,7 +66,7 @@ class Outline:
         return entry
 
     def wire(self, text: str) -> Wire:
-        """A whole name comes first, since those of loaded nodes often end like a port."""
+        """Parses `name` or `name:port`. A loaded node's name may itself end in `:0`, and wins."""
         match = None if self.find(text) else re.fullmatch(r"(.+):([0-9]{1,9})", text, re.DOTALL)
         return Wire(self.mention(match[1]), int(match[2])) if match else Wire(self.mention(text))
 
@@ -79,7 +79,7 @@ class Outline:
             self.inputs[min(set(range(len(others) + 1)) - set(others))] = entry
 
     def add_unique(self, entry: Entry) -> Entry:
-        """Where its name is taken, a number is added."""
+        """Adds `entry`, with a number after its name if that is taken."""
         name, number = entry.name or "unnamed", 0
         entry.name = name
         while _key(entry.name) in self.entries:

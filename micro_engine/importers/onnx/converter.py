@@ -25,8 +25,8 @@ from micro_engine.importers.onnx import (
     resize,
     shapes,
 )
+from micro_engine.importers.onnx.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
-from micro_engine.importers.onnx.site import Notes, Outputs, Rule, Site
 
 _FAMILIES = (
     *(attention, control, einsum, elementwise, indexing, layers, movement, normalization, pooling),
@@ -43,7 +43,7 @@ MAX_DEPTH = 32  # of functions and branches within each other
 
 @dataclass(frozen=True)
 class Scope:
-    """One use of a graph of the file."""
+    """The translation of the main graph, of a branch, or of one call of a function."""
 
     file: File
     graph: FileGraph
@@ -114,37 +114,45 @@ class Scope:
         return replace(node, attributes={k: v for k, v in values.items() if v is not None})
 
     def _apply(self, node: FileNode, emit: Emitter) -> Outputs:
-        site = Site(emit, node, tuple(map(self._optional, node.inputs)), self.graph.opset, self)
+        context = NodeContext(
+            emit, node, tuple(map(self._optional, node.inputs)), self.graph.opset, self
+        )
         if node.kind not in RULES:
             require(node.kind in self.file.functions, "it is not supported")
-            return self._call(self.file.functions[node.kind], site)
+            return self._call(self.file.functions[node.kind], context)
         if node.kind not in _KEEP_QUANTIZATION:
-            site = site.on(*(tensor and site.cast(tensor, tensor.dtype) for tensor in site.inputs))
-        results = RULES[node.kind](site)
+            context = context.on(
+                *(tensor and context.cast(tensor, tensor.dtype) for tensor in context.inputs)
+            )
+        results = RULES[node.kind](context)
         results = [results] if isinstance(results, Tensor) else results
-        unknown = sorted(set(node.attributes) - site.heeded)
+        unknown = sorted(set(node.attributes) - context.attributes_read)
         require(not unknown, f"the attribute {', '.join(map(repr, unknown))} is not supported")
-        if node.kind in movement.RULES and (stored := self.notes.dequantized.get(site.input(0))):
+        if node.kind in movement.RULES and (stored := self.notes.dequantized.get(context.input(0))):
             moved = [t for t in results if t.data is not None and t.dtype == "float32"]
             self.notes.dequantized.update(dict.fromkeys(moved, stored))
         return results
 
-    def _call(self, function: FileGraph, site: Site) -> Outputs:
+    def _call(self, function: FileGraph, context: NodeContext) -> Outputs:
         inner = replace(
             self,
             graph=function,
-            tensors={each.name: site.optional(i) for i, each in enumerate(function.inputs)},
+            tensors={each.name: context.optional(i) for i, each in enumerate(function.inputs)},
             outer=None,
-            arguments={**function.defaults, **site.node.attributes},
+            arguments={**function.defaults, **context.node.attributes},
             depth=self.depth + 1,
         )
-        return inner.run(site.emit.draft, site.emit)
+        return inner.run(context.emit.draft, context.emit)
 
 
 def _labelled(
     emit: Emitter, tensor: Tensor, name: str, source: SourceOutput | None, is_last: bool
 ) -> Tensor:
-    """`tensor` as a node's output. With `is_last`, nothing reads what the last node gives."""
+    """`tensor` under the name and the source of a file node's output.
+
+    With `is_last`, nothing reads the draft's last node yet, so its output can be relabelled in
+    place. Otherwise a Reshape makes the labelled copy.
+    """
     nodes: list[Node] = emit.draft.nodes
     if tensor.data is not None:
         return tensor

@@ -1,4 +1,4 @@
-"""ONNX's element types, and ours that hold them."""
+"""ONNX's element types, and the graph's types in which they are held."""
 
 from micro_engine.errors import require
 from micro_engine.ops.operands import COMPUTED

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
+from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.layers import product
-from micro_engine.importers.onnx.site import Rule, Site
 from micro_engine.ops import composite
 
 _SUBSCRIPTS = r"[A-Za-z]*(\.\.\.[A-Za-z]*)?"
@@ -23,25 +23,27 @@ class _Term(NamedTuple):
     def sizes(self, labels: str) -> list[int]:
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
-    def grouped(self, site: Site, *groups: str) -> Tensor:
-        """With one axis for each group of labels."""
-        moved = site.transpose(self.tensor, [self.labels.index(each) for each in "".join(groups)])
-        return composite.reshape(site.emit, moved, [math.prod(self.sizes(g)) for g in groups])
+    def grouped(self, context: NodeContext, *groups: str) -> Tensor:
+        """The tensor, transposed and reshaped to have one axis for each group of labels."""
+        moved = context.transpose(
+            self.tensor, [self.labels.index(each) for each in "".join(groups)]
+        )
+        return composite.reshape(context.emit, moved, [math.prod(self.sizes(g)) for g in groups])
 
 
-def einsum(site: Site) -> Tensor:
-    terms, wanted = _parse(site)
+def einsum(context: NodeContext) -> Tensor:
+    terms, wanted = _parse(context)
     result = terms[0]
     for count, term in enumerate(terms[1:], 2):
         later = wanted + "".join(each.labels for each in terms[count:])
-        left = _summed(site, result, later + term.labels)
-        result = _product(site, left, _summed(site, term, later + left.labels), later)
-    return _summed(site, result, wanted).grouped(site, *wanted)
+        left = _summed(context, result, later + term.labels)
+        result = _product(context, left, _summed(context, term, later + left.labels), later)
+    return _summed(context, result, wanted).grouped(context, *wanted)
 
 
-def _parse(site: Site) -> tuple[list[_Term], str]:
+def _parse(context: NodeContext) -> tuple[list[_Term], str]:
     """The operands, and the labels of the result."""
-    equation, inputs = site.required("equation", str), site.all_inputs()
+    equation, inputs = context.required("equation", str), context.all_inputs()
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     fault, parts = f"the equation {equation!r} does not fit its inputs", given.split(",")
     require(len(parts) == len(inputs), fault)
@@ -62,26 +64,26 @@ def _parse(site: Site) -> tuple[list[_Term], str]:
     return terms, wanted
 
 
-def _summed(site: Site, term: _Term, kept: str) -> _Term:
+def _summed(context: NodeContext, term: _Term, kept: str) -> _Term:
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in kept)
-    tensor = site.emit(ops.Reduce("sum", axes), term.tensor) if axes else term.tensor
+    tensor = context.emit(ops.Reduce("sum", axes), term.tensor) if axes else term.tensor
     return _Term(tensor, "".join(label for label in term.labels if label in kept))
 
 
-def _product(site: Site, left: _Term, right: _Term, kept: str) -> _Term:
+def _product(context: NodeContext, left: _Term, right: _Term, kept: str) -> _Term:
     """Sums over the labels that both have and that are not kept. Weights become a dense layer."""
     left, right = (left, right) if left.tensor.data is None else (right, left)
     batch = "".join(each for each in left.labels if each in right.labels and each in kept)
     depth = "".join(each for each in left.labels if each in right.labels and each not in kept)
     rows, columns, leading = _own(left, right), _own(right, left), [batch] if batch else []
     result = product(
-        site,
-        left.grouped(site, *leading, rows, depth),
-        right.grouped(site, *leading, columns, depth),
+        context,
+        left.grouped(context, *leading, rows, depth),
+        right.grouped(context, *leading, columns, depth),
         transposed=True,
     )
     shape = left.sizes(batch + rows) + right.sizes(columns)
-    return _Term(composite.reshape(site.emit, result, shape), batch + rows + columns)
+    return _Term(composite.reshape(context.emit, result, shape), batch + rows + columns)
 
 
 def _own(term: _Term, other: _Term) -> str:

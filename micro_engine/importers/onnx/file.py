@@ -117,7 +117,7 @@ class _Reader:
         )
 
     def _value(self, attribute: onnx.AttributeProto, opset: int) -> object:
-        """One of a type that no rule takes is a bare object, which each refuses."""
+        """An attribute's value. An unsupported type gives a bare object, which any rule refuses."""
         if attribute.ref_attr_name:
             return Reference(attribute.ref_attr_name)
         values: dict[int, Any] = {
@@ -179,5 +179,5 @@ class _Reader:
             with path.open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
-        except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
+        except (OSError, ValueError, RuntimeError) as error:  # the last: a symlink loop
             raise Error(f"cannot read its data in {location!r}: {error}") from error

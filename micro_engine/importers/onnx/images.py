@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from micro_engine.errors import require
 from micro_engine.graph import Shape, Tensor
-from micro_engine.importers.onnx.site import Site
+from micro_engine.importers.onnx.context import NodeContext
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_choice
 from micro_engine.ops.window import MAX_REACH, Pair
@@ -16,17 +16,17 @@ TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 _Item = TypeVar("_Item")
 
 
-def as_nhwc(site: Site, tensor: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply to an NCHW image, or to an NCL sequence as one line, what works on NHWC."""
+def as_nhwc(context: NodeContext, tensor: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies an NHWC function to an NCHW image, or to an NCL sequence as an image of one row."""
     rank = tensor.type.rank
     require(rank in (3, 4), f"its input is {tensor.type}; only 1 or 2 spatial axes are supported")
-    image = tensor if rank == 4 else composite.expand(site.emit, tensor, 2)
-    result = site.transpose(apply(site.transpose(image, TO_NHWC)), TO_NCHW)
-    return composite.reshape(site.emit, result, result.shape[:2] + result.shape[6 - rank :])
+    image = tensor if rank == 4 else composite.expand(context.emit, tensor, 2)
+    result = context.transpose(apply(context.transpose(image, TO_NHWC)), TO_NCHW)
+    return composite.reshape(context.emit, result, result.shape[:2] + result.shape[6 - rank :])
 
 
 def pair(values: Sequence[_Item], idle: _Item) -> tuple[_Item, _Item]:
-    """Vertical and horizontal. A sequence has `idle` for the first."""
+    """The vertical and the horizontal value. For a 1-D window, `idle` is the vertical one."""
     return (idle, *values)[-2], values[-1]
 
 
@@ -45,23 +45,25 @@ class Sliding:
         return (self.taps - 1) * self.dilation + 1
 
 
-def auto_pad(site: Site) -> str:
-    mode = site.attribute("auto_pad", "NOTSET") or "NOTSET"
+def auto_pad(context: NodeContext) -> str:
+    mode = context.attribute("auto_pad", "NOTSET") or "NOTSET"
     expect_choice("auto_pad", mode, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     return mode
 
 
 def halves(total: int, mode: str) -> Pair:
-    """The padding before and after."""
+    """Splits SAME padding into the amounts before and after."""
     small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
     return (small, large) if mode == "SAME_UPPER" else (large, small)
 
 
-def slidings(site: Site, shape: Shape, taps: Sequence[int]) -> list[Sliding]:
-    count, mode = len(shape) - 2, auto_pad(site)
+def slidings(context: NodeContext, shape: Shape, taps: Sequence[int]) -> list[Sliding]:
+    count, mode = len(shape) - 2, auto_pad(context)
     require(len(taps) == count > 0, f"a window of {list(taps)} does not fit {list(shape)}")
-    strides, dilations = (site.listed(name, int, [1] * count) for name in ("strides", "dilations"))
-    pads = site.listed("pads", int, [0] * 2 * count)
+    strides, dilations = (
+        context.listed(name, int, [1] * count) for name in ("strides", "dilations")
+    )
+    pads = context.listed("pads", int, [0] * 2 * count)
     require(
         min(*taps, *strides, *dilations) > 0, "its sizes, strides and dilations must be positive"
     )

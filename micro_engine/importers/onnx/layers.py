@@ -5,6 +5,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor, TensorType
+from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.images import (
     TO_NHWC,
     Sliding,
@@ -14,21 +15,20 @@ from micro_engine.importers.onnx.images import (
     pair,
     slidings,
 )
-from micro_engine.importers.onnx.site import Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_dtype
 
 MAX_FRAME = 1024  # of an STFT, whose weights grow with its square
 
 
-def filters(site: Site, source: Tensor, values: Array) -> Tensor:
-    """`values`, which are those of `source` with a filter at each first index.
+def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
+    """A layer's weights. `values` is `source`, rearranged to have the filters on axis 0.
 
     They are integers again if `source` was dequantised and that gives the very same numbers:
     int8, or int16 where a zero point has taken them out of that range.
     """
     expect_dtype(source, "float32")
-    stored = site.scope.notes.dequantized.get(source)
+    stored = context.scope.notes.dequantized.get(source)
     if stored and values.size and len(scales := stored.quantization.scales) in (1, len(values)):
         step = np.array(scales, np.float32).reshape(-1, *[1] * (values.ndim - 1))
         for dtype in ("int8", "int16"):
@@ -39,27 +39,29 @@ def filters(site: Site, source: Tensor, values: Array) -> Tensor:
     return Tensor.constant(source.name, values)
 
 
-def _kernel(site: Site) -> tuple[Array, list[Sliding], int]:
+def _kernel(context: NodeContext) -> tuple[Array, list[Sliding], int]:
     """The weights with two spatial axes, the window, and the number of groups."""
-    source, weights = site.input(0).type, site.value(1)
+    source, weights = context.input(0).type, context.value(1)
     require(source.rank in (3, 4), f"its input is {source}; only 1 or 2 spatial axes are supported")
     require(
         weights.ndim == source.rank and weights.size,
         f"weights of shape {list(weights.shape)} do not fit {source}",
     )
-    taps, groups = weights.shape[2:], site.attribute("group", 1)
-    require(site.listed("kernel_shape", int, taps) == taps, "its kernel_shape is not its weights'")
+    taps, groups = weights.shape[2:], context.attribute("group", 1)
+    require(
+        context.listed("kernel_shape", int, taps) == taps, "its kernel_shape is not its weights'"
+    )
     require(groups > 0 and len(weights) % groups == 0, f"its weights do not make {groups} groups")
     weights = weights.reshape(*weights.shape[:2], *pair(taps, 1))
-    return weights, slidings(site, source.shape, taps), groups
+    return weights, slidings(context, source.shape, taps), groups
 
 
-def _bias(site: Site) -> list[Tensor]:
-    return [site.input(2)] if site.optional(2) else []
+def _bias(context: NodeContext) -> list[Tensor]:
+    return [context.input(2)] if context.optional(2) else []
 
 
-def convolution(site: Site) -> Tensor:
-    (weights, axes, groups), source = _kernel(site), site.input(0)
+def convolution(context: NodeContext) -> Tensor:
+    (weights, axes, groups), source = _kernel(context), context.input(0)
     require(
         weights.shape[1] * groups == source.shape[1],
         f"{groups} groups of {weights.shape[1]} channels do not fit {source.type}",
@@ -69,16 +71,16 @@ def convolution(site: Site) -> Tensor:
         pair([axis.dilation for axis in axes], 1),
         pair([axis.pads for axis in axes], (0, 0)),
     )
-    constants = filters(site, site.input(1), weights.transpose(TO_NHWC)), *_bias(site)
-    return as_nhwc(site, source, lambda image: site.emit(op, image, *constants))
+    constants = filters(context, context.input(1), weights.transpose(TO_NHWC)), *_bias(context)
+    return as_nhwc(context, source, lambda image: context.emit(op, image, *constants))
 
 
-def transposed_convolution(site: Site) -> Tensor:
+def transposed_convolution(context: NodeContext) -> Tensor:
     """Groups and dilations become zeros in the filters."""
-    (weights, axes, groups), source, mode = _kernel(site), site.input(0), auto_pad(site)
+    (weights, axes, groups), source, mode = _kernel(context), context.input(0), auto_pad(context)
     require(len(weights) == source.shape[1], f"its weights do not fit {source.type}")
-    extra = site.listed("output_padding", int, [0] * len(axes))
-    asked = site.listed("output_shape", int, ())[-len(axes) :]
+    extra = context.listed("output_padding", int, [0] * len(axes))
+    asked = context.listed("output_shape", int, ())[-len(axes) :]
     require(len(asked) in (0, len(axes)), "its output_shape is too short")
     before, sizes = [], []
     for index, axis in enumerate(axes):
@@ -99,13 +101,13 @@ def transposed_convolution(site: Site) -> Tensor:
         outputs, inputs = (slice(group * size, (group + 1) * size) for size in (count, depth))
         spread[outputs, ::tall, ::wide, inputs] = weights[inputs].transpose(1, 2, 3, 0)
     return as_nhwc(
-        site,
+        context,
         source,
         lambda image: composite.transposed_convolution(
-            site.emit,
+            context.emit,
             image,
-            filters(site, site.input(1), spread),
-            *_bias(site),
+            filters(context, context.input(1), spread),
+            *_bias(context),
             strides=pair([axis.stride for axis in axes], 1),
             before=pair(before, 0),
             size=pair(sizes, 1),
@@ -113,14 +115,16 @@ def transposed_convolution(site: Site) -> Tensor:
     )
 
 
-def product(site: Site, left: Tensor, right: Tensor, *, transposed: bool = False) -> Tensor:
+def product(
+    context: NodeContext, left: Tensor, right: Tensor, *, transposed: bool = False
+) -> Tensor:
     """As NumPy's matmul, with the last two axes of `right` exchanged if `transposed`."""
     expect_dtype(left, "float32")
     expect_dtype(right, "float32")
-    ranks, emit = (left.type.rank, right.type.rank), site.emit
+    ranks, emit = (left.type.rank, right.type.rank), context.emit
     require(min(ranks), "it cannot multiply a scalar")
     if right.data is not None and ranks[1] == 2:
-        matrix = filters(site, right, right.value if transposed else right.value.T)
+        matrix = filters(context, right, right.value if transposed else right.value.T)
         return emit(ops.FullyConnected(keep_dims=True), left, matrix)
     rows = left if ranks[0] > 1 else composite.expand(emit, left, 0)
     columns = right if ranks[1] > 1 else composite.expand(emit, right, 0)
@@ -129,39 +133,47 @@ def product(site: Site, left: Tensor, right: Tensor, *, transposed: bool = False
     return composite.reshape(emit, result, (*result.shape[:-2], *kept))
 
 
-def matmul(site: Site) -> Tensor:
-    return product(site, site.input(0), site.input(1))
+def matmul(context: NodeContext) -> Tensor:
+    return product(context, context.input(0), context.input(1))
 
 
-def gemm(site: Site) -> Tensor:
-    """Folding takes the factor and a constant term into the dense layer."""
-    left, alpha, beta = site.input(0), site.attribute("alpha", 1.0), site.attribute("beta", 1.0)
-    if site.attribute("transA", 0) and (last := left.type.rank - 1) > 0:
-        left = site.transpose(left, (*range(last - 1), last, last - 1))
-    require(site.input(1).type.rank == 2, f"{site.input(1).type} is not a matrix")
-    result = product(site, left, site.input(1), transposed=bool(site.attribute("transB", 0)))
-    result = result if alpha == 1 else site.binary("mul", result, alpha)
-    if (term := site.optional(2)) and beta:
-        return site.binary("add", result, term if beta == 1 else site.binary("mul", term, beta))
+def gemm(context: NodeContext) -> Tensor:
+    """Alpha and the bias become a Mul and an Add, which `fold_into_layers` then folds."""
+    left, alpha, beta = (
+        context.input(0),
+        context.attribute("alpha", 1.0),
+        context.attribute("beta", 1.0),
+    )
+    if context.attribute("transA", 0) and (last := left.type.rank - 1) > 0:
+        left = context.transpose(left, (*range(last - 1), last, last - 1))
+    require(context.input(1).type.rank == 2, f"{context.input(1).type} is not a matrix")
+    result = product(
+        context, left, context.input(1), transposed=bool(context.attribute("transB", 0))
+    )
+    result = result if alpha == 1 else context.binary("mul", result, alpha)
+    if (term := context.optional(2)) and beta:
+        return context.binary(
+            "add", result, term if beta == 1 else context.binary("mul", term, beta)
+        )
     return result
 
 
-def short_time_fourier(site: Site) -> Tensor:
-    """Of a real signal: a convolution with a cosine and a sine for each frequency."""
-    signal, window = site.input(0), site.optional(2)
+def short_time_fourier(context: NodeContext) -> Tensor:
+    """The STFT of a real signal, as a convolution with a cosine and a sine for each frequency."""
+    signal, window = context.input(0), context.optional(2)
     is_real = signal.type.rank >= 2 and signal.shape[2:] in ((), (1,))
     require(is_real, f"{signal.type} is not a batch of real signals")
-    step = int(site.scalar(1))
-    length = window.type.size if window and not site.optional(3) else int(site.scalar(3))
+    step = int(context.scalar(1))
+    length = window.type.size if window and not context.optional(3) else int(context.scalar(3))
     require(0 < length <= MAX_FRAME, f"a frame of {length} is outside 1 to {MAX_FRAME}")
     require(not window or window.shape == (length,), "its window is not as long as a frame")
-    count = length // 2 + 1 if site.attribute("onesided", 1) else length
+    count = length // 2 + 1 if context.attribute("onesided", 1) else length
     angles = -2 * np.pi / length * np.outer(range(count), range(length))
-    waves = np.stack([np.cos(angles), np.sin(angles)], 1) * (site.value(2) if window else 1)
-    line = composite.reshape(site.emit, signal, (signal.shape[0], 1, signal.shape[1], 1))
-    weights = site.emit.constant(waves.reshape(-1, 1, length, 1), "float32")
-    frames = site.emit(ops.Conv2D((1, step), padding=((0, 0), (0, 0))), line, weights)
-    return site.emit(ops.Reshape((signal.shape[0], -1, count, 2)), frames)
+    waves = np.stack([np.cos(angles), np.sin(angles)], 1) * (context.value(2) if window else 1)
+    line = composite.reshape(context.emit, signal, (signal.shape[0], 1, signal.shape[1], 1))
+    weights = context.emit.constant(waves.reshape(-1, 1, length, 1), "float32")
+    frames = context.emit(ops.Conv2D((1, step), padding=((0, 0), (0, 0))), line, weights)
+    return context.emit(ops.Reshape((signal.shape[0], -1, count, 2)), frames)
 
 
 RULES: dict[str, Rule] = {

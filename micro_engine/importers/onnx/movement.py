@@ -1,4 +1,4 @@
-"""Rules for operators that move elements. A quantised tensor stays so through all of them."""
+"""Rules for operators that move elements. All of them keep a tensor's quantisation."""
 
 import math
 
@@ -7,76 +7,82 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
-from micro_engine.importers.onnx.site import Outputs, Rule, Site, distinct_axes
+from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule, distinct_axes
 from micro_engine.ops import composite
 from micro_engine.ops.operands import broadcast, expect_choice
 
 
-def reshape(site: Site) -> Tensor:
-    source, shape = site.input(0), site.integers(1)
-    if not site.attribute("allowzero", 0):
+def reshape(context: NodeContext) -> Tensor:
+    source, shape = context.input(0), context.integers(1)
+    if not context.attribute("allowzero", 0):
         require(0 not in shape[source.type.rank :], f"{source.type} cannot become {list(shape)}")
         shape = tuple(size or source.shape[axis] for axis, size in enumerate(shape))
-    return site.emit(ops.Reshape(shape), source)
+    return context.emit(ops.Reshape(shape), source)
 
 
-def flatten(site: Site) -> Tensor:
-    source, axis = site.input(0), site.attribute("axis", 1)
+def flatten(context: NodeContext) -> Tensor:
+    source, axis = context.input(0), context.attribute("axis", 1)
     require(abs(axis) <= source.type.rank, f"axis {axis} is outside {source.type}")
     shape = math.prod(source.shape[:axis]), math.prod(source.shape[axis:])
-    return composite.reshape(site.emit, source, shape)
+    return composite.reshape(context.emit, source, shape)
 
 
-def squeeze(site: Site) -> Tensor:
-    source = site.input(0)
+def squeeze(context: NodeContext) -> Tensor:
+    source = context.input(0)
     units = [axis for axis, size in enumerate(source.shape) if size == 1]
-    axes = distinct_axes(site.integers(1, "axes"), source.type.rank) or units
+    axes = distinct_axes(context.integers(1, "axes"), source.type.rank) or units
     require(set(axes) <= set(units), f"the axes {axes} of {source.type} are not of size 1")
     shape = [size for axis, size in enumerate(source.shape) if axis not in axes]
-    return composite.reshape(site.emit, source, shape)
+    return composite.reshape(context.emit, source, shape)
 
 
-def unsqueeze(site: Site) -> Tensor:
-    shape, axes = list(site.input(0).shape), site.integers(1, "axes")
+def unsqueeze(context: NodeContext) -> Tensor:
+    shape, axes = list(context.input(0).shape), context.integers(1, "axes")
     for axis in sorted(distinct_axes(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
-    return composite.reshape(site.emit, site.input(0), shape)
+    return composite.reshape(context.emit, context.input(0), shape)
 
 
-def transpose(site: Site) -> Tensor:
-    source = site.input(0)
-    return site.transpose(source, site.listed("perm", int, range(source.type.rank)[::-1]))
+def transpose(context: NodeContext) -> Tensor:
+    source = context.input(0)
+    return context.transpose(source, context.listed("perm", int, range(source.type.rank)[::-1]))
 
 
-def concatenate(site: Site) -> Tensor:
-    parts = [part for part in site.all_inputs() if part.type.size] or site.all_inputs()
+def concatenate(context: NodeContext) -> Tensor:
+    parts = [part for part in context.all_inputs() if part.type.size] or context.all_inputs()
     if len({part.type.quantization for part in parts}) > 1:
-        parts = [site.cast(part, part.dtype) for part in parts]
-    op = ops.Concatenate(site.required("axis", int))
-    return site.emit(op, *parts) if parts[1:] else parts[0]
+        parts = [context.cast(part, part.dtype) for part in parts]
+    op = ops.Concatenate(context.required("axis", int))
+    return context.emit(op, *parts) if parts[1:] else parts[0]
 
 
-def split(site: Site) -> Outputs:
-    source, axis, count = site.input(0), site.axis(0), len(site.node.outputs)
-    require(site.attribute("num_outputs", count) == count, "num_outputs is not its outputs' count")
+def split(context: NodeContext) -> Outputs:
+    source, axis, count = context.input(0), context.axis(0), len(context.node.outputs)
+    require(
+        context.attribute("num_outputs", count) == count, "num_outputs is not its outputs' count"
+    )
     length = source.shape[axis]
     share = -(-length // count)
-    sizes = site.integers(1, "split") or (*[share] * (count - 1), length - share * (count - 1))
+    sizes = context.integers(1, "split") or (*[share] * (count - 1), length - share * (count - 1))
     require(
         len(sizes) == count and min(sizes) >= 0 and sum(sizes) == length,
         f"a size of {length} does not split into {count} parts of {list(sizes)}",
     )
     ends = np.cumsum(sizes).tolist()
     return [
-        composite.take(site.emit, source, {axis: range(end - size, end)})
+        composite.take(context.emit, source, {axis: range(end - size, end)})
         for size, end in zip(sizes, ends, strict=True)
     ]
 
 
-def slice_(site: Site) -> Tensor:
-    source, starts, ends = site.input(0), site.integers(1, "starts"), site.integers(2, "ends")
-    axes = distinct_axes(site.integers(3, "axes") or range(len(starts)), source.type.rank)
-    steps = site.integers(4) or (1,) * len(starts)
+def slice_(context: NodeContext) -> Tensor:
+    source, starts, ends = (
+        context.input(0),
+        context.integers(1, "starts"),
+        context.integers(2, "ends"),
+    )
+    axes = distinct_axes(context.integers(3, "axes") or range(len(starts)), source.type.rank)
+    steps = context.integers(4) or (1,) * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     require(all(steps), "a step is 0")
     ranges = {}
@@ -85,40 +91,46 @@ def slice_(site: Site) -> Tensor:
         # Where Python would take nothing, ONNX starts a backward slice at the first element.
         taken = range(size)[max(start, -size) : end : step]
         ranges[axis] = taken if len(taken) != 1 else range(taken[0], taken[0] + 1)
-    return composite.take(site.emit, source, ranges)
+    return composite.take(context.emit, source, ranges)
 
 
-def gather(site: Site) -> Tensor:
-    source, indices, axis = site.input(0), site.input(1), site.axis(0)
+def gather(context: NodeContext) -> Tensor:
+    source, indices, axis = context.input(0), context.input(1), context.axis(0)
     op, size = ops.Gather(axis, from_end=True), source.shape[axis]
     (result,) = op.infer([source, indices], None)
     if indices.data is None:
-        return site.emit(op, source, indices)
+        return context.emit(op, source, indices)
     if indices.type.size == 1:
         index = indices.value.item() % size
-        part = composite.take(site.emit, source, {axis: range(index, index + 1)})
-        return composite.reshape(site.emit, part, result.shape)
-    return site.emit(ops.Gather(axis), source, site.emit.constant(indices.value % max(size, 1)))
+        part = composite.take(context.emit, source, {axis: range(index, index + 1)})
+        return composite.reshape(context.emit, part, result.shape)
+    return context.emit(
+        ops.Gather(axis), source, context.emit.constant(indices.value % max(size, 1))
+    )
 
 
-def gather_tuples(site: Site) -> Tensor:
-    batch = site.attribute("batch_dims", 0)
-    return site.emit(ops.Gather(batch, batch, tuples=True, from_end=True), *site.all_inputs())
+def gather_tuples(context: NodeContext) -> Tensor:
+    batch = context.attribute("batch_dims", 0)
+    return context.emit(ops.Gather(batch, batch, tuples=True, from_end=True), *context.all_inputs())
 
 
-def expand(site: Site) -> Tensor:
-    source = site.input(0)
-    shape = broadcast(source.shape, site.integers(1))
+def expand(context: NodeContext) -> Tensor:
+    source = context.input(0)
+    shape = broadcast(source.shape, context.integers(1))
     if math.prod(shape) == source.type.size:
-        return composite.reshape(site.emit, source, shape)
-    return site.emit(ops.BroadcastTo(shape), source)
+        return composite.reshape(context.emit, source, shape)
+    return context.emit(ops.BroadcastTo(shape), source)
 
 
-def pad(site: Site) -> Tensor:
+def pad(context: NodeContext) -> Tensor:
     """Negative amounts crop, and do so first."""
-    source, pads, mode = site.input(0), site.integers(1, "pads"), site.attribute("mode", "constant")
+    source, pads, mode = (
+        context.input(0),
+        context.integers(1, "pads"),
+        context.attribute("mode", "constant"),
+    )
     rank = source.type.rank
-    axes = distinct_axes(site.integers(3) or range(rank), rank)
+    axes = distinct_axes(context.integers(3) or range(rank), rank)
     expect_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     require(len(pads) == 2 * len(axes), f"{len(pads)} amounts do not fit {len(axes)} axes")
     amounts, kept = [(0, 0)] * rank, {}
@@ -126,55 +138,56 @@ def pad(site: Site) -> Tensor:
         amounts[axis] = max(before, 0), max(after, 0)
         kept[axis] = range(max(-before, 0), source.shape[axis] + min(after, 0))
         require(kept[axis].start <= kept[axis].stop, "it crops more than it has")
-    source, value = composite.take(site.emit, source, kept), site.attribute("value", 0.0)
+    source, value = composite.take(context.emit, source, kept), context.attribute("value", 0.0)
     if not any(map(any, amounts)):
         return source
     if mode != "constant":
-        return composite.pad_from_inside(site.emit, source, amounts, mode)
-    if (given := site.optional(2)) and given.type.size:
-        value = site.scalar(2)
+        return composite.pad_from_inside(context.emit, source, amounts, mode)
+    if (given := context.optional(2)) and given.type.size:
+        value = context.scalar(2)
     is_zero = value == source.type.zero_point
-    return site.emit(ops.Pad(tuple(amounts), None if is_zero else value), source)
+    return context.emit(ops.Pad(tuple(amounts), None if is_zero else value), source)
 
 
-def _blocks(site: Site) -> tuple[Tensor, int, bool]:
-    """The image, the side of a block, and whether a channel's blocks lie together."""
-    source, block = site.input(0), site.required("blocksize", int)
-    mode = site.attribute("mode", "DCR")
+def _blocks(context: NodeContext) -> tuple[Tensor, int, bool]:
+    """The image, the side of a block, and whether the mode is CRD (channel before block)."""
+    source, block = context.input(0), context.required("blocksize", int)
+    mode = context.attribute("mode", "DCR")
     expect_choice("mode", mode, ("DCR", "CRD"))
     require(source.type.rank == 4 and block > 0, f"{source.type} has no blocks of {block}")
     return source, block, mode == "CRD"
 
 
-def depth_to_space(site: Site) -> Tensor:
-    source, block, together = _blocks(site)
+def depth_to_space(context: NodeContext) -> Tensor:
+    source, block, together = _blocks(context)
     batch, depth, height, width = source.shape
     channels = depth // block**2
     inner = (channels, block, block) if together else (block, block, channels)
     order = (0, 1, 4, 2, 5, 3) if together else (0, 3, 4, 1, 5, 2)
     shape = batch, channels, height * block, width * block
-    return composite.shuffle(site.emit, source, (batch, *inner, height, width), order, shape)
+    return composite.shuffle(context.emit, source, (batch, *inner, height, width), order, shape)
 
 
-def space_to_depth(site: Site) -> Tensor:
-    source, block, together = _blocks(site)
+def space_to_depth(context: NodeContext) -> Tensor:
+    source, block, together = _blocks(context)
     batch, channels, height, width = source.shape
     height, width = height // block, width // block
     order = (0, 1, 3, 5, 2, 4) if together else (0, 3, 5, 1, 2, 4)
     parts, shape = (height, block, width, block), (batch, channels * block**2, height, width)
-    return composite.shuffle(site.emit, source, (batch, channels, *parts), order, shape)
+    return composite.shuffle(context.emit, source, (batch, channels, *parts), order, shape)
 
 
-def dropout(site: Site) -> Outputs:
-    site.ignore("ratio", "seed")
+def dropout(context: NodeContext) -> Outputs:
+    context.ignore("ratio", "seed")
     require(
-        not (site.optional(2) and site.scalar(2)), "it is in training mode; export in eval mode"
+        not (context.optional(2) and context.scalar(2)),
+        "it is in training mode; export in eval mode",
     )
-    source = site.input(0)
-    if not any(site.node.outputs[1:]):
+    source = context.input(0)
+    if not any(context.node.outputs[1:]):
         return [source]
-    kept = site.emit.constant(1, "bool" if site.opset >= 10 else source.dtype)
-    return source, site.emit(ops.BroadcastTo(source.shape), kept)
+    kept = context.emit.constant(1, "bool" if context.opset >= 10 else source.dtype)
+    return source, context.emit(ops.BroadcastTo(source.shape), kept)
 
 
 RULES: dict[str, Rule] = {
@@ -185,14 +198,14 @@ RULES: dict[str, Rule] = {
     "Flatten": flatten,
     "Gather": gather,
     "GatherND": gather_tuples,
-    "Identity": lambda site: site.input(0),
+    "Identity": lambda context: context.input(0),
     "Pad": pad,
     "Reshape": reshape,
     "Slice": slice_,
     "SpaceToDepth": space_to_depth,
     "Split": split,
     "Squeeze": squeeze,
-    "Tile": lambda site: composite.tile(site.emit, site.input(0), site.integers(1)),
+    "Tile": lambda context: composite.tile(context.emit, context.input(0), context.integers(1)),
     "Transpose": transpose,
     "Unsqueeze": unsqueeze,
 }

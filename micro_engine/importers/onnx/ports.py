@@ -18,7 +18,7 @@ def cut(graph: FileGraph, names: Sequence[str]) -> FileGraph:
 
 
 def inputs(graph: FileGraph, given: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
-    """An open batch is 1. Any other open size must be given, for one of the inputs that name it."""
+    """The graph's inputs. An open batch is 1, and any other open size must be in `given`."""
     names = [each.name for each in graph.inputs]
     require(len(set(names)) == len(names), "two inputs have one name")
     for name in given:
@@ -42,7 +42,7 @@ def inputs(graph: FileGraph, given: Mapping[str, Sequence[int]]) -> tuple[Port, 
 
 
 def _fits(size: int, stated: int | str, sizes: dict[int | str, int]) -> bool:
-    """The first size that is given for a name becomes that name's."""
+    """Whether `size` fits a stated size or symbol. A symbol's first size is kept in `sizes`."""
     if isinstance(stated, int):
         return size == stated
     return size > 0 and (not stated or sizes.setdefault(stated, size) == size)
@@ -79,7 +79,7 @@ def _expect_computed(kind: str, declared: Declared) -> None:
 
 
 def output_name(declared: Declared, tensor: Tensor) -> str:
-    """Refuses a tensor that is not what the file promises."""
+    """An output's name. Refuses a tensor that is empty, or of another type than declared."""
     if declared.dtype:
         _expect_computed("output", declared)
     require(

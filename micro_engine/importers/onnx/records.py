@@ -1,4 +1,4 @@
-"""An .onnx file as plain records, which need no package to be read."""
+"""An .onnx file as plain records, whose users need not import `onnx`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class FileNode:
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
-        """Its inputs, and all that its subgraphs take from around them."""
+        """The names of its inputs, and of the outer tensors that its subgraphs read."""
         captured = (name for branch in self.branches for name in branch.captured())
         return tuple(dict.fromkeys(filter(None, (*self.inputs, *captured))))
 
@@ -65,7 +65,7 @@ class FileGraph:
     defaults: Mapping[str, object] = field(default_factory=dict)  # of a function's attributes
 
     def names(self) -> Iterator[str]:
-        """Those of the tensors that it defines."""
+        """The names of the tensors that this graph defines."""
         yield from (declared.name for declared in self.inputs)
         yield from self.constants
         yield from (name for node in self.nodes for name in node.outputs if name)

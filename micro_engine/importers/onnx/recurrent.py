@@ -10,19 +10,19 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Emitter, Tensor
+from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
 from micro_engine.importers.onnx.elementwise import clamp, hard_sigmoid
-from micro_engine.importers.onnx.site import Outputs, Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_choice, expect_dtype
 from micro_engine.ops.recurrent import scan
 
 _INPUT_WEIGHTS, _HIDDEN_WEIGHTS, _BIASES, _LENGTHS, _STATES, _PEEPHOLES = 1, 2, 3, 4, 5, 7
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-_SQUASHES = {"Sigmoid": ops.Unary("logistic"), "Tanh": ops.Unary("tanh")}
+_UNARY = {"Sigmoid": ops.Unary("logistic"), "Tanh": ops.Unary("tanh")}
 
 
 @dataclass(frozen=True)
-class _Squash:
+class _Activation:
     name: str
     alpha: float = 0
     beta: float = 0
@@ -32,34 +32,34 @@ class _Squash:
 class _Cell:
     """One direction's constants. Each array has the gates along its first axis."""
 
-    site: Site
+    context: NodeContext
     weights: tuple[Array, Array]  # for the input and for the hidden state
     biases: tuple[Array, Array]
     peepholes: Array | None
-    squashes: Sequence[_Squash]
+    activations: Sequence[_Activation]
 
     def term(self, side: int, x: Tensor, gates: Sequence[int]) -> Tensor:
-        weights, bias, emit = self.weights[side][gates], self.biases[side][gates], self.site.emit
+        weights, bias, emit = self.weights[side][gates], self.biases[side][gates], self.context.emit
         filters = emit.constant(weights.reshape(-1, weights.shape[-1]), "float32")
         return emit(ops.FullyConnected(), x, filters, emit.constant(bias.ravel(), "float32"))
 
     def terms(self, x: Tensor, hidden: Tensor, gates: Sequence[int]) -> Tensor:
-        return self.site.binary("add", self.term(0, x, gates), self.term(1, hidden, gates))
+        return self.context.binary("add", self.term(0, x, gates), self.term(1, hidden, gates))
 
     def clipped(self, x: Tensor) -> Tensor:
-        limit = self.site.attribute("clip", math.inf)
-        return clamp(self.site, x, -limit, limit)
+        limit = self.context.attribute("clip", math.inf)
+        return clamp(self.context, x, -limit, limit)
 
-    def squash(self, index: int, x: Tensor) -> Tensor:
-        site, squash = self.site, self.squashes[index]
-        if squash.name == "HardSigmoid":
-            return hard_sigmoid(site, x, squash.alpha, squash.beta)
-        if squash.name == "LeakyRelu":
-            return site.emit(ops.Unary("leaky_relu", squash.alpha), x)
-        return site.emit(ops.Relu() if squash.name == "Relu" else _SQUASHES[squash.name], x)
+    def activate(self, index: int, x: Tensor) -> Tensor:
+        context, activation = self.context, self.activations[index]
+        if activation.name == "HardSigmoid":
+            return hard_sigmoid(context, x, activation.alpha, activation.beta)
+        if activation.name == "LeakyRelu":
+            return context.emit(ops.Unary("leaky_relu", activation.alpha), x)
+        return context.emit(ops.Relu() if activation.name == "Relu" else _UNARY[activation.name], x)
 
     def gate(self, index: int, x: Tensor) -> Tensor:
-        return self.squash(index, self.clipped(x))
+        return self.activate(index, self.clipped(x))
 
 
 def _rnn(cell: _Cell, x: Tensor, hidden: Tensor) -> Outputs:
@@ -67,9 +67,9 @@ def _rnn(cell: _Cell, x: Tensor, hidden: Tensor) -> Outputs:
 
 
 def _gru(cell: _Cell, x: Tensor, hidden: Tensor) -> Outputs:
-    binary = cell.site.binary
+    binary = cell.context.binary
     update, reset = (cell.gate(0, cell.terms(x, hidden, [gate])) for gate in (0, 1))
-    if cell.site.attribute("linear_before_reset", 0):
+    if cell.context.attribute("linear_before_reset", 0):
         recalled = binary("mul", reset, cell.term(1, hidden, [2]))
     else:
         recalled = cell.term(1, binary("mul", reset, hidden), [2])
@@ -78,99 +78,111 @@ def _gru(cell: _Cell, x: Tensor, hidden: Tensor) -> Outputs:
 
 
 def _lstm(cell: _Cell, x: Tensor, hidden: Tensor, memory: Tensor) -> Outputs:
-    site, (admit, show, keep, new) = cell.site, range(4)  # ONNX's order of the gates
-    require(not site.attribute("input_forget", 0), "input_forget is not supported")
-    is_usual = [squash.name for squash in cell.squashes] == ["Sigmoid", "Tanh", "Tanh"]
-    if is_usual and cell.peepholes is None and site.given("clip", float) is None:
-        order = [admit, keep, new, show]
+    context, (input_, output, forget, new) = cell.context, range(4)  # ONNX's order of the gates
+    require(not context.attribute("input_forget", 0), "input_forget is not supported")
+    is_usual = [activation.name for activation in cell.activations] == ["Sigmoid", "Tanh", "Tanh"]
+    if is_usual and cell.peepholes is None and context.given("clip", float) is None:
+        order = [input_, forget, new, output]
         terms = cell.term(0, x, order), cell.term(1, hidden, order)
-        return site.emit.several(ops.LstmCell(), *terms, memory)
+        return context.emit.several(ops.LstmCell(), *terms, memory)
 
     def gate(index: int, seen: Tensor) -> Tensor:
         total = cell.terms(x, hidden, [index])
         if cell.peepholes is not None:
-            total = site.binary("add", total, site.binary("mul", seen, cell.peepholes[index]))
+            total = context.binary("add", total, context.binary("mul", seen, cell.peepholes[index]))
         return cell.gate(0, total)
 
-    gained = site.binary("mul", gate(admit, memory), cell.gate(1, cell.terms(x, hidden, [new])))
-    memory = site.binary("add", site.binary("mul", gate(keep, memory), memory), gained)
-    return site.binary("mul", gate(show, memory), cell.squash(2, memory)), memory
+    gained = context.binary("mul", gate(input_, memory), cell.gate(1, cell.terms(x, hidden, [new])))
+    memory = context.binary("add", context.binary("mul", gate(forget, memory), memory), gained)
+    return context.binary("mul", gate(output, memory), cell.activate(2, memory)), memory
 
 
-def _squashes(site: Site, usual: Sequence[str], directions: int) -> list[_Squash]:
-    """Each takes as many of the alphas and betas as it needs."""
-    names = site.listed("activations", str, ()) or (*usual,) * directions
+def _activations(context: NodeContext, usual: Sequence[str], directions: int) -> list[_Activation]:
+    """The activations of all directions. Each consumes the alphas and betas that it needs."""
+    names = context.listed("activations", str, ()) or (*usual,) * directions
     require(len(names) >= len(usual) * directions, "it has too few activations")
-    alphas, betas = (iter(site.listed(f"activation_{x}", float, ())) for x in ("alpha", "beta"))
+    alphas, betas = (iter(context.listed(f"activation_{x}", float, ())) for x in ("alpha", "beta"))
     found = []
     for name in names:
-        expect_choice("activation", name, (*_SQUASHES, "Relu", "LeakyRelu", "HardSigmoid"))
+        expect_choice("activation", name, (*_UNARY, "Relu", "LeakyRelu", "HardSigmoid"))
         if name == "HardSigmoid":
-            found.append(_Squash(name, next(alphas, 0.2), next(betas, 0.5)))
+            found.append(_Activation(name, next(alphas, 0.2), next(betas, 0.5)))
         else:
-            found.append(_Squash(name, next(alphas, 0.01) if name == "LeakyRelu" else 0))
+            found.append(_Activation(name, next(alphas, 0.01) if name == "LeakyRelu" else 0))
     return found
 
 
-def _constant(site: Site, index: int, shape: Sequence[int]) -> Array:
-    """An absent one is zero."""
-    if not site.optional(index):
+def _constant(context: NodeContext, index: int, shape: Sequence[int]) -> Array:
+    """A constant input of that shape, or zeros if it is left out."""
+    if not context.optional(index):
         return np.zeros(shape, np.float32)
-    value = site.value(index)
+    value = context.value(index)
     require(
         value.shape == tuple(shape) and value.size,
-        f"{site.input(index).name!r} is {site.input(index).type}, and must be {list(shape)}",
+        f"{context.input(index).name!r} is {context.input(index).type}, and must be {list(shape)}",
     )
     return value
 
 
-def _cells(site: Site, gates: int, usual: Sequence[str], directions: int) -> list[_Cell]:
-    depth, rows = site.input(0).shape[2], site.value(_INPUT_WEIGHTS).shape[1:2]
-    units = site.attribute("hidden_size", sum(rows) // gates)
-    require(site.optional(_HIDDEN_WEIGHTS), "it lacks its recurrent weights")
+def _cells(context: NodeContext, gates: int, usual: Sequence[str], directions: int) -> list[_Cell]:
+    depth, rows = context.input(0).shape[2], context.value(_INPUT_WEIGHTS).shape[1:2]
+    units = context.attribute("hidden_size", sum(rows) // gates)
+    require(context.optional(_HIDDEN_WEIGHTS), "it lacks its recurrent weights")
     first, second = (
-        _constant(site, index, (directions, gates * units, size)).reshape(-1, gates, units, size)
+        _constant(context, index, (directions, gates * units, size)).reshape(-1, gates, units, size)
         for index, size in ((_INPUT_WEIGHTS, depth), (_HIDDEN_WEIGHTS, units))
     )
-    biases = _constant(site, _BIASES, (directions, 2 * gates * units)).reshape(-1, 2, gates, units)
-    peepholes = _constant(site, _PEEPHOLES, (directions, 3 * units)).reshape(-1, 3, units)
-    squashes = _squashes(site, usual, directions)
+    biases = _constant(context, _BIASES, (directions, 2 * gates * units)).reshape(
+        -1, 2, gates, units
+    )
+    peepholes = _constant(context, _PEEPHOLES, (directions, 3 * units)).reshape(-1, 3, units)
+    activations = _activations(context, usual, directions)
     return [
         _Cell(
-            site,
+            context,
             (first[way], second[way]),
             (biases[way, 0], biases[way, 1]),
-            peepholes[way] if site.optional(_PEEPHOLES) else None,
-            squashes[way * len(usual) : (way + 1) * len(usual)],
+            peepholes[way] if context.optional(_PEEPHOLES) else None,
+            activations[way * len(usual) : (way + 1) * len(usual)],
         )
         for way in range(directions)
     ]
 
 
 def recurrent(
-    step: Callable[..., Outputs], gates: int, states: int, usual: Sequence[str], site: Site
+    step: Callable[..., Outputs],
+    gates: int,
+    states: int,
+    usual: Sequence[str],
+    context: NodeContext,
 ) -> Outputs:
-    sequence, emit, direction = site.input(0), site.emit, site.attribute("direction", "forward")
+    sequence, emit, direction = (
+        context.input(0),
+        context.emit,
+        context.attribute("direction", "forward"),
+    )
     expect_dtype(sequence, "float32")
     expect_choice("direction", direction, _REVERSED)
     require(sequence.type.rank == 3 and sequence.type.size, f"{sequence.type} is not a sequence")
-    time = int(bool(site.attribute("layout", 0)))  # the axis of time, and of a state's directions
+    time = int(
+        bool(context.attribute("layout", 0))
+    )  # the axis of time, and of a state's directions
     require(
-        not site.optional(_LENGTHS) or set(site.integers(_LENGTHS)) == {sequence.shape[time]},
+        not context.optional(_LENGTHS) or set(context.integers(_LENGTHS)) == {sequence.shape[time]},
         "sequences of several lengths are not supported; export it without packing",
     )
-    cells, results = _cells(site, gates, usual, len(_REVERSED[direction])), []
+    cells, results = _cells(context, gates, usual, len(_REVERSED[direction])), []
     shape = sequence.shape[1 - time], cells[0].biases[0].shape[1]
 
     def initial(index: int, way: int) -> Tensor:
-        if not (given := site.optional(index)):
+        if not (given := context.optional(index)):
             return emit(ops.BroadcastTo(shape), emit.constant(0, "float32"))
         expected = (*shape[:time], len(cells), *shape[time:])
         require(given.shape == expected, f"{given.name!r} must have the shape {list(expected)}")
         return emit(ops.Reshape(shape), composite.take(emit, given, {time: range(way, way + 1)}))
 
     def turn(cell: _Cell, inner: Emitter, x: Tensor, state: Sequence[Tensor]) -> Outputs:
-        return step(replace(cell, site=replace(site, emit=inner)), x, *state)
+        return step(replace(cell, context=replace(context, emit=inner)), x, *state)
 
     for way, (cell, reverse) in enumerate(zip(cells, _REVERSED[direction], strict=True)):
         first = [initial(_STATES + index, way) for index in range(states)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Operator, Tensor
-from micro_engine.importers.onnx.site import Rule, Site
+from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_dtype
 
@@ -27,50 +27,59 @@ _REDUCTIONS = {
 }
 
 
-def reduction(before: str | None, function: str, after: str | None, site: Site) -> Tensor:
-    x, axes = site.input(0), site.integers(1, "axes")
-    if not site.attribute("noop_with_empty_axes", 0):
+def reduction(before: str | None, function: str, after: str | None, context: NodeContext) -> Tensor:
+    x, axes = context.input(0), context.integers(1, "axes")
+    if not context.attribute("noop_with_empty_axes", 0):
         axes = axes or tuple(range(x.type.rank))
-    op = ops.Reduce(function, axes, bool(site.attribute("keepdims", 1)))
-    x = site.emit(ops.Unary(before), x) if before else x
-    x = site.emit(op, x) if axes else x
-    return site.emit(ops.Unary(after), x) if after else x
+    op = ops.Reduce(function, axes, bool(context.attribute("keepdims", 1)))
+    x = context.emit(ops.Unary(before), x) if before else x
+    x = context.emit(op, x) if axes else x
+    return context.emit(ops.Unary(after), x) if after else x
 
 
-def log_sum_exp(site: Site) -> Tensor:
+def log_sum_exp(context: NodeContext) -> Tensor:
     """The largest element is taken out first, so that nothing overflows."""
-    x, axes = site.input(0), site.integers(1, "axes")
+    x, axes = context.input(0), context.integers(1, "axes")
     expect_dtype(x, "float32")
-    top = site.emit(ops.Reduce("max", axes or tuple(range(x.type.rank)), True), x)
-    # An infinity less itself would be no number.
-    top = site.binary("maximum", site.binary("minimum", top, _FLOAT_MAX), -_FLOAT_MAX)
-    rest = reduction("exp", "sum", "log", site.on(site.binary("sub", x, top), site.optional(1)))
-    if not axes and site.attribute("noop_with_empty_axes", 0):
+    top = context.emit(ops.Reduce("max", axes or tuple(range(x.type.rank)), True), x)
+    # Keep the maximum finite, since inf - inf is NaN.
+    top = context.binary("maximum", context.binary("minimum", top, _FLOAT_MAX), -_FLOAT_MAX)
+    rest = reduction(
+        "exp", "sum", "log", context.on(context.binary("sub", x, top), context.optional(1))
+    )
+    if not axes and context.attribute("noop_with_empty_axes", 0):
         return x
-    return site.binary("add", rest, composite.reshape(site.emit, top, rest.shape))
+    return context.binary("add", rest, composite.reshape(context.emit, top, rest.shape))
 
 
-def position(function: str, site: Site) -> Tensor:
-    x, axis = site.input(0), site.axis(0)
-    op, last = ops.Reduce(function, (axis,), bool(site.attribute("keepdims", 1))), x.shape[axis] - 1
-    if not site.attribute("select_last_index", 0):
-        return site.cast(site.emit(op, x), "int64")
-    from_end = site.emit(op, composite.take(site.emit, x, {axis: range(last, -1, -1)}))
-    return site.cast(site.binary("sub", site.emit.constant(last), from_end), "int64")
+def position(function: str, context: NodeContext) -> Tensor:
+    x, axis = context.input(0), context.axis(0)
+    op, last = (
+        ops.Reduce(function, (axis,), bool(context.attribute("keepdims", 1))),
+        x.shape[axis] - 1,
+    )
+    if not context.attribute("select_last_index", 0):
+        return context.cast(context.emit(op, x), "int64")
+    from_end = context.emit(op, composite.take(context.emit, x, {axis: range(last, -1, -1)}))
+    return context.cast(context.binary("sub", context.emit.constant(last), from_end), "int64")
 
 
-def softmax(op: Operator, site: Site, opset: int | None = None) -> Tensor:
+def softmax(op: Operator, context: NodeContext, opset: int | None = None) -> Tensor:
     """Before opset 13 it runs over all the axes from `axis` on."""
-    x, is_early = site.input(0), (opset or site.opset) < 13
-    axis = site.axis(1 if is_early else -1)
+    x, is_early = context.input(0), (opset or context.opset) < 13
+    axis = context.axis(1 if is_early else -1)
     rows = (*x.shape[:axis], math.prod(x.shape[axis:])) if is_early else x.shape
-    result = site.along(axis, composite.reshape(site.emit, x, rows), partial(site.emit, op))
-    return composite.reshape(site.emit, result, x.shape)
+    result = context.along(
+        axis, composite.reshape(context.emit, x, rows), partial(context.emit, op)
+    )
+    return composite.reshape(context.emit, result, x.shape)
 
 
-def cumulative_sum(site: Site) -> Tensor:
-    exclusive, reverse = (bool(site.attribute(name, 0)) for name in ("exclusive", "reverse"))
-    return site.emit(ops.CumulativeSum(int(site.scalar(1)), exclusive, reverse), site.input(0))
+def cumulative_sum(context: NodeContext) -> Tensor:
+    exclusive, reverse = (bool(context.attribute(name, 0)) for name in ("exclusive", "reverse"))
+    return context.emit(
+        ops.CumulativeSum(int(context.scalar(1)), exclusive, reverse), context.input(0)
+    )
 
 
 RULES: dict[str, Rule] = {

@@ -21,7 +21,7 @@ _REMEDIES = {
 
 
 def unsupported(file: File, known: Container[str]) -> dict[str, list[Origin]]:
-    """Each kind of node that is needed and not `known`, and the main graph's that lead to it."""
+    """Each needed kind of node that is not `known`, with the main graph's nodes that reach it."""
     found: dict[str, dict[Origin, None]] = defaultdict(dict)
     called = set()
     for number, first in file.main.needed():

@@ -10,8 +10,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Tensor, TensorType
+from micro_engine.importers.onnx.context import NodeContext, Rule, distinct_axes
 from micro_engine.importers.onnx.images import as_nhwc, pair
-from micro_engine.importers.onnx.site import Rule, Site, distinct_axes
 from micro_engine.ops.operands import expect_choice, expect_dtype
 
 MAX_SIDE = 1 << 20
@@ -26,28 +26,28 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class _Stretch:
-    """What happens to one axis."""
+    """The resizing of one axis: its size before and after, and the scale."""
 
     inputs: int
     outputs: int
     scale: float
 
 
-def resize(site: Site) -> Tensor:
-    source, mode = site.input(0), site.attribute("mode", "nearest")
+def resize(context: NodeContext) -> Tensor:
+    source, mode = context.input(0), context.attribute("mode", "nearest")
     expect_choice("mode", mode, ("nearest", "linear", "cubic"))
     require(source.type.size, f"{source.type} has no elements")
-    site.ignore("extrapolation_value")  # it is for tf_crop_and_resize
-    site.ignore("nearest_mode", "cubic_coeff_a", "exclude_outside")  # each is for some modes
-    stretches, smooths = _stretches(site), site.attribute("antialias", 0)
+    context.ignore("extrapolation_value")  # it is for tf_crop_and_resize
+    context.ignore("nearest_mode", "cubic_coeff_a", "exclude_outside")  # each is for some modes
+    stretches, smooths = _stretches(context), context.attribute("antialias", 0)
     TensorType(source.dtype, tuple(each.outputs for each in stretches))  # refuses a huge one
     require(
         max((e.outputs for e in stretches), default=0) <= MAX_SIDE,
         f"a side is above the limit of {MAX_SIDE}",
     )
-    places = [_places(site, each) for each in stretches]
+    places = [_places(context, each) for each in stretches]
     if mode == "nearest":
-        places = [_nearest(site, *each) for each in zip(places, stretches, strict=True)]
+        places = [_nearest(context, *each) for each in zip(places, stretches, strict=True)]
     changed = [
         axis
         for axis, size in enumerate(source.shape)
@@ -56,28 +56,28 @@ def resize(site: Site) -> Tensor:
     is_image = source.type.rank in (3, 4) and min(changed, default=0) >= 2
     if is_image and (mode == "nearest" or (mode == "linear" and not smooths)):
         op = ops.Resize("nearest" if mode == "nearest" else "bilinear")
-        axes = [site.emit.constant(each, "float32") for each in pair(places[2:], np.zeros(1))]
-        return as_nhwc(site, source, lambda image: site.emit(op, image, *axes))
+        axes = [context.emit.constant(each, "float32") for each in pair(places[2:], np.zeros(1))]
+        return as_nhwc(context, source, lambda image: context.emit(op, image, *axes))
     for axis in changed:
         if mode == "nearest":
-            source = site.emit(ops.Gather(axis), source, site.emit.constant(places[axis]))
+            source = context.emit(ops.Gather(axis), source, context.emit.constant(places[axis]))
         else:
             expect_dtype(source, "float32")
             shrink = min(stretches[axis].scale, 1) if smooths else 1
-            matrix = _blending(site, mode, places[axis], source.shape[axis], shrink)
-            source = site.along(axis, source, partial(_blend, site, matrix))
+            matrix = _blending(context, mode, places[axis], source.shape[axis], shrink)
+            source = context.along(axis, source, partial(_blend, context, matrix))
     return source
 
 
-def _stretches(site: Site) -> list[_Stretch]:
-    shape = site.input(0).shape
-    axes = distinct_axes(site.listed("axes", int, ()) or range(len(shape)), len(shape))
-    policy = site.attribute("keep_aspect_ratio_policy", "stretch")
+def _stretches(context: NodeContext) -> list[_Stretch]:
+    shape = context.input(0).shape
+    axes = distinct_axes(context.listed("axes", int, ()) or range(len(shape)), len(shape))
+    policy = context.attribute("keep_aspect_ratio_policy", "stretch")
     expect_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
-    scales, index = site.listed("scales", float, ()), 1 if site.opset < 11 else 2
-    if site.optional(index):
-        scales = tuple(site.value(index).ravel()[: len(axes) + 1].tolist())
-    sizes = () if scales else site.integers(3)
+    scales, index = context.listed("scales", float, ()), 1 if context.opset < 11 else 2
+    if context.optional(index):
+        scales = tuple(context.value(index).ravel()[: len(axes) + 1].tolist())
+    sizes = () if scales else context.integers(3)
     require(len(scales or sizes) == len(axes), f"it needs a scale or a size for {len(axes)} axes")
     require(all(0 < each < 1 << 28 for each in scales or sizes), "a scale or size is out of range")
     inputs = [shape[axis] for axis in axes]
@@ -93,12 +93,12 @@ def _stretches(site: Site) -> list[_Stretch]:
     return [given.get(axis, _Stretch(size, size, 1)) for axis, size in enumerate(shape)]
 
 
-def _places(site: Site, stretch: _Stretch) -> Array:
-    """Where each output lies in the input. In float32, which decides between two pixels."""
+def _places(context: NodeContext, stretch: _Stretch) -> Array:
+    """Each output's input coordinate. In float32, whose rounding picks the nearest pixel."""
     inputs, outputs, scale = stretch.inputs, stretch.outputs, np.float32(stretch.scale)
-    default = "asymmetric" if site.opset < 11 else "half_pixel"
+    default = "asymmetric" if context.opset < 11 else "half_pixel"
     mode, x = (
-        site.attribute("coordinate_transformation_mode", default),
+        context.attribute("coordinate_transformation_mode", default),
         np.arange(outputs, dtype="f"),
     )
     centers = (x + 0.5) / scale - 0.5
@@ -119,36 +119,38 @@ def _places(site: Site, stretch: _Stretch) -> Array:
     return np.asarray(x if scale == 1 else places[mode])
 
 
-def _nearest(site: Site, places: Array, stretch: _Stretch) -> Array:
+def _nearest(context: NodeContext, places: Array, stretch: _Stretch) -> Array:
     early = "ceil" if stretch.scale < 1 else "floor"
-    rounding = site.attribute("nearest_mode", early if site.opset < 11 else "round_prefer_floor")
+    rounding = context.attribute(
+        "nearest_mode", early if context.opset < 11 else "round_prefer_floor"
+    )
     expect_choice("nearest_mode", rounding, _ROUNDINGS)
     return np.asarray(np.clip(_ROUNDINGS[rounding](places), 0, stretch.inputs - 1))
 
 
-def _blending(site: Site, mode: str, places: Array, size: int, shrink: float) -> Array:
+def _blending(context: NodeContext, mode: str, places: Array, size: int, shrink: float) -> Array:
     """The weight of each input in each output. Antialiasing widens the kernel by 1 / `shrink`."""
     reach = math.ceil(2 / shrink) + 1
     TensorType("int64", (len(places), size + 2 * reach))  # refuses a size past the limit
     distance = np.abs(places[:, None] - np.arange(-reach, size + reach)) * shrink
     weights = np.maximum(1 - distance, 0)
     if mode == "cubic":
-        a = site.attribute("cubic_coeff_a", -0.75)
+        a = context.attribute("cubic_coeff_a", -0.75)
         near, far = (
             np.polyval([a + 2, -a - 3, 0, 1], distance),
             np.polyval([1, -5, 8, -4], distance),
         )
         weights = np.select([distance <= 1, distance < 2], [near, a * far])
     inside = weights[:, reach:-reach].copy()
-    if not site.attribute("exclude_outside", 0):
+    if not context.attribute("exclude_outside", 0):
         inside[:, 0] += weights[:, :reach].sum(1)
         inside[:, -1] += weights[:, -reach:].sum(1)
     return np.asarray(inside / inside.sum(1, keepdims=True))
 
 
-def _blend(site: Site, matrix: Array, rows: Tensor) -> Tensor:
-    filters = site.emit.constant(matrix, "float32")
-    return site.emit(ops.FullyConnected(keep_dims=True), rows, filters)
+def _blend(context: NodeContext, matrix: Array, rows: Tensor) -> Tensor:
+    filters = context.emit.constant(matrix, "float32")
+    return context.emit(ops.FullyConnected(keep_dims=True), rows, filters)
 
 
 RULES: dict[str, Rule] = {"Resize": resize, "Upsample": resize}

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite import custom, cutting
+from micro_engine.importers.tflite.context import Rule
 from micro_engine.importers.tflite.converter import convert, unsupported
 from micro_engine.importers.tflite.file import File, read_file
-from micro_engine.importers.tflite.site import Rule
 from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
 

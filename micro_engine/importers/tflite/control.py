@@ -11,8 +11,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Emitter, Graph, Tensor, TensorType
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.importers.tflite.tensors import variable
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import requantize
@@ -49,7 +49,7 @@ def _numbers(file: File) -> dict[tuple[bytes, bytes], int]:
 
 
 def _assignable(file: File) -> set[int]:
-    """The variables whose handles a run uses for anything but reading."""
+    """The variables that a run may change: those whose handles go to more than READ_VARIABLE."""
     numbers, found = _numbers(file), set()
     once = [callees(file, op)[0] for op in file.subgraphs[0].operators if op.kind == "CALL_ONCE"]
     for graph in (graph for index, graph in enumerate(file.subgraphs) if index not in once):
@@ -59,28 +59,32 @@ def _assignable(file: File) -> set[int]:
     return found
 
 
-def var_handle(site: Site) -> Outputs:
-    return (site.emit.constant(_numbers(site.scope.file)[_name(site.operator)]),)
+def var_handle(context: NodeContext) -> Outputs:
+    return (context.emit.constant(_numbers(context.scope.file)[_name(context.operator)]),)
 
 
-def read_variable(site: Site) -> Outputs:
-    """One that nothing has set yet holds zeros."""
-    variables, key = site.scope.variables, site.integer(0)
+def read_variable(context: NodeContext) -> Outputs:
+    """A variable that nothing has set yet starts as zeros."""
+    variables, key = context.scope.variables, context.integer(0)
     if key not in variables.values:
-        type_ = variable(site.declared[0]).type
-        variables.declare(key, Tensor(site.name, type_, np.zeros(type_.shape, type_.dtype)))
-    return site.alias(variables.values[key])
+        type_ = variable(context.declared[0]).type
+        variables.declare(key, Tensor(context.name, type_, np.zeros(type_.shape, type_.dtype)))
+    return context.alias(variables.values[key])
 
 
-def assign_variable(site: Site) -> Outputs:
-    site.scope.variables.assign(site.integer(0), site.input(1))
+def assign_variable(context: NodeContext) -> Outputs:
+    context.scope.variables.assign(context.integer(0), context.input(1))
     return ()
 
 
-def call_once(site: Site) -> Outputs:
-    """Its subgraph is computed now, and gives the variables their first values."""
-    (index,), scope, first = callees(site.scope.file, site.operator), site.scope, Variables()
-    scope.call(index, site.emit.child(), (), first)
+def call_once(context: NodeContext) -> Outputs:
+    """The subgraph is computed at compile time, and gives the variables their first values."""
+    (index,), scope, first = (
+        callees(context.scope.file, context.operator),
+        context.scope,
+        Variables(),
+    )
+    scope.call(index, context.emit.child(), (), first)
     assignable = _assignable(scope.file)
     for key, value in first.values.items():
         require(value.data is not None, f"the first value of {value.name!r} is not a constant")
@@ -93,11 +97,17 @@ def call_once(site: Site) -> Outputs:
 
 
 class _Call:
-    """What a loop or a branch passes to its subgraphs: all but its constants, and the variables."""
+    """The operands that a loop or a branch passes to its subgraphs.
 
-    def __init__(self, site: Site, operands: Sequence[Tensor], carried: Sequence[int] = ()) -> None:
-        self.site, self.operands, scope = site, operands, site.scope
-        self.subgraphs = callees(scope.file, site.operator)
+    In order: those that a loop carries, the variables that may change, and the rest. Constants are
+    not passed but bound inside, where a shape may depend on them.
+    """
+
+    def __init__(
+        self, context: NodeContext, operands: Sequence[Tensor], carried: Sequence[int] = ()
+    ) -> None:
+        self.context, self.operands, scope = context, operands, context.scope
+        self.subgraphs = callees(scope.file, context.operator)
         self.keys: list[Hashable] = []  # of the variables that the subgraphs may change
         if _touches_variables(scope.file, self.subgraphs):
             assignable = _assignable(scope.file)
@@ -116,21 +126,21 @@ class _Call:
     def run(
         self, index: int, emit: Emitter, inputs: Sequence[Tensor]
     ) -> tuple[Outputs, list[Tensor]]:
-        """A subgraph's outputs and the variables' new values, given what stands for `inputs`."""
+        """Translates a subgraph on `inputs`. Gives its outputs and the variables' new values."""
         given = iter(inputs)
         arguments = dict(enumerate(self.operands)) | {i: next(given) for i in self.carried}
-        values = self.site.scope.variables.values | {key: next(given) for key in self.keys}
+        values = self.context.scope.variables.values | {key: next(given) for key in self.keys}
         arguments |= {i: next(given) for i in self.fixed}
         variables = Variables(values, is_open=False)
-        outputs = self.site.scope.call(index, emit, list(arguments.values()), variables)
+        outputs = self.context.scope.call(index, emit, list(arguments.values()), variables)
         return outputs, [variables.values[key] for key in self.keys]
 
     def finish(self, op: ops.While | ops.If, ports: Sequence[int], *first: Tensor) -> Outputs:
-        results = self.site.finish(
+        results = self.context.finish(
             op, *first, *self.inputs, ports=[*ports, *[None] * len(self.keys)]
         )
         for key, value in zip(self.keys, results[len(ports) :], strict=True):
-            self.site.scope.variables.assign(key, value)
+            self.context.scope.variables.assign(key, value)
         return results[: len(ports)]
 
 
@@ -146,7 +156,7 @@ def _touches_variables(file: File, indices: Sequence[int]) -> bool:
 
 
 def _conform(emit: Emitter, tensors: Sequence[Tensor], types: Sequence[TensorType]) -> list[Tensor]:
-    """With exactly the quantisations of `types`."""
+    """A subgraph's outputs, requantised to exactly the quantisations of `types`."""
     require(len(tensors) == len(types), f"a subgraph has {len(tensors)} outputs, not {len(types)}")
     conformed = []
     for tensor, type_ in zip(tensors, types, strict=True):
@@ -157,15 +167,15 @@ def _conform(emit: Emitter, tensors: Sequence[Tensor], types: Sequence[TensorTyp
     return conformed
 
 
-def while_(site: Site) -> Outputs:
-    operands, (condition, body) = site.present(), callees(site.scope.file, site.operator)
-    stored = site.scope.file.subgraphs[body]
+def while_(context: NodeContext) -> Outputs:
+    operands, (condition, body) = context.present(), callees(context.scope.file, context.operator)
+    stored = context.scope.file.subgraphs[body]
     require(
-        len(operands) == len(site.declared) == len(stored.inputs) == len(stored.outputs),
+        len(operands) == len(context.declared) == len(stored.inputs) == len(stored.outputs),
         "its body must have an input and an output for each of its own",
     )
     carried = [i for i in range(len(operands)) if stored.inputs[i] != stored.outputs[i]]
-    call = _Call(site, operands, carried)
+    call = _Call(context, operands, carried)
     changing = call.inputs[: len(carried) + len(call.keys)]
     require(changing, "its body changes nothing")
 
@@ -178,19 +188,21 @@ def while_(site: Site) -> Outputs:
         outputs, state = call.run(body, emit, inputs)
         return _conform(emit, [*(outputs[i] for i in carried), *state], [t.type for t in changing])
 
-    loop = ops.While(subgraph(site.emit, call.inputs, test), subgraph(site.emit, call.inputs, turn))
+    loop = ops.While(
+        subgraph(context.emit, call.inputs, test), subgraph(context.emit, call.inputs, turn)
+    )
     results = dict(zip(carried, call.finish(loop, carried), strict=True))
     return tuple(results.get(i, operand) for i, operand in enumerate(operands))
 
 
-def if_(site: Site) -> Outputs:
-    flag, call = site.input(0), _Call(site, site.present()[1:])
+def if_(context: NodeContext) -> Outputs:
+    flag, call = context.input(0), _Call(context, context.present()[1:])
     if flag.data is not None and flag.type.size == 1:  # the other branch need not even be valid
         index = call.subgraphs[0 if flag.value.item() else 1]
-        taken = site.scope.call(index, site.emit, call.operands, site.scope.variables)
-        require(len(taken) == len(site.declared), "its branch has another number of outputs")
-        return tuple(site.alias(tensor, port)[0] for port, tensor in enumerate(taken))
-    types = [*(variable(tensor).type for tensor in site.declared), *(t.type for t in call.state)]
+        taken = context.scope.call(index, context.emit, call.operands, context.scope.variables)
+        require(len(taken) == len(context.declared), "its branch has another number of outputs")
+        return tuple(context.alias(tensor, port)[0] for port, tensor in enumerate(taken))
+    types = [*(variable(tensor).type for tensor in context.declared), *(t.type for t in call.state)]
     if not types:
         return ()
 
@@ -198,8 +210,10 @@ def if_(site: Site) -> Outputs:
         outputs, state = call.run(index, emit, inputs)
         return _conform(emit, [*outputs, *state], types)
 
-    arms: list[Graph] = [subgraph(site.emit, call.inputs, partial(arm, i)) for i in call.subgraphs]
-    return call.finish(ops.If(*arms), range(len(site.declared)), flag)
+    arms: list[Graph] = [
+        subgraph(context.emit, call.inputs, partial(arm, i)) for i in call.subgraphs
+    ]
+    return call.finish(ops.If(*arms), range(len(context.declared)), flag)
 
 
 RULES: dict[str, Rule] = {

@@ -8,6 +8,7 @@ import numpy as np
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Draft, Emitter, Graph, Origin, Port, Tensor
 from micro_engine.graph.verifier import check_constant_bytes
+from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
     control,
     elementwise,
@@ -20,8 +21,8 @@ from micro_engine.importers.tflite import (
     slicing,
     spatial,
 )
+from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
-from micro_engine.importers.tflite.site import DATA_DEPENDENT, Notes, Outputs, Rule, Site
 from micro_engine.importers.tflite.tensors import constant, model_input, variable
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
@@ -68,7 +69,7 @@ def _by_title(custom: Mapping[str, Rule]) -> dict[str, Rule]:
 
 
 def _inputs(file: File, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
-    """`shapes` may know an input by the signature's name or by its tensor's."""
+    """The graph's inputs. A key of `shapes` is an input's name in the signature or as a tensor."""
     main, ports, unused = file.subgraphs[0], [], dict(shapes)
     for index in main.inputs:
         stored = main.tensors[index]
@@ -82,7 +83,10 @@ def _inputs(file: File, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]
 
 @dataclass
 class _Totals:
-    """Of all subgraphs. Many tensors can share one buffer, and a variable tensor needs none."""
+    """Counts over all subgraphs, for the limits.
+
+    The file's size bounds neither: subgraphs and buffers can be shared, and a variable has no data.
+    """
 
     operators: int = 0
     constant_bytes: int = 0
@@ -119,7 +123,7 @@ class _Scope:
                 self.totals.constant_bytes += tensors[index].type.bytes
                 check_constant_bytes(self.totals.constant_bytes)
                 if subgraph.tensors[index].is_variable:
-                    self.notes.lasting.add(tensors[index])
+                    self.notes.variables.add(tensors[index])
                 if subgraph.tensors[index].dtype == "bfloat16":
                     self.notes.bfloat16.add(tensors[index])
             return tensors[index]
@@ -133,25 +137,28 @@ class _Scope:
             with about(f"{own} ({operator.kind})"):
                 operands = tuple(find(index) if index >= 0 else None for index in operator.inputs)
                 declared = tuple(subgraph.tensors[index] for index in operator.outputs)
-                site = Site(draft, operator, self.caller or own, operands, declared, self, own.name)
-                tensors.update(zip(operator.outputs, self._apply(operator, site), strict=True))
+                context = NodeContext(
+                    draft, operator, self.caller or own, operands, declared, self, own.name
+                )
+                tensors.update(zip(operator.outputs, self._apply(operator, context), strict=True))
         outputs = tuple(map(find, subgraph.outputs))
         self._expect_shapes(outputs)
         return outputs
 
-    def _apply(self, operator: FileOperator, site: Site) -> Outputs:
+    def _apply(self, operator: FileOperator, context: NodeContext) -> Outputs:
         require(operator.outputs or operator.kind in _WITHOUT_OUTPUTS, "it has no outputs")
         if operator.kind != "CONCATENATION":
-            self._expect_shapes(site.present())
+            self._expect_shapes(context.present())
         require(
-            operator.kind in _ON_BFLOAT16 or self.notes.bfloat16.isdisjoint(site.present()),
+            operator.kind in _ON_BFLOAT16 or self.notes.bfloat16.isdisjoint(context.present()),
             "it does not take bfloat16",
         )
-        outputs = self.rules[refusals.title(operator)](site)
-        wanted = ["int32" if t.dtype == "resource" else t.dtype for t in site.declared]
+        outputs = self.rules[refusals.title(operator)](context)
+        declared = [tensor.dtype for tensor in context.declared]
+        wanted = ["int32" if dtype == "resource" else dtype for dtype in declared]
         require(
             [tensor.dtype for tensor in outputs] == wanted,
-            f"outputs of type {', '.join(t.dtype for t in site.declared)} are not supported here",
+            f"outputs of type {', '.join(declared)} are not supported here",
         )
         return outputs
 
@@ -165,7 +172,7 @@ class _Scope:
 
 
 def _stored(subgraph: Subgraph, index: int) -> Tensor:
-    """A constant. For a variable tensor it is the first value, which is real zero."""
+    """A tensor that no operator produces: a constant, or a variable's first value, real zero."""
     stored = subgraph.tensors[index]
     if stored.is_variable:
         users = [op.kind for op in subgraph.operators for each in op.inputs if each == index]

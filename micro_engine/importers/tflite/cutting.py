@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from micro_engine.graph import Tensor, TensorType
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.spelling import find_tensor
 
-# An operator that is cut off leaves a stand-in, so that the others keep their numbers.
+# An operator that is cut off leaves a placeholder, so that the others keep their numbers.
 _CUT_OFF = "micro_engine.cut_off"
 _UNUSED = FileTensor("", "float32", (), (), (), (), 0, None, False, False)
 
 
-def _stand_in(site: Site) -> Outputs:
+def _placeholder(context: NodeContext) -> Outputs:
     return (Tensor(_UNUSED.name, TensorType(_UNUSED.dtype, _UNUSED.shape)),)
 
 
-RULES: dict[str, Rule] = {_CUT_OFF: _stand_in}
+RULES: dict[str, Rule] = {_CUT_OFF: _placeholder}
 
 
 def cut(file: File, names: Sequence[str]) -> File:
@@ -33,11 +33,11 @@ def cut(file: File, names: Sequence[str]) -> File:
 
     stateful = _stateful(file)
     kept = _needed(main, outputs, set())
-    if kept & stateful:  # whatever else touches state may write what these read
+    if kept & stateful:  # any other stateful operator may write the state that these read
         kept = _needed(main, outputs, stateful)
-    stand_in = FileOperator("CUSTOM", _CUT_OFF, (), (len(main.tensors),), (), {}, b"")
+    placeholder = FileOperator("CUSTOM", _CUT_OFF, (), (len(main.tensors),), (), {}, b"")
     operators = tuple(
-        op if number in kept else stand_in for number, op in enumerate(main.operators)
+        op if number in kept else placeholder for number, op in enumerate(main.operators)
     )
     main = replace(main, tensors=(*main.tensors, _UNUSED), operators=operators, outputs=outputs)
     output_names = dict(zip(outputs, names, strict=True))
@@ -45,7 +45,7 @@ def cut(file: File, names: Sequence[str]) -> File:
 
 
 def layer_name(main: Subgraph, number: int) -> str:
-    """That of its first output or, in a file that was stripped of names, its kind and number."""
+    """An operator's name: its first output's or, in a stripped file, its kind and number."""
     operator = main.operators[number]
     name = main.tensors[operator.outputs[0]].name if operator.outputs else ""
     return name or f"{operator.kind.lower()}_{number}"

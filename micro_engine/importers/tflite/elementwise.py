@@ -4,8 +4,8 @@ from functools import partial, reduce
 
 from micro_engine import ops
 from micro_engine.graph import Operator
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.layers import activation
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.arithmetic import EXTREMES
 from micro_engine.ops.conversion import from_bfloat16
@@ -21,66 +21,70 @@ _BINARY = (
 )
 
 
-def direct(op: Operator, site: Site) -> Outputs:
-    return site.finish(op, *site.present())
+def direct(op: Operator, context: NodeContext) -> Outputs:
+    return context.finish(op, *context.present())
 
 
-def binary(function: str, site: Site) -> Outputs:
-    operands = site.present()
+def binary(function: str, context: NodeContext) -> Outputs:
+    operands = context.present()
     if function in EXTREMES:
-        operands = [composite.requantize(site.emit, each, site.quantization) for each in operands]
-    return site.finish(ops.Binary(function, activation(site.options("MulOptions"))), *operands)
+        operands = [
+            composite.requantize(context.emit, each, context.quantization) for each in operands
+        ]
+    return context.finish(
+        ops.Binary(function, activation(context.options("MulOptions"))), *operands
+    )
 
 
-def add(site: Site) -> Outputs:
-    return direct(ops.Add(activation(site.options("AddOptions"))), site)
+def add(context: NodeContext) -> Outputs:
+    return direct(ops.Add(activation(context.options("AddOptions"))), context)
 
 
-def add_n(site: Site) -> Outputs:
-    """Quantised terms are rounded once, as the last of a cumulative sum is."""
-    emit, first, terms = site.emit, site.input(0), site.present()
+def add_n(context: NodeContext) -> Outputs:
+    """Quantised terms go through a cumulative sum, so that the total is rounded only once."""
+    emit, first, terms = context.emit, context.input(0), context.present()
     if not first.type.quantization:
-        return site.result(reduce(partial(emit, ops.Add()), terms))
+        return context.result(reduce(partial(emit, ops.Add()), terms))
     stacked = composite.stack(emit, terms, 0)
-    sums = emit(ops.CumulativeSum(reverse=True), stacked, quantization=site.quantization)
-    return site.finish(ops.Reshape(first.shape), composite.take(emit, sums, {0: range(1)}))
+    sums = emit(ops.CumulativeSum(reverse=True), stacked, quantization=context.quantization)
+    return context.finish(ops.Reshape(first.shape), composite.take(emit, sums, {0: range(1)}))
 
 
-def leaky_relu(site: Site) -> Outputs:
-    return direct(ops.Unary("leaky_relu", site.options("LeakyReluOptions")["Alpha"]), site)
+def leaky_relu(context: NodeContext) -> Outputs:
+    return direct(ops.Unary("leaky_relu", context.options("LeakyReluOptions")["Alpha"]), context)
 
 
-def gelu(site: Site) -> Outputs:
-    approximate = site.options("GeluOptions")["Approximate"]
-    return direct(ops.Unary("gelu_tanh" if approximate else "gelu"), site)
+def gelu(context: NodeContext) -> Outputs:
+    approximate = context.options("GeluOptions")["Approximate"]
+    return direct(ops.Unary("gelu_tanh" if approximate else "gelu"), context)
 
 
-def select(site: Site) -> Outputs:
+def select(context: NodeContext) -> Outputs:
     """In the older SELECT, a condition of rank 1 chooses along the first axis."""
-    condition, emit = site.input(0), site.emit
-    values = [composite.requantize(emit, site.input(i), site.quantization) for i in (1, 2)]
-    if site.operator.kind == "SELECT" and condition.type.rank == 1:
+    condition, emit = context.input(0), context.emit
+    values = [composite.requantize(emit, context.input(i), context.quantization) for i in (1, 2)]
+    if context.operator.kind == "SELECT" and condition.type.rank == 1:
         shape = condition.shape + (1,) * (values[0].type.rank - 1)
         condition = composite.reshape(emit, condition, shape)
-    return site.finish(ops.Select(), condition, *values)
+    return context.finish(ops.Select(), condition, *values)
 
 
-def dequantize(site: Site) -> Outputs:
-    stored = site.input(0)
+def dequantize(context: NodeContext) -> Outputs:
+    stored = context.input(0)
     if stored.dtype == "int16" and stored.data is not None and not stored.type.quantization:
-        (result,) = site.alias(site.emit.constant(from_bfloat16(stored.value), "float32"))
+        (result,) = context.alias(context.emit.constant(from_bfloat16(stored.value), "float32"))
     else:
-        (result,) = site.finish(ops.Dequantize(), stored)
+        (result,) = context.finish(ops.Dequantize(), stored)
     if stored.data is not None:
-        site.scope.notes.compact[result] = stored
+        context.scope.notes.compact[result] = stored
     return (result,)
 
 
-def convert(kind: type[ops.Quantize | ops.Cast], site: Site) -> Outputs:
-    source = site.input(0)
-    if source in site.scope.notes.bfloat16:
-        source = site.emit.constant(from_bfloat16(source.value), "float32")
-    return site.finish(kind(site.declared[0].dtype), source)
+def convert(kind: type[ops.Quantize | ops.Cast], context: NodeContext) -> Outputs:
+    source = context.input(0)
+    if source in context.scope.notes.bfloat16:
+        source = context.emit.constant(from_bfloat16(source.value), "float32")
+    return context.finish(kind(context.declared[0].dtype), source)
 
 
 RULES: dict[str, Rule] = {

@@ -16,7 +16,7 @@ from micro_engine.errors import Error, require
 MAX_RECORDS = 1 << 16  # of tensors, operators or subgraphs
 MAX_LIST = 1 << 20  # of the numbers in a shape, a list of scales or the like
 MAX_ENTRIES = 1 << 24  # of the numbers and characters in all records together
-_ENTRIES_PER_RECORD = 128  # what reading one is counted as, beside its contents
+_ENTRIES_PER_RECORD = 128  # the fixed charge for each record, beside its contents
 
 _Record = TypeVar("_Record")
 
@@ -68,7 +68,7 @@ class File:
 
 
 class _Allowance:
-    """Records can share their lists, and so a small file can unfold into gigabytes."""
+    """Bounds what is read. Records can share lists, so a small file can unfold into gigabytes."""
 
     def __init__(self) -> None:
         self._spent = 0

@@ -10,8 +10,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import enum_names
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.activation import Activation
 from micro_engine.ops.operands import expect_constant, expect_dtype
@@ -42,135 +42,144 @@ def _convolution(options: dict[str, Any]) -> ops.Conv2D:
     )
 
 
-def weights(site: Site, index: int, source: Tensor) -> Tensor:
-    """Small weights stay small for a float layer, if its kernels can read them."""
-    tensor = site.input(index)
+def weights(context: NodeContext, index: int, source: Tensor) -> Tensor:
+    """A layer's weights. A float layer keeps 16-bit or symmetric int8 ones as they are stored."""
+    tensor = context.input(index)
     if source.dtype != "float32":
         return tensor
-    stored = site.scope.notes.compact.get(tensor, tensor)
+    stored = context.scope.notes.compact.get(tensor, tensor)
     own = stored.type.quantization
     if own and (stored.dtype != "int8" or any(own.zero_points)):
-        return site.emit(ops.Dequantize(), stored)
+        return context.emit(ops.Dequantize(), stored)
     return stored
 
 
-def bias(site: Site, index: int, options: dict[str, Any], count: int) -> list[Tensor]:
-    """An int16 layer sums in 32 bits if it has an int32 bias, or its options name that type."""
-    tensor = site.optional(index)
+def bias(context: NodeContext, index: int, options: dict[str, Any], count: int) -> list[Tensor]:
+    """An int16 layer accumulates in 32 bits if its bias is int32, or its options say so."""
+    tensor = context.optional(index)
     if tensor and tensor.type.size:
-        flat = composite.reshape(site.emit, tensor, (tensor.type.size,))
-        return [site.emit(ops.Cast("int64"), flat) if flat.dtype == "int16" else flat]
+        flat = composite.reshape(context.emit, tensor, (tensor.type.size,))
+        return [context.emit(ops.Cast("int64"), flat) if flat.dtype == "int16" else flat]
     narrow = enum_names("TensorType").get(options.get("QuantizedBiasType", 0)) == "INT32"
     return (
-        [site.emit.constant(np.zeros(count))]
-        if narrow and site.declared[0].dtype == "int16"
+        [context.emit.constant(np.zeros(count))]
+        if narrow and context.declared[0].dtype == "int16"
         else []
     )
 
 
-def _filters(site: Site, source: Tensor) -> Tensor:
-    filters = weights(site, 1, source)
+def _filters(context: NodeContext, source: Tensor) -> Tensor:
+    filters = weights(context, 1, source)
     expect_constant(filters)
     require(filters.type.rank == 4, f"its filters are {filters.type}, and must have rank 4")
     return filters
 
 
-def conv_2d(site: Site) -> Outputs:
-    options, filters = site.options("Conv2DOptions"), _filters(site, site.input(0))
-    biases = bias(site, 2, options, filters.shape[0])
-    return site.finish(_convolution(options), site.input(0), filters, *biases)
+def conv_2d(context: NodeContext) -> Outputs:
+    options, filters = context.options("Conv2DOptions"), _filters(context, context.input(0))
+    biases = bias(context, 2, options, filters.shape[0])
+    return context.finish(_convolution(options), context.input(0), filters, *biases)
 
 
-def depthwise_conv_2d(site: Site) -> Outputs:
+def depthwise_conv_2d(context: NodeContext) -> Outputs:
     """The file's [1, H, W, O] filters become O filters of one channel."""
-    options, filters = site.options("DepthwiseConv2DOptions"), _filters(site, site.input(0))
+    options, filters = (
+        context.options("DepthwiseConv2DOptions"),
+        _filters(context, context.input(0)),
+    )
     require(filters.shape[0] == 1, f"its filters are {filters.type}")
     quantization = filters.type.quantization
     if quantization and quantization.axis is not None:
         require(quantization.axis == 3, "its filters must be quantised along their last axis")
         quantization = replace(quantization, axis=0)
     filters = Tensor.constant(filters.name, filters.value.transpose(3, 1, 2, 0), quantization)
-    biases = bias(site, 2, options, filters.shape[0])
-    return site.finish(_convolution(options), site.input(0), filters, *biases)
+    biases = bias(context, 2, options, filters.shape[0])
+    return context.finish(_convolution(options), context.input(0), filters, *biases)
 
 
-def transpose_conv(site: Site) -> Outputs:
-    """It is padded as the convolution that takes its output back to its input would be."""
-    options, image, shape = site.options("TransposeConvOptions"), site.input(2), site.integers(0)
-    filters, strides = _filters(site, image), (options["StrideH"], options["StrideW"])
+def transpose_conv(context: NodeContext) -> Outputs:
+    """The padding is that of the forward convolution, from this output to this input."""
+    options, image, shape = (
+        context.options("TransposeConvOptions"),
+        context.input(2),
+        context.integers(0),
+    )
+    filters, strides = _filters(context, image), (options["StrideH"], options["StrideW"])
     window = Window.over(
         shape, (filters.shape[1], filters.shape[2]), strides, (1, 1), padding(options)
     )
     convolved = composite.transposed_convolution(
-        site.emit,
+        context.emit,
         image,
         filters,
-        *bias(site, 3, options, filters.shape[0]),
+        *bias(context, 3, options, filters.shape[0]),
         strides=strides,
         before=(window.y.before, window.x.before),
         size=(shape[1], shape[2]),
         activation=activation(options),
-        quantization=site.quantization,
+        quantization=context.quantization,
     )
-    return site.result(convolved)
+    return context.result(convolved)
 
 
-def fully_connected(site: Site) -> Outputs:
-    options, source = site.options("FullyConnectedOptions"), site.input(0)
+def fully_connected(context: NodeContext) -> Outputs:
+    options, source = context.options("FullyConnectedOptions"), context.input(0)
     require(options["WeightsFormat"] == 0, "its weights are in a shuffled format")
-    filters = weights(site, 1, source)
+    filters = weights(context, 1, source)
     require(filters.type.rank == 2, f"its filters are {filters.type}, and must have rank 2")
-    biases = bias(site, 2, options, filters.shape[0])
+    biases = bias(context, 2, options, filters.shape[0])
     op = ops.FullyConnected(activation(options), keep_dims=options["KeepNumDims"])
     if all(tensor.data is not None for tensor in (filters, *biases)):
-        return site.finish(op, source, filters, *biases)
+        return context.finish(op, source, filters, *biases)
     require(
         source.dtype == "float32" or not any(b.data is None or b.value.any() for b in biases),
         "a quantised layer with a bias must have constant weights and a constant bias",
     )
-    rows = source if op.keep_dims else site.emit(ops.Reshape((-1, filters.shape[1])), source)
+    rows = source if op.keep_dims else context.emit(ops.Reshape((-1, filters.shape[1])), source)
     product = composite.matmul(
-        site.emit, rows, filters, transposed=True, quantization=site.quantization
+        context.emit, rows, filters, transposed=True, quantization=context.quantization
     )
     if biases and source.dtype == "float32":
-        return site.finish(ops.Add(op.activation), product, *biases)
+        return context.finish(ops.Add(op.activation), product, *biases)
     if op.activation != "none":
-        return site.finish(ops.Relu(op.activation), product)
-    return site.result(product)
+        return context.finish(ops.Relu(op.activation), product)
+    return context.result(product)
 
 
-def batch_matmul(site: Site) -> Outputs:
-    options, left = site.options("BatchMatMulOptions"), site.input(0)
+def batch_matmul(context: NodeContext) -> Outputs:
+    options, left = context.options("BatchMatMulOptions"), context.input(0)
     if options["AdjX"]:
         rank = left.type.rank
-        left = site.emit(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), left)
-    right = weights(site, 1, left)
-    if math.prod(right.shape[:-2]) > 1:  # only a dense layer reads small weights
-        right = site.input(1)
-    return site.result(
+        left = context.emit(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), left)
+    right = weights(context, 1, left)
+    if math.prod(right.shape[:-2]) > 1:  # only a dense layer reads 8- or 16-bit weights
+        right = context.input(1)
+    return context.result(
         composite.matmul(
-            site.emit, left, right, transposed=options["AdjY"], quantization=site.quantization
+            context.emit, left, right, transposed=options["AdjY"], quantization=context.quantization
         )
     )
 
 
-def _pooling(kind: type[Pool2D], site: Site) -> Any:
-    options = site.options("Pool2DOptions")
+def _pooling(kind: type[Pool2D], context: NodeContext) -> Any:
+    options = context.options("Pool2DOptions")
     size = options["FilterHeight"], options["FilterWidth"]
     strides = options["StrideH"], options["StrideW"]
     return kind(size, strides, padding(options), activation(options))
 
 
-def pool_2d(kind: type[Pool2D], site: Site) -> Outputs:
-    return site.result(site.emit(_pooling(kind, site), site.input(0)))
+def pool_2d(kind: type[Pool2D], context: NodeContext) -> Outputs:
+    return context.result(context.emit(_pooling(kind, context), context.input(0)))
 
 
-def l2_pool_2d(site: Site) -> Outputs:
-    expect_dtype(site.input(0), "float32")
-    pool, emit = _pooling(ops.AveragePool2D, site), site.emit
-    mean = emit(replace(pool, activation="none"), emit(ops.Unary("square"), site.input(0)))
+def l2_pool_2d(context: NodeContext) -> Outputs:
+    expect_dtype(context.input(0), "float32")
+    pool, emit = _pooling(ops.AveragePool2D, context), context.emit
+    mean = emit(replace(pool, activation="none"), emit(ops.Unary("square"), context.input(0)))
     root = emit(ops.Unary("sqrt"), mean)
-    return site.result(root if pool.activation == "none" else emit(ops.Relu(pool.activation), root))
+    return context.result(
+        root if pool.activation == "none" else emit(ops.Relu(pool.activation), root)
+    )
 
 
 RULES: dict[str, Rule] = {

@@ -8,102 +8,106 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import TensorType
 from micro_engine.importers.tflite import slicing
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.layers import activation
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.operands import axis_of, expect_constant, expect_dtype
 
 
-def concatenation(site: Site) -> Outputs:
-    options, parts = site.options("ConcatenationOptions"), site.present()
-    if any(part in site.scope.notes.open_slices for part in parts):
-        return slicing.replace_item(site, options["Axis"])
-    joined = composite.concatenate(site.emit, parts, options["Axis"], site.quantization)
+def concatenation(context: NodeContext) -> Outputs:
+    options, parts = context.options("ConcatenationOptions"), context.present()
+    if any(part in context.scope.notes.open_slices for part in parts):
+        return slicing.replace_item(context, options["Axis"])
+    joined = composite.concatenate(context.emit, parts, options["Axis"], context.quantization)
     fused = activation(options)
-    return site.result(joined if fused == "none" else site.emit(ops.Relu(fused), joined))
+    return context.result(joined if fused == "none" else context.emit(ops.Relu(fused), joined))
 
 
-def pack(site: Site) -> Outputs:
-    axis = site.options("PackOptions")["Axis"]
-    return site.result(composite.stack(site.emit, site.present(), axis, site.quantization))
+def pack(context: NodeContext) -> Outputs:
+    axis = context.options("PackOptions")["Axis"]
+    return context.result(
+        composite.stack(context.emit, context.present(), axis, context.quantization)
+    )
 
 
-def transpose(site: Site) -> Outputs:
-    source = site.input(0)
-    order = tuple(axis_of(axis, source.type.rank) for axis in site.integers(1))
-    return site.result(site.emit(ops.Transpose(order), source))
+def transpose(context: NodeContext) -> Outputs:
+    source = context.input(0)
+    order = tuple(axis_of(axis, source.type.rank) for axis in context.integers(1))
+    return context.result(context.emit(ops.Transpose(order), source))
 
 
-def pad(site: Site) -> Outputs:
-    source, filler, value = site.input(0), site.optional(2), None
+def pad(context: NodeContext) -> Outputs:
+    source, filler, value = context.input(0), context.optional(2), None
     if filler:
         expect_constant(filler)
         expect_dtype(filler, source.dtype)
         require(filler.type.size == 1, f"{filler.name!r} must hold one value")
-        value = composite.requantize(site.emit, filler, source.type.quantization).value.item()
-    return site.result(site.emit(ops.Pad(site.pairs(1), value), source))
+        value = composite.requantize(context.emit, filler, source.type.quantization).value.item()
+    return context.result(context.emit(ops.Pad(context.pairs(1), value), source))
 
 
-def mirror_pad(site: Site) -> Outputs:
-    mode = "symmetric" if site.options("MirrorPadOptions")["Mode"] else "reflect"
-    return site.result(composite.pad_from_inside(site.emit, site.input(0), site.pairs(1), mode))
+def mirror_pad(context: NodeContext) -> Outputs:
+    mode = "symmetric" if context.options("MirrorPadOptions")["Mode"] else "reflect"
+    return context.result(
+        composite.pad_from_inside(context.emit, context.input(0), context.pairs(1), mode)
+    )
 
 
-def tile(site: Site) -> Outputs:
-    return site.result(composite.tile(site.emit, site.input(0), site.integers(1)))
+def tile(context: NodeContext) -> Outputs:
+    return context.result(composite.tile(context.emit, context.input(0), context.integers(1)))
 
 
-def broadcast_to(site: Site) -> Outputs:
-    return site.result(site.emit(ops.BroadcastTo(site.integers(1)), site.input(0)))
+def broadcast_to(context: NodeContext) -> Outputs:
+    return context.result(context.emit(ops.BroadcastTo(context.integers(1)), context.input(0)))
 
 
-def _pick(site: Site, op: ops.Gather, table_index: int, indices_index: int) -> Outputs:
+def _pick(context: NodeContext, op: ops.Gather, table_index: int, indices_index: int) -> Outputs:
     """A float output from an int8 table is dequantised after it is picked."""
-    emit, table, indices = site.emit, site.input(table_index), site.input(indices_index)
+    emit, table, indices = context.emit, context.input(table_index), context.input(indices_index)
     own = table.type.quantization
-    if not own or site.declared[0].dtype != "float32":
-        return site.result(emit(op, table, indices))
+    if not own or context.declared[0].dtype != "float32":
+        return context.result(emit(op, table, indices))
     if own.axis is None:
-        return site.finish(ops.Dequantize(), emit(op, table, indices))
+        return context.finish(ops.Dequantize(), emit(op, table, indices))
     if any(own.zero_points) or (own.axis, op.axis, op.tuples) != (0, 0, False):
-        return site.result(emit(op, emit(ops.Dequantize(), table), indices))
+        return context.result(emit(op, emit(ops.Dequantize(), table), indices))
     stored = replace(table, type=replace(table.type, quantization=None))
     scales = emit.constant(own.scales, "float32")
     scales = composite.reshape(emit, scales, (-1,) + (1,) * (table.type.rank - 1))
     rows = emit(ops.Cast("float32"), emit(op, stored, indices))
-    return site.finish(ops.Binary("mul"), rows, emit(op, scales, indices))
+    return context.finish(ops.Binary("mul"), rows, emit(op, scales, indices))
 
 
-def gather(site: Site) -> Outputs:
-    options = site.options("GatherOptions")
-    batch = options["BatchDims"] + (site.input(1).type.rank if options["BatchDims"] < 0 else 0)
-    return _pick(site, ops.Gather(options["Axis"], batch), 0, 1)
+def gather(context: NodeContext) -> Outputs:
+    options = context.options("GatherOptions")
+    batch = options["BatchDims"] + (context.input(1).type.rank if options["BatchDims"] < 0 else 0)
+    return _pick(context, ops.Gather(options["Axis"], batch), 0, 1)
 
 
-def dynamic_update_slice(site: Site) -> Outputs:
-    whole = site.input(0)
-    part = composite.requantize(site.emit, site.input(1), whole.type.quantization)
-    return site.result(site.emit(ops.UpdateSlice(), whole, part, site.input(2)))
+def dynamic_update_slice(context: NodeContext) -> Outputs:
+    whole = context.input(0)
+    part = composite.requantize(context.emit, context.input(1), whole.type.quantization)
+    return context.result(context.emit(ops.UpdateSlice(), whole, part, context.input(2)))
 
 
-def one_hot(site: Site) -> Outputs:
-    emit, indices, depth = site.emit, site.input(0), site.integer(1)
+def one_hot(context: NodeContext) -> Outputs:
+    emit, indices, depth = context.emit, context.input(0), context.integer(1)
     rank = indices.type.rank + 1
-    axis = axis_of(site.options("OneHotOptions")["Axis"], rank)
+    axis = axis_of(context.options("OneHotOptions")["Axis"], rank)
     expect_dtype(indices, "int32", "int64")
     shape = TensorType(indices.dtype, (depth,) + (1,) * (rank - 1 - axis)).shape
     classes = emit.constant(np.arange(depth).reshape(shape), indices.dtype)
     hot = emit(ops.Binary("equal"), composite.expand(emit, indices, axis), classes)
-    return site.result(emit(ops.Select(), hot, site.input(2), site.input(3)))
+    return context.result(emit(ops.Select(), hot, context.input(2), context.input(3)))
 
 
 RULES: dict[str, Rule] = {
     "BROADCAST_TO": broadcast_to,
     "CONCATENATION": concatenation,
     "DYNAMIC_UPDATE_SLICE": dynamic_update_slice,
-    "EMBEDDING_LOOKUP": lambda site: _pick(site, ops.Gather(), 1, 0),
+    "EMBEDDING_LOOKUP": lambda context: _pick(context, ops.Gather(), 1, 0),
     "GATHER": gather,
-    "GATHER_ND": lambda site: _pick(site, ops.Gather(tuples=True), 0, 1),
+    "GATHER_ND": lambda context: _pick(context, ops.Gather(tuples=True), 0, 1),
     "MIRROR_PAD": mirror_pad,
     "ONE_HOT": one_hot,
     "PACK": pack,

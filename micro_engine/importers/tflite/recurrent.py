@@ -7,9 +7,9 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Emitter, Quantization, Shape, Tensor, TensorType
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import enum_names
 from micro_engine.importers.tflite.layers import activation, weights
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_constant, expect_dtype
 from micro_engine.ops.recurrent import GATE, scan
@@ -20,27 +20,28 @@ _HIDDEN, _CELL = 18, 19
 _VARIANTS = {"peepholes": range(9, 12), "projection": range(16, 18), "layer norm": range(20, 24)}
 
 
-def _state(site: Site, index: int, shape: Shape) -> Tensor:
-    """The value of a variable tensor, which starts as real zero. Its layout is ours to choose."""
-    blank, key = site.input(index), (site.origin.node, index)
+def _state(context: NodeContext, index: int, shape: Shape) -> Tensor:
+    """The value of a variable tensor, which starts as real zero. It is stored in `shape`."""
+    blank, key = context.input(index), (context.origin.node, index)
     require(
-        not site.scope.depth, "it keeps state, which is not supported inside a loop or a branch"
+        not context.scope.depth, "it keeps state, which is not supported inside a loop or a branch"
     )
-    require(blank in site.scope.notes.lasting, f"{blank.name!r} must be a variable tensor")
+    require(blank in context.scope.notes.variables, f"{blank.name!r} must be a variable tensor")
     type_ = TensorType(blank.dtype, shape, blank.type.quantization)
     initial = Tensor(blank.name, type_, np.full(shape, blank.type.zero_point, blank.dtype))
-    return site.scope.variables.declare(key, initial)
+    return context.scope.variables.declare(key, initial)
 
 
-def _gate_filters(site: Site, indices: range, source: Tensor) -> Tensor:
-    """Those of four gates as one."""
-    parts = [weights(site, index, source) for index in indices]
+def _gate_filters(context: NodeContext, indices: range, source: Tensor) -> Tensor:
+    """The filters of the four gates, joined into those of one dense layer."""
+    parts = [weights(context, index, source) for index in indices]
     for part in parts:
         expect_constant(part)
         require(part.type.rank == 2 and part.shape == parts[0].shape, "its gates differ in shape")
     if len({part.dtype for part in parts}) > 1 and source.dtype == "float32":
         parts = [
-            part if part.dtype == "float32" else site.emit(ops.Dequantize(), part) for part in parts
+            part if part.dtype == "float32" else context.emit(ops.Dequantize(), part)
+            for part in parts
         ]
     found = [part.type.quantization for part in parts]
     data = np.concatenate([part.value for part in parts])
@@ -56,25 +57,25 @@ def _gate_filters(site: Site, indices: range, source: Tensor) -> Tensor:
     return Tensor.constant(parts[0].name, data, Quantization(tuple(scales), (0,) * len(scales), 0))
 
 
-def lstm(site: Site) -> Outputs:
+def lstm(context: NodeContext) -> Outputs:
     options, sequence, emit = (
-        site.options("UnidirectionalSequenceLSTMOptions"),
-        site.input(0),
-        site.emit,
+        context.options("UnidirectionalSequenceLSTMOptions"),
+        context.input(0),
+        context.emit,
     )
-    used = [name for name, indices in _VARIANTS.items() if any(map(site.optional, indices))]
-    used += [] if site.optional(_INPUT_WEIGHTS[0]) else ["a coupled input gate"]
+    used = [name for name, indices in _VARIANTS.items() if any(map(context.optional, indices))]
+    used += [] if context.optional(_INPUT_WEIGHTS[0]) else ["a coupled input gate"]
     used += ["diagonal weights"] if options["DiagonalRecurrentTensors"] else []
-    squash = enum_names("ActivationFunctionType").get(options["FusedActivationFunction"])
-    used += [] if squash == "TANH" else [f"the activation {squash}"]
+    fused = enum_names("ActivationFunctionType").get(options["FusedActivationFunction"])
+    used += [] if fused == "TANH" else [f"the activation {fused}"]
     require(not used, f"an LSTM with {' and '.join(used)} is not supported; export it unfused")
     require(sequence.type.rank == 3, f"its input is {sequence.type}, and must have rank 3")
     expect_dtype(sequence, "float32", "int8", "int16")
 
     axis, quantized = int(not options["TimeMajor"]), bool(sequence.type.quantization)
-    from_input = _gate_filters(site, _INPUT_WEIGHTS, sequence)
-    from_hidden = _gate_filters(site, _RECURRENT_WEIGHTS, site.input(_HIDDEN))
-    biases = [site.input(index) for index in _BIASES]
+    from_input = _gate_filters(context, _INPUT_WEIGHTS, sequence)
+    from_hidden = _gate_filters(context, _RECURRENT_WEIGHTS, context.input(_HIDDEN))
+    biases = [context.input(index) for index in _BIASES]
     for tensor in biases:
         expect_constant(tensor)
     bias = emit.constant(
@@ -82,9 +83,11 @@ def lstm(site: Site) -> Outputs:
     )
     shape = sequence.shape[1 - axis], from_input.shape[0] // 4
     # A state that the model computes, as it does for an open batch, starts anew in each run.
-    lasting = [i for i in (_HIDDEN, _CELL) if site.input(i) in site.scope.notes.lasting]
+    persistent = [i for i in (_HIDDEN, _CELL) if context.input(i) in context.scope.notes.variables]
     states = [
-        _state(site, i, shape) if i in lasting else composite.reshape(emit, site.input(i), shape)
+        _state(context, i, shape)
+        if i in persistent
+        else composite.reshape(emit, context.input(i), shape)
         for i in (_HIDDEN, _CELL)
     ]
     dense = ops.FullyConnected(dtype="int16" if quantized else None)
@@ -99,15 +102,19 @@ def lstm(site: Site) -> Outputs:
 
     outputs, last = scan(emit, step, sequence, axis, states)
     for index, value in zip((_HIDDEN, _CELL), last, strict=True):
-        if index in lasting:
-            site.scope.variables.assign((site.origin.node, index), value)
-    return site.alias(outputs)
+        if index in persistent:
+            context.scope.variables.assign((context.origin.node, index), value)
+    return context.alias(outputs)
 
 
-def svdf(site: Site) -> Outputs:
+def svdf(context: NodeContext) -> Outputs:
     """A dense layer, and a grouped convolution over that layer's last few results."""
-    options, source, emit = site.options("SVDFOptions"), site.input(0), site.emit
-    feature, time, state = weights(site, 1, source), weights(site, 2, source), site.input(4)
+    options, source, emit = context.options("SVDFOptions"), context.input(0), context.emit
+    feature, time, state = (
+        weights(context, 1, source),
+        weights(context, 2, source),
+        context.input(4),
+    )
     expect_constant(time)
     require(
         source.type.rank == time.type.rank == 2 and time.type.size,
@@ -121,7 +128,7 @@ def svdf(site: Site) -> Outputs:
         taps,
         Quantization.per_tensor(time.type.scale) if time.type.quantization else None,
     )
-    biases = [tensor for tensor in [site.optional(3)] if tensor]
+    biases = [tensor for tensor in [context.optional(3)] if tensor]
     convolution = ops.Conv2D(activation=activation(options))
     dense = ops.FullyConnected()
     if source.type.quantization:
@@ -134,13 +141,13 @@ def svdf(site: Site) -> Outputs:
         emit(dense, source, feature, quantization=state.type.quantization),
     )
     if memory > 1:
-        earlier = _state(site, 4, (batch, memory - 1, 1, filters))
+        earlier = _state(context, 4, (batch, memory - 1, 1, filters))
         history = emit(ops.Concatenate(1), earlier, history)
-        site.scope.variables.assign(
-            (site.origin.node, 4), composite.take(emit, history, {1: range(1, memory)})
+        context.scope.variables.assign(
+            (context.origin.node, 4), composite.take(emit, history, {1: range(1, memory)})
         )
-    result = emit(convolution, history, time_filters, *biases, quantization=site.quantization)
-    return site.finish(ops.Reshape((batch, filters // rank)), result)
+    result = emit(convolution, history, time_filters, *biases, quantization=context.quantization)
+    return context.finish(ops.Reshape((batch, filters // rank)), result)
 
 
 RULES: dict[str, Rule] = {"SVDF": svdf, "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm}

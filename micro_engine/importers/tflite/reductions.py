@@ -3,43 +3,43 @@
 from functools import partial
 
 from micro_engine import ops
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.elementwise import direct
 from micro_engine.importers.tflite.layers import activation
-from micro_engine.importers.tflite.site import Outputs, Rule, Site
 from micro_engine.ops.operands import expect_dtype
 from micro_engine.ops.reduction import ARITHMETIC
 
 
-def reduce(function: str, site: Site) -> Outputs:
-    op = ops.Reduce(function, site.integers(1), site.options("ReducerOptions")["KeepDims"])
-    if site.operator.kind in ("REDUCE_ALL", "REDUCE_ANY"):
-        expect_dtype(site.input(0), "bool")
+def reduce(function: str, context: NodeContext) -> Outputs:
+    op = ops.Reduce(function, context.integers(1), context.options("ReducerOptions")["KeepDims"])
+    if context.operator.kind in ("REDUCE_ALL", "REDUCE_ANY"):
+        expect_dtype(context.input(0), "bool")
     if function in ARITHMETIC:
-        return site.finish(op, site.input(0))
-    return site.result(site.emit(op, site.input(0)))
+        return context.finish(op, context.input(0))
+    return context.result(context.emit(op, context.input(0)))
 
 
-def find(function: str, site: Site) -> Outputs:
-    places = site.emit(ops.Reduce(function, (site.integer(1),)), site.input(0))
-    dtype = site.declared[0].dtype
-    return site.result(places) if dtype == "int32" else site.finish(ops.Cast(dtype), places)
+def find(function: str, context: NodeContext) -> Outputs:
+    places = context.emit(ops.Reduce(function, (context.integer(1),)), context.input(0))
+    dtype = context.declared[0].dtype
+    return context.result(places) if dtype == "int32" else context.finish(ops.Cast(dtype), places)
 
 
-def cumsum(site: Site) -> Outputs:
-    options = site.options("CumsumOptions")
-    op = ops.CumulativeSum(site.integer(1), options["Exclusive"], options["Reverse"])
-    return site.finish(op, site.input(0))
+def cumsum(context: NodeContext) -> Outputs:
+    options = context.options("CumsumOptions")
+    op = ops.CumulativeSum(context.integer(1), options["Exclusive"], options["Reverse"])
+    return context.finish(op, context.input(0))
 
 
-def softmax(site: Site) -> Outputs:
-    dtype, beta = site.declared[0].dtype, site.options("SoftmaxOptions")["Beta"]
-    return direct(ops.Softmax(beta, None if dtype == site.input(0).dtype else dtype), site)
+def softmax(context: NodeContext) -> Outputs:
+    dtype, beta = context.declared[0].dtype, context.options("SoftmaxOptions")["Beta"]
+    return direct(ops.Softmax(beta, None if dtype == context.input(0).dtype else dtype), context)
 
 
-def l2_normalization(site: Site) -> Outputs:
-    fused = activation(site.options("L2NormOptions"))
-    rows = site.emit(ops.L2Normalize(), site.input(0))
-    return site.result(rows if fused == "none" else site.emit(ops.Relu(fused), rows))
+def l2_normalization(context: NodeContext) -> Outputs:
+    fused = activation(context.options("L2NormOptions"))
+    rows = context.emit(ops.L2Normalize(), context.input(0))
+    return context.result(rows if fused == "none" else context.emit(ops.Relu(fused), rows))
 
 
 RULES: dict[str, Rule] = {

@@ -67,7 +67,7 @@ def refuse(found: dict[tuple[str, str], list[Origin]]) -> None:
 
 
 def _operators(file: File) -> Iterator[tuple[Origin, Subgraph, FileOperator]]:
-    """Each that the main graph reaches, with the first of its nodes that does."""
+    """Each reachable operator, with the first node of the main graph that reaches it."""
     main, seen = file.subgraphs[0], set()
     for number, first in enumerate(main.operators):
         origin, waiting = origin_of(main, number), [(main, first)]

@@ -8,39 +8,40 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Tensor
-from micro_engine.importers.tflite.site import DATA_DEPENDENT, OpenSlice, Outputs, Rule, Site
+from micro_engine.importers.node_inputs import DATA_DEPENDENT
+from micro_engine.importers.tflite.context import NodeContext, OpenSlice, Outputs, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.operands import axis_of, expect_dtype
 
 Index = int | Tensor  # a tensor holds one integer that only a run knows
 
 
-def _elements(site: Site, vector: Tensor) -> list[Index]:
-    """What is known of each element, looking back through the nodes that put them together."""
+def _elements(context: NodeContext, vector: Tensor) -> list[Index]:
+    """A vector's elements, as integers where the nodes that built it show them to be constant."""
     expect_dtype(vector, "int32", "int64")
     if vector.data is not None:
         return list(vector.value.ravel().tolist())
-    node = site.draft.producer(vector)
+    node = context.draft.producer(vector)
     if node and isinstance(node.op, ops.Reshape):
-        return _elements(site, node.inputs[0])
+        return _elements(context, node.inputs[0])
     if node and isinstance(node.op, ops.Concatenate) and vector.type.rank == 1:
-        return [element for part in node.inputs for element in _elements(site, part)]
+        return [element for part in node.inputs for element in _elements(context, part)]
     if vector.type.size == 1:
         return [vector]
-    flat = composite.reshape(site.emit, vector, (vector.type.size,))
-    return [composite.take(site.emit, flat, {0: range(i, i + 1)}) for i in range(flat.shape[0])]
+    flat = composite.reshape(context.emit, vector, (vector.type.size,))
+    return [composite.take(context.emit, flat, {0: range(i, i + 1)}) for i in range(flat.shape[0])]
 
 
-def _vector(site: Site, tensor: Tensor, most: int) -> list[Index]:
+def _vector(context: NodeContext, tensor: Tensor, most: int) -> list[Index]:
     require(tensor.type.size <= most, f"{tensor.name!r} has more than {most} elements")
-    return _elements(site, tensor)
+    return _elements(context, tensor)
 
 
-def _distance(site: Site, start: Index, stop: Index) -> int | None:
+def _distance(context: NodeContext, start: Index, stop: Index) -> int | None:
     """`stop - start`, if `stop` is computed by adding a constant to `start`."""
-    node = site.draft.producer(stop) if isinstance(stop, Tensor) else None
+    node = context.draft.producer(stop) if isinstance(stop, Tensor) else None
     if node and node.op == ops.Add():
-        terms = [_elements(site, tensor)[0] for tensor in node.inputs]
+        terms = [_elements(context, tensor)[0] for tensor in node.inputs]
         for base, amount in (terms, terms[::-1]):
             if base is start and isinstance(amount, int):
                 return amount
@@ -48,29 +49,29 @@ def _distance(site: Site, start: Index, stop: Index) -> int | None:
 
 
 def _window(
-    site: Site, source: Tensor, axis: int, start: Tensor, size: int, from_end: bool
+    context: NodeContext, source: Tensor, axis: int, start: Tensor, size: int, from_end: bool
 ) -> Tensor:
-    """`size` indices along an axis, from one that only a run knows."""
+    """A slice of `size` elements along an axis, whose `start` is known only at run time."""
     require(
         0 < size <= source.shape[axis], f"{source.type} has no {size} indices along axis {axis}"
     )
-    emit = site.emit
+    emit = context.emit
     indices = composite.reshape(emit, start, (1,))
     if size > 1:
         indices = emit(ops.Add(), indices, emit.constant(np.arange(size), start.dtype))
     return emit(ops.Gather(axis, from_end=from_end), source, indices)
 
 
-def slice_(site: Site) -> Outputs:
-    source = site.input(0)
-    begin, size = (_vector(site, site.input(index), source.type.rank) for index in (1, 2))
+def slice_(context: NodeContext) -> Outputs:
+    source = context.input(0)
+    begin, size = (_vector(context, context.input(index), source.type.rank) for index in (1, 2))
     require(len(begin) == len(size) == source.type.rank, f"its indices do not fit {source.type}")
     ranges, moving = {}, []
     for axis, (start, length) in enumerate(zip(begin, size, strict=True)):
         if isinstance(length, Tensor) or (isinstance(start, Tensor) and length == -1):
-            placeholder = Tensor(site.declared[0].name, source.type)
-            opened = OpenSlice(source, site.input(1), site.input(2), site.origin)
-            site.scope.notes.open_slices[placeholder] = opened
+            placeholder = Tensor(context.declared[0].name, source.type)
+            opened = OpenSlice(source, context.input(1), context.input(2), context.origin)
+            context.scope.notes.open_slices[placeholder] = opened
             return (placeholder,)
         require(length >= -1, f"a size is {length}")
         if isinstance(start, Tensor):
@@ -78,13 +79,13 @@ def slice_(site: Site) -> Outputs:
         else:
             ranges[axis] = range(start, source.shape[axis] if length == -1 else start + length)
     for axis, start, length in moving:
-        source = _window(site, source, axis, start, length, from_end=False)
-    return site.result(composite.take(site.emit, source, ranges))
+        source = _window(context, source, axis, start, length, from_end=False)
+    return context.result(composite.take(context.emit, source, ranges))
 
 
-def replace_item(site: Site, axis: int) -> Outputs:
+def replace_item(context: NodeContext, axis: int) -> Outputs:
     """The concatenation of `sequence[:i]`, an item and `sequence[i + 1:]` is an update in place."""
-    parts, opened = site.present(), site.scope.notes.open_slices
+    parts, opened = context.present(), context.scope.notes.open_slices
     fault = Error(f"it joins slices whose sizes depend on input data, and {DATA_DEPENDENT}")
     if [part in opened for part in parts] != [True, False, True]:
         raise fault
@@ -93,8 +94,10 @@ def replace_item(site: Site, axis: int) -> Outputs:
     axis = axis_of(axis, len(shape))
 
     def along(part: OpenSlice) -> tuple[Index, Index]:
-        """Its start and its size on the axis. Along the others it must take everything."""
-        pairs = list(zip(_elements(site, part.begin), _elements(site, part.size), strict=True))
+        """A slice's start and size on `axis`. Along the other axes it must take everything."""
+        pairs = list(
+            zip(_elements(context, part.begin), _elements(context, part.size), strict=True)
+        )
         if any(pair not in ((0, -1), (0, shape[i])) for i, pair in enumerate(pairs) if i != axis):
             raise fault
         return pairs[axis]
@@ -102,17 +105,21 @@ def replace_item(site: Site, axis: int) -> Outputs:
     if tail.source is not head.source or item.type.rank != len(shape):
         raise fault
     (first, index), (resumed, rest) = along(head), along(tail)
-    fits = item.shape == (*shape[:axis], _distance(site, index, resumed), *shape[axis + 1 :])
+    fits = item.shape == (*shape[:axis], _distance(context, index, resumed), *shape[axis + 1 :])
     if not (fits and (first, rest) == (0, -1) and isinstance(index, Tensor)):
         raise fault
-    item = composite.requantize(site.emit, item, head.source.type.quantization)
-    return site.result(site.emit(ops.UpdateSlice(axis), head.source, item, index))
+    item = composite.requantize(context.emit, item, head.source.type.quantization)
+    return context.result(context.emit(ops.UpdateSlice(axis), head.source, item, index))
 
 
-def strided_slice(site: Site) -> Outputs:
+def strided_slice(context: NodeContext) -> Outputs:
     """Each position of `begin`, `end` and `strides` is one item of a Python subscript."""
-    options, source, strides = site.options("StridedSliceOptions"), site.input(0), site.integers(3)
-    begin, end = (_vector(site, site.input(index), 32) for index in (1, 2))
+    options, source, strides = (
+        context.options("StridedSliceOptions"),
+        context.input(0),
+        context.integers(3),
+    )
+    begin, end = (_vector(context, context.input(index), 32) for index in (1, 2))
     require(len(begin) == len(end) == len(strides), "its begin, end and strides differ in length")
 
     def marked(mask: str, position: int) -> bool:
@@ -141,7 +148,7 @@ def strided_slice(site: Site) -> Outputs:
                     if shrinks
                     else stop
                     if options["Offset"]
-                    else _distance(site, start, stop or 0)
+                    else _distance(context, start, stop or 0)
                 )
                 require(
                     isinstance(length, int) and strides[i] == 1,
@@ -149,7 +156,7 @@ def strided_slice(site: Site) -> Outputs:
                 )
                 assert isinstance(length, int)
                 source = _window(
-                    site, source, axis, start, length, from_end=length == 1 and shrinks
+                    context, source, axis, start, length, from_end=length == 1 and shrinks
                 )
                 taken = range(length)
             elif shrinks:
@@ -164,8 +171,8 @@ def strided_slice(site: Site) -> Outputs:
             shape += [] if shrinks else [len(taken)]
             axis += 1
     shape += source.shape[axis:]
-    return site.result(
-        composite.reshape(site.emit, composite.take(site.emit, source, ranges), shape)
+    return context.result(
+        composite.reshape(context.emit, composite.take(context.emit, source, ranges), shape)
     )
 
 
@@ -174,48 +181,50 @@ def _wrapped(index: int, size: int) -> int:
     return index % size
 
 
-def reverse(site: Site) -> Outputs:
-    source = site.input(0)
-    axes = [axis_of(axis, source.type.rank) for axis in site.integers(1)]
+def reverse(context: NodeContext) -> Outputs:
+    source = context.input(0)
+    axes = [axis_of(axis, source.type.rank) for axis in context.integers(1)]
     ranges = {axis: range(source.shape[axis])[::-1] for axis in axes}
-    return site.result(composite.take(site.emit, source, ranges))
+    return context.result(composite.take(context.emit, source, ranges))
 
 
 def _divide(
-    site: Site, source: Tensor, axis: int, sizes: Sequence[int], drop: bool = False
+    context: NodeContext, source: Tensor, axis: int, sizes: Sequence[int], drop: bool = False
 ) -> Outputs:
-    """Parts of these sizes along an axis, which they do not keep with `drop`."""
+    """Splits `source` into parts of these sizes along `axis`. `drop` removes that axis."""
     require(
-        len(sizes) == len(site.declared) and min(sizes) >= 0 and sum(sizes) == source.shape[axis],
-        f"{source.type} does not divide into its {len(site.declared)} outputs along axis {axis}",
+        len(sizes) == len(context.declared)
+        and min(sizes) >= 0
+        and sum(sizes) == source.shape[axis],
+        f"{source.type} does not divide into its {len(context.declared)} outputs along axis {axis}",
     )
     outputs: list[Tensor] = []
     for port, (end, size) in enumerate(zip(accumulate(sizes), sizes, strict=True)):
-        part = composite.take(site.emit, source, {axis: range(end - size, end)})
+        part = composite.take(context.emit, source, {axis: range(end - size, end)})
         if drop:
-            part = composite.reshape(site.emit, part, part.shape[:axis] + part.shape[axis + 1 :])
-        outputs += site.result(part, port)
+            part = composite.reshape(context.emit, part, part.shape[:axis] + part.shape[axis + 1 :])
+        outputs += context.result(part, port)
     return tuple(outputs)
 
 
-def split(site: Site) -> Outputs:
-    source, count = site.input(1), len(site.declared)
-    axis = axis_of(site.integer(0), source.type.rank)
-    return _divide(site, source, axis, [source.shape[axis] // count] * count)
+def split(context: NodeContext) -> Outputs:
+    source, count = context.input(1), len(context.declared)
+    axis = axis_of(context.integer(0), source.type.rank)
+    return _divide(context, source, axis, [source.shape[axis] // count] * count)
 
 
-def split_v(site: Site) -> Outputs:
+def split_v(context: NodeContext) -> Outputs:
     """One size may be -1, for whatever is left."""
-    source, sizes = site.input(0), site.integers(1)
-    axis = axis_of(site.integer(2), source.type.rank)
+    source, sizes = context.input(0), context.integers(1)
+    axis = axis_of(context.integer(2), source.type.rank)
     rest = source.shape[axis] - sum(sizes) - 1
-    return _divide(site, source, axis, [rest if size == -1 else size for size in sizes])
+    return _divide(context, source, axis, [rest if size == -1 else size for size in sizes])
 
 
-def unpack(site: Site) -> Outputs:
-    source = site.input(0)
-    axis = axis_of(site.options("UnpackOptions")["Axis"], source.type.rank)
-    return _divide(site, source, axis, [1] * len(site.declared), drop=True)
+def unpack(context: NodeContext) -> Outputs:
+    source = context.input(0)
+    axis = axis_of(context.options("UnpackOptions")["Axis"], source.type.rank)
+    return _divide(context, source, axis, [1] * len(context.declared), drop=True)
 
 
 RULES: dict[str, Rule] = {

@@ -9,25 +9,25 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Tensor, TensorType
-from micro_engine.importers.tflite.site import Batched, Outputs, Rule, Site
+from micro_engine.importers.tflite.context import Batched, NodeContext, Outputs, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.fixed_point import round_half_away
 from micro_engine.ops.resize import FRACTION_BITS
 from micro_engine.ops.window import Pair
 
 
-def resize(site: Site) -> Outputs:
-    image, size = site.input(0), site.integers(1)
+def resize(context: NodeContext) -> Outputs:
+    image, size = context.input(0), context.integers(1)
     require(
         image.type.rank == 4 and len(size) == 2 and min(size) > 0,
         f"{image.type} cannot take the size {list(size)}",
     )
     TensorType("float32", size)  # refuses a size past the limit
-    options, nearest = site.options("ResizeBilinearOptions"), "NEAREST" in site.operator.kind
+    options, nearest = context.options("ResizeBilinearOptions"), "NEAREST" in context.operator.kind
     corners, centers = options["AlignCorners"], options["HalfPixelCenters"]
 
     def places(inputs: int, outputs: int) -> Array:
-        """Rounded at each step as TFLite Micro does, which decides between two pixels."""
+        """Each output's input coordinate, rounded as TFLite Micro does to pick the same pixels."""
         span, steps = (inputs - 1, outputs - 1) if corners and outputs > 1 else (inputs, outputs)
         if not nearest and image.dtype != "float32":
             one = 1 << FRACTION_BITS
@@ -39,22 +39,24 @@ def resize(site: Site) -> Outputs:
         )
         return (round_half_away(scaled) if corners else scaled) if nearest else scaled - half
 
-    axes = [site.emit.constant(places(image.shape[i + 1], size[i]), "float32") for i in (0, 1)]
-    return site.result(site.emit(ops.Resize("nearest" if nearest else "bilinear"), image, *axes))
+    axes = [context.emit.constant(places(image.shape[i + 1], size[i]), "float32") for i in (0, 1)]
+    return context.result(
+        context.emit(ops.Resize("nearest" if nearest else "bilinear"), image, *axes)
+    )
 
 
-def depth_to_space(site: Site) -> Outputs:
-    block = site.options("DepthToSpaceOptions")["BlockSize"]
-    return site.result(composite.depth_to_space(site.emit, site.input(0), (block, block)))
+def depth_to_space(context: NodeContext) -> Outputs:
+    block = context.options("DepthToSpaceOptions")["BlockSize"]
+    return context.result(composite.depth_to_space(context.emit, context.input(0), (block, block)))
 
 
-def space_to_depth(site: Site) -> Outputs:
-    block = site.options("SpaceToDepthOptions")["BlockSize"]
-    return site.result(composite.space_to_depth(site.emit, site.input(0), (block, block)))
+def space_to_depth(context: NodeContext) -> Outputs:
+    block = context.options("SpaceToDepthOptions")["BlockSize"]
+    return context.result(composite.space_to_depth(context.emit, context.input(0), (block, block)))
 
 
-def _blocks(site: Site) -> tuple[Tensor, tuple[int, ...], tuple[Pair, ...]]:
-    source, block, margins = site.input(0), site.integers(1), site.pairs(2)
+def _blocks(context: NodeContext) -> tuple[Tensor, tuple[int, ...], tuple[Pair, ...]]:
+    source, block, margins = context.input(0), context.integers(1), context.pairs(2)
     require(
         0 < len(block) == len(margins) < source.type.rank
         and min(block) > 0
@@ -68,24 +70,24 @@ def _weave(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [item for pair in zip(first, second, strict=True) for item in pair]
 
 
-def space_to_batch(site: Site) -> Outputs:
-    source, block, paddings = _blocks(site)
+def space_to_batch(context: NodeContext) -> Outputs:
+    source, block, paddings = _blocks(context)
     count, padded = len(block), source
     if np.any(paddings):
         amounts = ((0, 0), *paddings, *[(0, 0)] * (source.type.rank - 1 - count))
-        padded = site.emit(ops.Pad(amounts), source)
+        padded = context.emit(ops.Pad(amounts), source)
     batch, rest = padded.shape[0], padded.shape[count + 1 :]
     space = [size // side for size, side in zip(padded.shape[1:], block, strict=False)]
     split = (batch, *_weave(space, block), math.prod(rest))
     order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
     shape = (batch * math.prod(block), *space, *rest)
-    (result,) = site.result(composite.shuffle(site.emit, padded, split, order, shape))
-    site.scope.notes.batched[result] = Batched(source, block, paddings)
+    (result,) = context.result(composite.shuffle(context.emit, padded, split, order, shape))
+    context.scope.notes.batched[result] = Batched(source, block, paddings)
     return (result,)
 
 
-def batch_to_space(site: Site) -> Outputs:
-    source, block, crops = _blocks(site)
+def batch_to_space(context: NodeContext) -> Outputs:
+    source, block, crops = _blocks(context)
     count = len(block)
     batch, space, rest = (
         source.shape[0] // math.prod(block),
@@ -97,18 +99,18 @@ def batch_to_space(site: Site) -> Outputs:
         all(sum(crop) <= size for crop, size in zip(crops, shape[1:], strict=False)),
         "it crops more than it has",
     )
-    if dilated := _dilated(site, source, block, crops):
+    if dilated := _dilated(context, source, block, crops):
         return dilated
     split = (*block, batch, *space, math.prod(rest))
     order = (count, *_weave(range(count + 1, 2 * count + 1), range(count)), 2 * count + 1)
-    joined = composite.shuffle(site.emit, source, split, order, shape)
+    joined = composite.shuffle(context.emit, source, split, order, shape)
     kept = {axis: range(low, shape[axis] - high) for axis, (low, high) in enumerate(crops, 1)}
-    return site.result(composite.take(site.emit, joined, kept))
+    return context.result(composite.take(context.emit, joined, kept))
 
 
-def _before_reshapes(site: Site, tensor: Tensor) -> tuple[Tensor, Node | None]:
-    """The tensor that `tensor` is under another shape, and the node that makes that."""
-    while (node := site.draft.producer(tensor)) and tensor not in site.scope.notes.batched:
+def _before_reshapes(context: NodeContext, tensor: Tensor) -> tuple[Tensor, Node | None]:
+    """Follows `tensor` back through reshapes. Gives the tensor before them, and its producer."""
+    while (node := context.draft.producer(tensor)) and tensor not in context.scope.notes.batched:
         if (
             not isinstance(node.op, ops.Reshape)
             or node.inputs[0].type.quantization != tensor.type.quantization
@@ -119,14 +121,18 @@ def _before_reshapes(site: Site, tensor: Tensor) -> tuple[Tensor, Node | None]:
 
 
 def _dilated(
-    site: Site, tensor: Tensor, block: tuple[int, ...], crops: tuple[Pair, ...]
+    context: NodeContext, tensor: Tensor, block: tuple[int, ...], crops: tuple[Pair, ...]
 ) -> Outputs:
-    """The dilated convolution that SPACE_TO_BATCH_ND, a convolution and this stand for, if any."""
-    convolved, node = _before_reshapes(site, tensor)
+    """SPACE_TO_BATCH_ND, a convolution and this node as one dilated convolution, or else ().
+
+    That is how TensorFlow writes a dilation. It is read here and not in a pass, because the
+    graph has no SPACE_TO_BATCH_ND, only the pad, reshapes and transpose that it becomes.
+    """
+    convolved, node = _before_reshapes(context, tensor)
     if not (node and isinstance(op := node.op, ops.Conv2D) and convolved in node.outputs):
         return ()
-    spread, _ = _before_reshapes(site, node.inputs[0])
-    batched = site.scope.notes.batched.get(spread)
+    spread, _ = _before_reshapes(context, node.inputs[0])
+    batched = context.scope.notes.batched.get(spread)
     plain = (op.strides, op.dilations, op.padding) == ((1, 1), (1, 1), "valid")
     if not (
         batched and plain and batched.block == block and len(block) == tensor.type.rank - 2 <= 2
@@ -152,13 +158,13 @@ def _dilated(
         dilations=(dilations.get(1, 1), dilations.get(2, 1)),
         padding=(padding.get(1, (0, 0)), padding.get(2, (0, 0))),
     )
-    image = composite.reshape(site.emit, batched.source, _as_image(batched.source.shape, axes))
+    image = composite.reshape(context.emit, batched.source, _as_image(batched.source.shape, axes))
     emit = replace(
-        site.emit, name=node.name, origins=tuple(dict.fromkeys((*node.origins, site.origin)))
+        context.emit, name=node.name, origins=tuple(dict.fromkeys((*node.origins, context.origin)))
     )
     result = emit(op, image, *node.inputs[1:], quantization=convolved.type.quantization)
     shape = tuple(result.shape[axis] for axis in (0, *axes, 3))
-    return site.result(site.emit(ops.Reshape(shape), result))
+    return context.result(context.emit(ops.Reshape(shape), result))
 
 
 def _as_image(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A file's tensors as the graph's."""
+"""Translates a file's tensors to those of the graph."""
 
 from collections.abc import Sequence
 from dataclasses import replace

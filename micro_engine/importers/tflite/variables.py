@@ -9,14 +9,17 @@ from micro_engine.graph import State, Tensor
 
 @dataclass
 class Variables:
-    """Their values at one point of a run. A key is a resource's number, or a tensor's place."""
+    """The variables' values at one point of a run.
+
+    A key is a resource's number or, for a variable tensor, its node and input index.
+    """
 
     values: dict[Hashable, Tensor] = field(default_factory=dict)
     is_open: bool = True  # whether variables can be added, which they cannot in a loop or a branch
     _firsts: dict[Hashable, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def declare(self, key: Hashable, initial: Tensor) -> Tensor:
-        """Make it a state, whose first value is that constant."""
+        """Makes variable `key` a state of the graph, starting as the constant `initial`."""
         require(self.is_open, f"{initial.name!r} is state that only a loop or a branch knows")
         current = self.values[key] = Tensor(initial.name, initial.type)
         self._firsts[key] = current, initial

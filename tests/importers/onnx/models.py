@@ -95,7 +95,7 @@ def assert_close(found, expected, tolerance=1e-4):
 
 
 def check(net, folder, *outputs, tolerance=1e-4):
-    """The imported graph, once its NumPy meaning has matched ONNX Runtime."""
+    """The imported graph, once its NumPy reference has matched ONNX Runtime."""
     path = net.save(folder, *outputs)
     graph = me.load(path)
     assert_close(

@@ -132,9 +132,9 @@ def test_integer_edges_keep_their_type_and_tell_their_scale(dtype, tmp_path):
 
 def test_a_mean_that_onnx_runtime_takes_otherwise_on_integers_is_refused(tmp_path):
     def pool(net, size):
-        x, grid = net.input(1, 2, size, dtype="int8"), (0.1, np.int8(0))
+        x, scaling = net.input(1, 2, size, dtype="int8"), (0.1, np.int8(0))
         window = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
-        return net.QLinearAveragePool(x, *grid, *grid, **window, domain="com.microsoft")
+        return net.QLinearAveragePool(x, *scaling, *scaling, **window, domain="com.microsoft")
 
     fitting, overhanging = Net(), Net()
     check(fitting, tmp_path, pool(fitting, 7))

@@ -1,4 +1,4 @@
-"""What the rule for one kind of operator works with."""
+"""What a rule is given. A rule is a function that translates one kind of node."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from micro_engine.errors import require
 from micro_engine.graph import Draft, Emitter, Operator, Origin, Quantization, SourceOutput, Tensor
+from micro_engine.importers.node_inputs import NodeInputs
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, default_options
 from micro_engine.importers.tflite.tensors import quantization_of
 from micro_engine.importers.tflite.variables import Variables
@@ -14,8 +15,6 @@ from micro_engine.ops.movement import Reshape
 from micro_engine.ops.window import Pair
 
 Outputs = tuple[Tensor, ...]
-
-DATA_DEPENDENT = "shapes must be known when compiling; export the model with fixed sizes"
 
 
 class Batched(NamedTuple):
@@ -37,13 +36,13 @@ class OpenSlice(NamedTuple):
 
 @dataclass(frozen=True)
 class Notes:
-    """What rules leave for later ones about the tensors that they made."""
+    """What rules record about the tensors that they made, for later rules."""
 
     compact: dict[Tensor, Tensor] = field(default_factory=dict)  # dequantised weights, as stored
-    bfloat16: set[Tensor] = field(default_factory=set)  # constants that hold its bits in an int16
+    bfloat16: set[Tensor] = field(default_factory=set)  # constants held as bits in an int16
     batched: dict[Tensor, Batched] = field(default_factory=dict)
     open_slices: dict[Tensor, OpenSlice] = field(default_factory=dict)
-    lasting: set[Tensor] = field(default_factory=set)  # the first values of variable tensors
+    variables: set[Tensor] = field(default_factory=set)  # the first values of variable tensors
 
 
 class Scope(Protocol):
@@ -61,8 +60,8 @@ class Scope(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
-    """One operator of the file, with its inputs already in the graph."""
+class NodeContext(NodeInputs):
+    """One operator of the file: its translated inputs, its options, and ways to add nodes."""
 
     draft: Draft
     operator: FileOperator
@@ -72,25 +71,13 @@ class Site:
     scope: Scope
     name: str  # for its nodes; inside a subgraph, `origin` is the main graph's node
 
-    def input(self, index: int) -> Tensor:
-        tensor = self.optional(index)
-        require(tensor, f"it lacks input {index}")
-        assert tensor is not None
-        return tensor
-
-    def optional(self, index: int) -> Tensor | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
     def present(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor]
 
     def integers(self, index: int) -> tuple[int, ...]:
         """The elements of an input that gives a shape, axes or the like."""
         tensor = self.input(index)
-        require(
-            tensor.data is not None,
-            f"{tensor.name!r} depends on input data, and {DATA_DEPENDENT}",
-        )
+        self.expect_known(tensor)
         require(tensor.dtype in ("int32", "int64"), f"{tensor.name!r} must hold integers")
         return tuple(tensor.value.ravel().tolist())
 
@@ -109,12 +96,12 @@ class Site:
 
     @property
     def quantization(self) -> Quantization | None:
-        """That of its first output."""
+        """The quantisation that the file gives the first output."""
         return quantization_of(self.declared[0])
 
     @property
     def emit(self) -> Emitter:
-        """Adds the nodes on the way to the operator's result."""
+        """Adds intermediate nodes. `finish`, `result` or `alias` adds the last one."""
         return Emitter(self.draft, self.name, (self.origin,))
 
     def finish(
@@ -124,7 +111,10 @@ class Site:
         ports: Sequence[int | None] = (0,),
         quantization: Quantization | None = None,
     ) -> Outputs:
-        """Add the node whose outputs are these of the operator's; None is for one that is not."""
+        """Adds the last node, and labels its outputs as the file operator's outputs `ports`.
+
+        A port of None is for an extra output, such as a variable's new value.
+        """
         declared = None if ports[0] is None else quantization_of(self.declared[ports[0]])
         return self.draft.add(
             op,
@@ -136,7 +126,10 @@ class Site:
         )
 
     def result(self, tensor: Tensor, port: int = 0) -> Outputs:
-        """Make `tensor`, which nothing else may use if this rule has just made it, that output."""
+        """Makes `tensor` the output `port`, requantised if need be.
+
+        If this rule has just made it, its node is replaced, so nothing else may read it.
+        """
         tensor = requantize(self.emit, tensor, quantization_of(self.declared[port]))
         nodes, own = self.draft.nodes, tensor.type.quantization
         if nodes and nodes[-1].outputs == (tensor,) and tensor not in self.inputs:
@@ -145,7 +138,7 @@ class Site:
         return self.alias(tensor, port)
 
     def alias(self, tensor: Tensor, port: int = 0) -> Outputs:
-        """Make the bytes of `tensor` that output."""
+        """Makes `tensor` the output `port`, with the same bytes and the file's quantisation."""
         return self.finish(Reshape(tensor.shape), tensor, ports=[port])
 
     def _label(self, port: int | None) -> tuple[str, SourceOutput | None]:
@@ -155,4 +148,4 @@ class Site:
         return self.declared[port].name, source
 
 
-Rule = Callable[[Site], Outputs]
+Rule = Callable[[NodeContext], Outputs]

@@ -1,4 +1,4 @@
-"""What the rule for one kind of operator works with."""
+"""What a rule is given. A rule is a function that translates one kind of node."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,19 +10,19 @@ from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Emitter, Tensor
 from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.importers.node_inputs import NodeInputs
 from micro_engine.importers.onnx.records import FileGraph, FileNode, Stored
 from micro_engine.ops.operands import axis_of
 
 Outputs = Sequence[Tensor]
 _Value = TypeVar("_Value")
 
-DATA_DEPENDENT = "shapes must be known when compiling; export the model with fixed sizes"
 MAX_LIST = 1 << 16  # of the elements in an input that gives a shape, axes or the like
 
 
 @dataclass(frozen=True)
 class Notes:
-    """What is known of constants beyond their values."""
+    """What rules record about constants, for later rules and for passes."""
 
     # For each float constant that was dequantised, the type of its integers.
     dequantized: dict[Tensor, QuantizedType] = field(default_factory=dict)
@@ -45,29 +45,19 @@ class Scope(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
-    """One node of the file, with its inputs already in the graph."""
+class NodeContext(NodeInputs):
+    """One node of the file: its translated inputs, its attributes, and ways to add operators."""
 
     emit: Emitter
     node: FileNode
     inputs: tuple[Tensor | None, ...]
     opset: int
     scope: Scope
-    heeded: set[str] = field(default_factory=set)  # the attributes that were asked for
+    attributes_read: set[str] = field(default_factory=set)  # any other attribute is refused
 
-    def on(self, *inputs: Tensor | None) -> "Site":
+    def on(self, *inputs: Tensor | None) -> "NodeContext":
         """The same node with other inputs, for another rule to convert."""
         return replace(self, inputs=inputs)
-
-    def input(self, index: int) -> Tensor:
-        tensor = self.optional(index)
-        require(tensor, f"it lacks input {index}")
-        assert tensor is not None
-        return tensor
-
-    def optional(self, index: int) -> Tensor | None:
-        """An empty tensor counts as an input all the same."""
-        return self.inputs[index] if index < len(self.inputs) else None
 
     def all_inputs(self) -> list[Tensor]:
         return [self.input(index) for index in range(max(len(self.inputs), 1))]
@@ -83,13 +73,11 @@ class Site:
         return value.item()
 
     def integers(self, index: int, attribute: str = "") -> tuple[int, ...]:
-        """A shape, axes or the like. Early opsets give some as attributes; absent, it is empty."""
+        """A shape, axes or the like: that input, or else `attribute` (early opsets), or else ()."""
         tensor = self.optional(index)
         if tensor is None:
             return self.listed(attribute, int, ())
-        require(
-            tensor.data is not None, f"{tensor.name!r} depends on input data, and {DATA_DEPENDENT}"
-        )
+        self.expect_known(tensor)
         require(
             tensor.value.dtype.kind == "i" and tensor.type.size <= MAX_LIST,
             f"{tensor.name!r} must hold at most {MAX_LIST} integers",
@@ -97,7 +85,7 @@ class Site:
         return tuple(tensor.value.ravel().tolist())
 
     def attribute(self, name: str, default: _Value) -> _Value:
-        """It must have the type of `default`."""
+        """An optional attribute, which must have the type of `default`."""
         found = self.given(name, type(default))
         return default if found is None else found
 
@@ -108,7 +96,7 @@ class Site:
         return found
 
     def given(self, name: str, type_: type[_Value]) -> _Value | None:
-        self.heeded.add(name)
+        self.attributes_read.add(name)
         value = self.node.attributes.get(name)
         require(value is None or isinstance(value, type_), f"attribute {name!r} has the wrong type")
         return cast(_Value | None, value)
@@ -116,7 +104,7 @@ class Site:
     def listed(
         self, name: str, type_: type[_Value], default: Sequence[_Value]
     ) -> tuple[_Value, ...]:
-        """It must have the length of `default`, unless that is empty."""
+        """A list attribute. It must have the length of `default`, unless that is empty."""
         values = self.given(name, tuple) or tuple(default)
         require(all(isinstance(v, type_) for v in values), f"attribute {name!r} has the wrong type")
         require(
@@ -125,15 +113,15 @@ class Site:
         return values
 
     def ignore(self, *names: str) -> None:
-        """Those attributes have no bearing on the result."""
-        self.heeded.update(names)
+        """Accepts attributes that have no bearing on the result."""
+        self.attributes_read.update(names)
 
     def axis(self, default: int) -> int:
-        """The attribute `axis`, as one of the first input's."""
+        """The attribute `axis`, as a non-negative axis of the first input."""
         return axis_of(self.attribute("axis", default), self.input(0).type.rank)
 
     def binary(self, function: str, x: Tensor, y: Tensor | Array | float) -> Tensor:
-        """Numbers take the type of `x`."""
+        """Adds an elementwise operator. A number or an array as `y` takes the type of `x`."""
         y = y if isinstance(y, Tensor) else self.emit.constant(y, x.dtype)
         return self.emit(ops.Add() if function == "add" else ops.Binary(function), x, y)
 
@@ -147,12 +135,12 @@ class Site:
         return tensor if is_same else self.emit(ops.Transpose(tuple(order)), tensor)
 
     def along(self, axis: int, tensor: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
-        """Apply along `axis` what works along the last one."""
+        """Applies along `axis` a function that works along the last axis, by transposing."""
         order = [*(other for other in range(tensor.type.rank) if other != axis), axis]
         return self.transpose(apply(self.transpose(tensor, order)), np.argsort(order).tolist())
 
 
-Rule = Callable[[Site], Tensor | Outputs]
+Rule = Callable[[NodeContext], Tensor | Outputs]
 
 
 def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
