@@ -18,9 +18,9 @@ Instruction = Any  # capstone's
 @dataclass(frozen=True)
 class Timing:
     unit: str
-    block: Callable[[bytes], int]
-    taken_branch: int = 0  # to refill the pipeline
-    split_access: int = 0
+    block: Callable[[bytes], int]  # the cost of a basic block, from its machine code
+    taken_branch: int = 0  # extra cycles to refill the pipeline
+    split_access: int = 0  # extra cycles for an unaligned access
 
 
 def _thumb(code: bytes) -> list[Instruction]:
@@ -50,7 +50,7 @@ _SLOW_MULTIPLIER = (("mla mls", 2), ("smull umull", 4), ("smlal umlal", 5))  # t
 
 
 def _three_stage(fixed: Sequence[tuple[str, int]], code: bytes) -> int:
-    """The Cortex-M3 and M4."""
+    """A block's cycles on the Cortex-M3 or M4. `fixed` has the instructions of constant cost."""
     block = _thumb(code)
     return sum(map(partial(_after, fixed), [None, *block], block))
 
@@ -58,7 +58,7 @@ def _three_stage(fixed: Sequence[tuple[str, int]], code: bytes) -> int:
 def _after(
     fixed: Sequence[tuple[str, int]], previous: Instruction | None, instruction: Instruction
 ) -> int:
-    """One instruction's cycles. A single load or store can hide behind the load before it."""
+    """One instruction's cycles. A single load or store can pipeline with the load before it."""
     fresh = set(previous.regs_access()[1]) if previous else set()
     stall = bool(
         previous
@@ -81,7 +81,7 @@ def _after(
 
 
 def _two_stage(code: bytes) -> int:
-    """The Cortex-M0+, with the fast multiplier."""
+    """A block's cycles on a Cortex-M0+ that has the single-cycle multiplier."""
     return sum(
         1 + _listed_words(each)
         if _is(each, _MULTIPLE)
@@ -91,7 +91,7 @@ def _two_stage(code: bytes) -> int:
 
 
 def _instructions(is_long: Callable[[int], bool], code: bytes) -> int:
-    """Each has two bytes or four, as its first halfword tells."""
+    """Count a block's instructions. Each has two bytes or four, as its first halfword tells."""
     count = at = 0
     while at < len(code):
         count += 1

@@ -8,7 +8,7 @@ from micro_engine.lowering.liveness import live_spans
 from micro_engine.program import Program, flatten
 
 ROW = 26  # pixels from one node of the graph to the next
-LANE = 14  # and from one track of edges to the next
+LANE = 14  # pixels from one track of edges to the next
 MAP_WIDTH, MAP_HEIGHT = 960, 340
 
 
@@ -25,7 +25,7 @@ class Vertex:
 class GraphPicture:
     vertices: Sequence[Vertex]
     edges: Sequence[str]  # SVG paths, left of x = 0
-    margin: int  # how far they reach
+    margin: int  # pixels that the edges reach to the left
     height: int
 
 
@@ -95,7 +95,7 @@ def _y(row: int) -> int:
 
 
 def draw_arena(program: Program) -> ArenaPicture:
-    """Across is the schedule, with a column before it for the inputs and one after for outputs."""
+    """Addresses run up and the schedule across, with a column each for inputs and outputs."""
     start = len(flatten(program.init))
     across = MAP_WIDTH / (len(program.schedule) - start + 2)
     down, scratch = MAP_HEIGHT / program.arena_bytes, set(program.scratch.values())

@@ -27,7 +27,7 @@ class Trace(NamedTuple):
 
 
 def trace_board(model: Model, inputs: Sequence[Array], board: str, port: str | None) -> Trace:
-    """The firmware times each call itself. Without a port it is emulated, and has no real time."""
+    """Time each call with the board's own counter. Without a port, QEMU runs the firmware."""
     with Engine(model, board=board, port=port, emulate=not port) as engine:
         machine = engine._machine
         assert isinstance(machine, BoardMachine)

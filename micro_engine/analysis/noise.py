@@ -1,4 +1,4 @@
-"""Measures a quantised graph against the float one, by their NumPy meaning."""
+"""Measures a quantised graph against the float one, both run with the NumPy reference."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,12 +10,12 @@ from micro_engine.graph import Array, Graph, Tensor
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.quantization import Quantized
 from micro_engine.passes.quantization.calibration import Recorder
-from micro_engine.passes.quantization.grids import Grid
+from micro_engine.passes.quantization.element_types import ElementType
 
 
 @dataclass
 class Noise:
-    """Sums of squares over all samples."""
+    """A tensor's signal and quantisation error, each as a sum of squares over all samples."""
 
     signal: float = 0
     error: float = 0
@@ -50,7 +50,7 @@ def measure(quantized: Quantized, samples: Iterable[Sequence[Array]]) -> Measure
     run_float, run_integer = Recorder(reference), Recorder(graph)
     for inputs in samples:
         stored = [
-            Grid.of(port.tensor.type).store(value) if value.dtype == np.float32 else value
+            ElementType.of(port.tensor.type).store(value) if value.dtype == np.float32 else value
             for port, value in zip(graph.inputs, inputs, strict=True)
         ]
         right, given = run_float(inputs), run_integer(stored)
@@ -70,9 +70,9 @@ def measure(quantized: Quantized, samples: Iterable[Sequence[Array]]) -> Measure
 
 
 def constant_bytes(graph: Graph) -> int:
-    """Of weights, biases and other constants, with four bytes for each of their scales.
+    """The size of all weights, biases and other constants, with four bytes for each scale.
 
-    Equal ones count once, as they do in an image.
+    Equal constants count once, as they do in an image.
     """
     operands = (tensor for node in all_nodes(graph) for tensor in node.inputs)
     constants = {(t.type, t.value.tobytes()) for t in operands if t.data is not None}

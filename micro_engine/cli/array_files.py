@@ -1,4 +1,4 @@
-"""NumPy's files, and raw ones."""
+"""Reads samples from .npy, .npz and raw binary files."""
 
 import tokenize
 import zipfile
@@ -24,12 +24,12 @@ def check_size(size: int) -> None:
 
 
 def read_numpy(path: Path, infos: Sequence[TensorInfo]) -> list[Array]:
-    """An array for each input."""
+    """The file's array for each input of the model."""
     return _assign(_read_arrays(path), infos)
 
 
 def read_raw(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
-    """Samples along a first axis."""
+    """The file's little-endian samples, stacked along a first axis."""
     data, element = path.read_bytes(), np.dtype("uint8" if dtype == "bool" else dtype)
     require(not data.startswith(b"\x93NUMPY"), "it is a NumPy file; name it .npy")
     size = element.itemsize * int(np.prod(shape))
@@ -78,7 +78,7 @@ def _read_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def _assign(arrays: Array | dict[str, Array], infos: Sequence[TensorInfo]) -> list[Array]:
-    """`input_N` always means position, even where the model gives another input that name."""
+    """Match arrays to inputs. The key `input_N` is input N, even if another input has that name."""
     if not isinstance(arrays, dict):
         require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
         return [arrays]

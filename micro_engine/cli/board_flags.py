@@ -17,7 +17,7 @@ Emulate = Annotated[bool, typer.Option("--emulate", help="Boot the board's firmw
 
 
 def compile_to_run(model: ModelPath, options: Keywords, board: BoardName) -> compiler.Model:
-    """For the board if there is one, and by default for the host."""
+    """Compile for `board` if one is given, else for --target, whose default here is the host."""
     if board is None:
         return compiler.compile(model, **{"target": "host", **options})
     described = load_board(board)

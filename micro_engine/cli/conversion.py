@@ -1,4 +1,4 @@
-"""Between the numbers in a user's file and those that a model stores."""
+"""Converts between the numbers in a user's file and those that a model stores."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ Note = Callable[[str], None]
 
 
 def quantize(real: Array, info: TensorInfo, note: Note) -> Array:
-    """As `me_quantize` does: in float32, with halves rounded away from zero, saturating."""
+    """Quantise as `me_quantize` does: in float32, rounding halves away from zero, saturating."""
     require(not np.isnan(real).any(), "the data holds NaN, which cannot be quantised")
     with np.errstate(over="ignore"):
         steps = (real.astype(np.float32) / np.float32(info.scale)).astype(np.float64)
@@ -26,7 +26,7 @@ def quantize(real: Array, info: TensorInfo, note: Note) -> Array:
 
 
 def dequantize(stored: Array, info: TensorInfo) -> Array:
-    """As `me_dequantize` does. What is not quantised stays as it is."""
+    """Dequantise as `me_dequantize` does. A tensor that is not quantised is returned as it is."""
     if not info.scale:
         return stored
     steps = (stored.astype(np.int64) - info.zero_point).astype(np.float32)
@@ -34,7 +34,7 @@ def dequantize(stored: Array, info: TensorInfo) -> Array:
 
 
 def from_text(values: Array, info: TensorInfo, note: Note) -> Array:
-    """Text has no types. For an integer input, it holds integers if all its numbers are whole."""
+    """Numbers read from text, as integers if the input is an integer one and all are whole."""
     if info.dtype == "float32" or not (np.isfinite(values) & (values == values.round())).all():
         return values
     require(np.abs(values).max() < 2**53, "the data holds numbers too large to be read exactly")

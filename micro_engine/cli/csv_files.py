@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", r
 
 
 def read_csv(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
-    """Samples along a first axis, in float64."""
+    """The file's samples in float64, stacked along a first axis."""
     text = path.read_text("utf-8-sig", errors="replace")
     require("\0" not in text, "it is not UTF-8 text; save it as CSV in UTF-8")
     lines = text.split("\n")
@@ -44,7 +44,7 @@ def read_csv(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
 
 
 def _rows(lines: list[str], delimiter: str) -> _Rows:
-    """Without empty rows, and without empty cells at the end of a row."""
+    """Each line's cells, without empty rows and without empty cells at the end of a row."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: _Rows = {}
     try:
@@ -64,7 +64,7 @@ def _is_numeric(cell: str) -> bool:
 
 
 def _decimal_mark(rows: _Rows) -> str:
-    """Where commas do not part the cells, either mark may be decimal or group thousands."""
+    """The file's decimal mark, '.' or ','. Refuses one that could be a thousands separator."""
     cells = [(line, cell) for line, row in rows.items() for cell in row]
     mark = "," if any("," in cell for _, cell in cells) else "."
     marked = [(line, cell) for line, cell in cells if mark in cell]

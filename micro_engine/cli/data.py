@@ -1,4 +1,4 @@
-"""Files of inputs and outputs. Every choice that a file leaves open is told on standard error."""
+"""Files of inputs and outputs. Each guess about a file's contents is noted on standard error."""
 
 import io
 import re
@@ -45,7 +45,7 @@ def read_samples(
     real: bool = False,
     pixel_range: tuple[float, float] | None = None,
 ) -> Samples:
-    """From a file or a folder. With `real`, no number is taken as a stored one."""
+    """Read a file or a folder. With `real`, whole numbers too are real values, to be quantised."""
 
     @cache  # a folder's files all give the same notes
     def note(text: str) -> None:
@@ -114,7 +114,7 @@ def _kind(path: Path) -> str | None:
 
 
 def _list_folder(folder: Path, note: Note) -> list[Path]:
-    """In the order of their names, in which 2 comes before 10."""
+    """The folder's data files, sorted by name with numbers by value, so 2 comes before 10."""
 
     def order(file: Path) -> list[str]:
         return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts]

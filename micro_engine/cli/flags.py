@@ -15,7 +15,7 @@ from micro_engine.errors import require
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.")]
 Keywords = dict[str, Any]  # for `me.compile`; a flag that was not given is absent
 
-# Those that say how to read a model, which `inspect` has too.
+# The flags that say how to read a model, which `inspect` and `quantize` have too.
 InputShapes = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=1,49,10", help="The shape of an input that leaves sizes open."),
@@ -48,8 +48,10 @@ class _Weights(StrEnum):
 
 def _keywords(
     target: Annotated[str | None, typer.Option(help="A core; see `targets`.")] = None,
-    name: Annotated[str | None, typer.Option(help="Of the C files and symbols.")] = None,
-    optimize: Annotated[_Optimize, typer.Option(help="What to spare.")] = _Optimize.speed,
+    name: Annotated[str | None, typer.Option(help="The prefix of C files and symbols.")] = None,
+    optimize: Annotated[
+        _Optimize, typer.Option(help="Favour speed, or a small arena.")
+    ] = _Optimize.speed,
     weights: Annotated[
         _Weights | None, typer.Option(help="Store a float model's weights in this type.")
     ] = None,

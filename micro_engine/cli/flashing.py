@@ -27,7 +27,9 @@ def flash_command(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The folder for the firmware's files.")
     ] = Path("firmware"),
-    build_only: Annotated[bool, typer.Option("--build-only", help="Stop at the files.")] = False,
+    build_only: Annotated[
+        bool, typer.Option("--build-only", help="Write the files; do not flash.")
+    ] = False,
     probe: Annotated[
         str | None, typer.Option(metavar="ID", help="Write through this probe, with pyOCD.")
     ] = None,

@@ -1,4 +1,4 @@
-"""Pictures. None is resized, and none loses colour or transparency."""
+"""Reads pictures as samples. It refuses one that would need resizing or lose colour or alpha."""
 
 import warnings
 from pathlib import Path
@@ -37,7 +37,7 @@ def read_image(path: Path, shape: Shape) -> Array:
 
 
 def _decode(path: Path, width: int, height: int) -> Array:
-    """As RGBA, and turned the way that a viewer shows it."""
+    """The picture's RGBA pixels, rotated by its EXIF orientation as a viewer would."""
     try:
         from PIL import Image, ImageMode, ImageOps
     except ImportError as error:

@@ -102,7 +102,7 @@ def _info(name: str, type_: TensorType) -> TensorInfo:
 
 
 def _read_labels(path: Path, beside: Sequence[TensorInfo], graph: Graph, count: int) -> list[int]:
-    """`beside` are the inputs that the same file holds."""
+    """Each sample's class. `beside` lists the model's inputs if the same file holds them too."""
     labels = [sample[-1].item() for sample in read_samples(path, [*beside, _LABELS]).inputs]
     require(len(labels) == count, f"it has {len(labels)} labels for {count} samples")
     classes = range(graph.outputs[0].tensor.type.size)
@@ -133,9 +133,9 @@ def _say_noise(quantized: Quantized, found: Measurement) -> None:
         if tensor.type.quantization:
             say(f"input {index} {name!r}: {tensor.type}, {tensor.type.quantization}")
     for index, (name, tensor) in enumerate(quantized.graph.outputs):
-        grid = f", {tensor.type.quantization}" if tensor.type.quantization else ""
+        parameters = f", {tensor.type.quantization}" if tensor.type.quantization else ""
         ratio = _decibels(found.outputs[index])
-        say(f"output {index} {name!r}: {tensor.type}{grid}, SNR {ratio} dB")
+        say(f"output {index} {name!r}: {tensor.type}{parameters}, SNR {ratio} dB")
 
 
 def _decibels(noise: Noise) -> str:

@@ -36,7 +36,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def progress(items: Sequence[_Item], description: str) -> Iterator[_Item]:
-    """Shows a bar on a terminal, and nothing in a log."""
+    """Yield `items`, with a progress bar if standard error is a terminal."""
     console = Console(stderr=True)
     if len(items) < 2 or not console.is_terminal:
         yield from items

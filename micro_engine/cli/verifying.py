@@ -17,8 +17,8 @@ from micro_engine.importers import find_format, read_model
 from micro_engine.runners.faults import KernelFault
 
 _CHOICES = (*(oracle.key for oracle in ORACLES), "numpy")
-_BUILD_CHECKS = ("ram_limit", "flash_limit", "compatible_with", "dump")  # not for a debug build
-_ALTERING = ("outputs", "states", "channels_last", "weights")  # the file then holds another model
+_BUILD_CHECKS = ("ram_limit", "flash_limit", "compatible_with", "dump")  # a debug build omits them
+_ALTERING = ("outputs", "states", "channels_last", "weights")  # oracles cannot apply these
 
 
 @compiles
@@ -28,9 +28,11 @@ def verify_command(
     input_: Annotated[
         Path | None, typer.Option("--input", "-i", help="A file or a folder; else seeded noise.")
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, max=100_000, help="How many, of noise.")] = 8,
+    samples: Annotated[
+        int, typer.Option(min=1, max=100_000, help="How many samples of noise.")
+    ] = 8,
     oracle: Annotated[
-        str | None, typer.Option(metavar="|".join(_CHOICES), help="Ask this one alone.")
+        str | None, typer.Option(metavar="|".join(_CHOICES), help="Use only this oracle.")
     ] = None,
     real: Real = False,
     pixel_range: PixelRange = None,

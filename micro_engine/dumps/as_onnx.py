@@ -27,7 +27,7 @@ def as_onnx(graph: Graph) -> bytes:
 
 
 def _graph(graph: Graph, numbers: Iterator[int]) -> onnx.GraphProto:
-    """ONNX wants a new name for each value that is written, in subgraphs too."""
+    """`numbers` makes each value's name unique across all subgraphs, as ONNX requires."""
     names: dict[Tensor, str] = {}
 
     def define(tensor: Tensor) -> onnx.ValueInfoProto:

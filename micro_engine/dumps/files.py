@@ -44,7 +44,7 @@ def dump(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 
 class PhaseDumps:
-    """Does nothing unless `folder` or MICRO_ENGINE_DUMP names a folder."""
+    """Dumps the graph after each phase, if `folder` or MICRO_ENGINE_DUMP names a folder."""
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         chosen = folder or os.environ.get("MICRO_ENGINE_DUMP")

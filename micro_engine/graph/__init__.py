@@ -1,4 +1,4 @@
-"""The graph: its types, its meaning and its rules."""
+"""The graph: its tensors and nodes, its NumPy reference evaluation, and its verifier."""
 
 from micro_engine.graph.draft import Draft, Emitter
 from micro_engine.graph.evaluation import Evaluator, evaluate_node, trace

@@ -1,4 +1,4 @@
-"""What any operator holds, for code that knows no operator in particular."""
+"""Reads the attributes and subgraphs of any operator, and lists a graph's tensors."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from micro_engine.graph.graph import Graph, Node, Tensor
 
 
 def attributes(op: Any) -> dict[str, Any]:
-    """Each is a number, a bool, a string, None, a tuple of those, or a graph."""
+    """The operator's fields: numbers, bools, strings, None, tuples of those, and graphs."""
     return {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
 
 
@@ -17,6 +17,6 @@ def subgraphs(node: Node) -> dict[str, Graph]:
 
 
 def all_tensors(graph: Graph) -> Iterator[Tensor]:
-    """Each once, in the order of first use. Those of subgraphs are not among them."""
+    """The graph's tensors, each once, in order of first use. Subgraphs are not entered."""
     operands = (tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs))
     return iter(dict.fromkeys((*graph.arguments, *operands, *graph.results)))

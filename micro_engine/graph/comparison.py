@@ -1,4 +1,4 @@
-"""The differences between two graphs. Names and the order of nodes make none."""
+"""The differences between two graphs. Names and the order of nodes are ignored."""
 
 from collections import deque
 from typing import Any
@@ -21,6 +21,8 @@ def compare(first: Graph, second: Graph) -> list[str]:
 
 
 class _Side:
+    """One of the two graphs, and which of its nodes have a partner in the other."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.roles = {port.tensor: f"input {index}" for index, port in enumerate(graph.inputs)}
@@ -42,7 +44,7 @@ class _Side:
         return [node for node in self.graph.nodes if node not in self.partners]
 
     def fingerprints(self) -> dict[Tensor, int]:
-        """Equal for tensors that are computed alike."""
+        """A hash for each tensor, equal for tensors that are computed in the same way."""
         prints = {tensor: hash(role) for tensor, role in self.roles.items()}
         for node in self.graph.nodes:
             sources = [prints[t] if t.data is None else t.data.tobytes() for t in node.inputs]
@@ -93,7 +95,7 @@ class _Comparison:
             self.edge(*self.edges.popleft())
 
     def pair_unused(self) -> None:
-        """No walk from the results reaches a node that nothing needs."""
+        """Pair the nodes that no result needs, which the walk from the results never reaches."""
         ours, theirs = self.first.fingerprints(), self.second.fingerprints()
         for node in reversed(self.first.unpaired()):
             for other in reversed(self.second.unpaired()):
@@ -112,7 +114,7 @@ class _Comparison:
         is_free = one and one not in self.first.partners
         other_is_free = other and other not in self.second.partners
         if ours != theirs:
-            # Stepping over a node that only one graph has keeps all before it in step.
+            # Skip a node that only one graph has, so that the nodes before it still pair up.
             if one and is_free and self.first.kind(one.inputs[0]) == theirs:
                 return self.edge(subject, one.inputs[0], second)
             if other and other_is_free and self.second.kind(other.inputs[0]) == ours:
@@ -163,7 +165,7 @@ class _Comparison:
             self.differ(f"{subject}, quantisation", ours or "none", theirs or "none")
 
     def values(self, subject: str, first: Array, second: Array) -> None:
-        """Bit for bit. Arrays of different types have been reported as such."""
+        """Compare two arrays bit for bit. `types` reports those of different type or shape."""
         if (first.dtype, first.shape) != (second.dtype, second.shape):
             return
         bits = f"u{first.itemsize}"

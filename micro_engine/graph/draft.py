@@ -9,7 +9,8 @@ from micro_engine.graph.evaluation import evaluate_node
 from micro_engine.graph.graph import BuiltIn, Node, Operator, Origin, SourceOutput, Tensor
 from micro_engine.graph.types import Quantization
 
-# In elements read and written, or products summed. A node past either limit is left to run time.
+# Limits on constant folding, for one node and for a whole model, in elements touched or in
+# multiply-accumulates. A node past either limit is computed at run time.
 MAX_NODE_FOLDING = 1 << 25
 MAX_TOTAL_FOLDING = 1 << 28
 
@@ -17,7 +18,9 @@ MAX_TOTAL_FOLDING = 1 << 28
 @dataclass
 class Draft:
     nodes: list[Node] = field(default_factory=list)
-    parent: "Draft | None" = None  # of a subgraph, which shares its allowance for folding
+    parent: "Draft | None" = (
+        None  # for a subgraph: the enclosing draft, whose folding limit applies
+    )
     _folded: float = 0
 
     def add(
@@ -109,5 +112,5 @@ class Emitter:
         return Tensor.constant(f"{self.name}/constant", np.asarray(value, dtype), quantization)
 
     def child(self) -> "Emitter":
-        """One for a subgraph of the same source node."""
+        """An emitter for a subgraph of the same source node."""
         return replace(self, draft=Draft(parent=self.draft))

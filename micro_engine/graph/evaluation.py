@@ -1,4 +1,4 @@
-"""Runs a graph by its operators' NumPy meaning."""
+"""Runs a graph with its operators' NumPy reference."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def trace(graph: Graph, arguments: Sequence[Array]) -> dict[Tensor, Array]:
 
 
 class Evaluator:
-    """Calling it runs the graph once. State carries over from call to call."""
+    """Runs the graph once a call, and returns its outputs. State carries over between calls."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph

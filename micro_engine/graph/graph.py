@@ -10,7 +10,7 @@ from micro_engine.graph.types import Array, Quantization, Shape, TensorType
 
 
 class Origin(NamedTuple):
-    """A node of the source model. Errors and profiles speak of these."""
+    """A node of the source model. Errors and profiles name layers by these."""
 
     node: int
     name: str
@@ -33,7 +33,7 @@ class Tensor:
     name: str
     type: TensorType
     data: Array | None = None  # the value of a constant
-    source: SourceOutput | None = None  # set only while it holds exactly that output's bytes
+    source: SourceOutput | None = None  # the source model's output whose very bytes it holds
 
     @classmethod
     def constant(cls, name: str, data: Array, quantization: Quantization | None = None) -> "Tensor":
@@ -67,7 +67,7 @@ class Operator(Protocol):
         """
 
     def evaluate(self, node: "Node", *values: Array) -> tuple[Array, ...]:
-        """The operator's meaning. Integer results equal TFLite Micro's bit for bit."""
+        """The NumPy reference. Integer results equal TFLite Micro's bit for bit."""
 
 
 class BuiltIn:
@@ -128,10 +128,10 @@ class Graph:
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:
-        """What is known when a run begins: the inputs, then the states."""
+        """The tensors that are known when a run begins: the inputs, then the states."""
         return *(port.tensor for port in self.inputs), *(state.current for state in self.states)
 
     @property
     def results(self) -> tuple[Tensor, ...]:
-        """What a run must deliver: the outputs, then the states' next values."""
+        """The tensors that a run must deliver: the outputs, then the states' next values."""
         return *(port.tensor for port in self.outputs), *(state.next for state in self.states)

@@ -12,7 +12,7 @@ from micro_engine.errors import require
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
 
-# float16 is for stored weights alone.
+# Only constant weights can be float16.
 DTYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
 MAX_RANK = 8
 MAX_TENSOR_BYTES = 1 << 28

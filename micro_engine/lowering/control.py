@@ -1,4 +1,4 @@
-"""What framing needs to know of a subgraph: its nodes on the caller's tensors, and their reuse."""
+"""For loops and branches: binds a subgraph to its caller's tensors, and saves copies of results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,11 +31,11 @@ class Reuse:
     """Lets a body compute its results straight into their destinations, which saves the copies."""
 
     body: Body
-    destinations: Sequence[Tensor]
+    destinations: Sequence[Tensor]  # the outputs of the loop or the branch, one for each result
     places: Mapping[Tensor, Place]
 
     def place(self, node: Node, step: Step, port: int) -> Place | None:
-        """A destination's place, if the step can safely write that output there."""
+        """The place of a destination to which the step can safely write output `port`, if any."""
         homes = [self.places[tensor] for tensor in self.destinations]
         output = step.outputs[port]
         wanted = [home for home, r in zip(homes, self.body.results, strict=True) if r is output]
@@ -60,7 +60,7 @@ class Reuse:
         return any(self._lies_in(tensor, buffer) for tensor in needed)
 
     def _can_overwrite(self, step: Step, port: int, home: Place) -> bool:
-        """The step may read that memory only if it works in place, byte for byte."""
+        """Whether the step can write to `home`. If it also reads there, it must work in place."""
         rows = step.rows
         for index, tensor in enumerate(step.inputs):
             if self._lies_in(tensor, home.buffer):

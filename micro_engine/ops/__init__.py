@@ -1,4 +1,4 @@
-"""The operators, a module for each family. Each has a shape rule and a NumPy meaning."""
+"""The operators, a module for each family. Each has a shape rule, traits and a NumPy reference."""
 
 from micro_engine.ops.activation import Relu
 from micro_engine.ops.arithmetic import Add, Binary, Select

@@ -1,4 +1,4 @@
-"""Clamps: those that an operator applies to its own output, and the one that stands alone."""
+"""Clamping activations: those fused into another operator, and `Relu`, which stands alone."""
 
 import math
 from collections.abc import Sequence
@@ -46,14 +46,14 @@ def stored_bounds(activation: Activation, output: TensorType) -> tuple[int, int]
 
 
 def bounds(activation: Activation, output: TensorType) -> tuple[float, float]:
-    """The bounds in the output's own numbers, float or integer."""
+    """The activation's bounds as the output stores them: real if it is float, else integer."""
     if output.dtype == "float32":
         return real_bounds(activation)
     return stored_bounds(activation, output)
 
 
 def activate(values: Array, activation: Activation, output: TensorType) -> Array:
-    """Store results in `output`: integers, counted in steps from real zero, or floats."""
+    """Add the output's zero point if it is quantised, clamp, and convert to the output's dtype."""
     if output.quantization:
         values = wrap(values + output.zero_point)
     return np.asarray(np.clip(values, *bounds(activation, output))).astype(output.dtype)

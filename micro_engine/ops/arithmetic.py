@@ -35,7 +35,7 @@ from micro_engine.ops.transcendental import reciprocal
 
 
 def _divide(x: Array, y: Array) -> Array:
-    """Integers round towards zero."""
+    """x / y. An integer quotient is rounded towards zero, as in C."""
     return np.asarray(x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y)
 
 
@@ -83,7 +83,7 @@ _RESCALED = ("add", "sub", "mul", "div", "squared_difference", "prelu")
 class CommonScale:
     """How quantised operands are brought to one fine scale, and their sum to the output's."""
 
-    headroom: int  # bits by which each operand is raised first
+    headroom: int  # bits by which each operand is shifted left first
     operands: tuple[Multiplier, ...]
     result: Multiplier
 
@@ -101,7 +101,7 @@ class CommonScale:
 
 
 class Elementwise(Primitive):
-    """What `Add` and `Binary` share."""
+    """The shape rule, traits and reference of `Add` and `Binary`."""
 
     function: str
     activation: Activation
@@ -141,7 +141,11 @@ class Elementwise(Primitive):
     def scaling(
         self, inputs: Sequence[Tensor], output: TensorType
     ) -> dict[str, Lifting | Rescaling]:
-        """Where `is_rescaled`: the records `x`, `y`, `result` and `negative` that it uses."""
+        """The fixed-point parameters of a node that `is_rescaled`, by name.
+
+        `x` and `y` bring the operands to a common scale, `result` requantises to the output, and
+        `negative` does so for the negative side of a PReLU. Each function has only those it uses.
+        """
         x, y = inputs[0].type, inputs[1].type
         if self.function in COMPARISONS:
             # TFLite Micro takes the scales as they are, and has no answer for larger ones.
@@ -202,7 +206,7 @@ class Elementwise(Primitive):
 
 
 def _quotient(x: Array, y: Array, result: Rescaling) -> Array:
-    """x, with all its headroom used, times the reciprocal of y."""
+    """Quantised x / y: x shifted left as far as 32 bits allow, times the reciprocal of y."""
     x, (inverse, exponent) = x * np.sign(y), reciprocal(np.abs(y))
     headroom = leading_zeros(np.where(x < 0, ~x, x)) - 1
     shift = result.shift - exponent - headroom

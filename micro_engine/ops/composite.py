@@ -18,7 +18,7 @@ from micro_engine.ops.window import Pair
 
 
 def requantize(emit: Emitter, tensor: Tensor, quantization: Quantization | None) -> Tensor:
-    """`tensor` under that quantisation. It stays as it is unless both have one and they differ."""
+    """`tensor` requantised to `quantization`, or unchanged if either has none or they agree."""
     own = tensor.type.quantization
     if not (own and quantization) or agree(own, quantization):
         return tensor
@@ -30,13 +30,13 @@ def reshape(emit: Emitter, tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def expand(emit: Emitter, tensor: Tensor, axis: int) -> Tensor:
-    """With a new axis of size 1."""
+    """`tensor` with a new axis of size 1 at `axis`."""
     axis = axis_of(axis, tensor.type.rank + 1)
     return reshape(emit, tensor, (*tensor.shape[:axis], 1, *tensor.shape[axis:]))
 
 
 def take(emit: Emitter, tensor: Tensor, ranges: dict[int, range]) -> Tensor:
-    """Those indices along some axes, and all along the others."""
+    """A slice of `tensor`: `ranges` gives the indices along some axes, and the rest stay whole."""
     chosen = [ranges.get(axis, range(size)) for axis, size in enumerate(tensor.shape)]
     if chosen == [range(size) for size in tensor.shape]:
         return tensor
@@ -77,7 +77,7 @@ def tile(emit: Emitter, tensor: Tensor, multiples: Sequence[int]) -> Tensor:
 
 
 def pad_from_inside(emit: Emitter, tensor: Tensor, amounts: Sequence[Pair], mode: str) -> Tensor:
-    """`mode` is NumPy's: "reflect", "symmetric", "edge" or "wrap"."""
+    """Pad with the tensor's own elements, as NumPy's "reflect", "symmetric", "edge" or "wrap"."""
     require(
         len(amounts) == tensor.type.rank and all(min(pair) >= 0 for pair in amounts),
         f"{tensor.type} cannot be padded by {[list(pair) for pair in amounts]}",

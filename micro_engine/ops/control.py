@@ -23,16 +23,16 @@ from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.traits import Primitive
 
 MAX_NESTING = 6  # of subgraphs within subgraphs
-MAX_TURNS = 1 << 20  # of a loop in `evaluate`; generated C runs for as long as the model says
+MAX_TURNS = 1 << 20  # iterations of a loop in `evaluate`; the generated C has no such limit
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class While(Primitive):
-    """Both graphs take all the node's inputs. The body gives new values for the first few.
+    """A loop. Both graphs take all the node's inputs, and the body updates the first few.
 
-    Those are carried from turn to turn, and are the node's outputs once the condition is false.
+    Those are carried between iterations, and are the node's outputs once the condition is false.
     """
 
     condition: Graph
@@ -54,9 +54,9 @@ class While(Primitive):
         return carried
 
     def trimmed(self, node: Node, needed: Container[Tensor]) -> Node:
-        """Without the carried values that nothing needs, such as a recurrent layer's sequence.
+        """The loop without carried values that nothing needs, such as an LSTM's output sequence.
 
-        One that is an output in the source model stays, for debugging.
+        A value that is a layer's output in the source model stays, for debugging.
         """
         carried, body = range(len(node.outputs)), Draft(list(self.body.nodes))
         live = {i for i in carried if node.outputs[i] in needed or node.outputs[i].source}
@@ -95,7 +95,7 @@ class While(Primitive):
 
 @dataclass(frozen=True)
 class If(Primitive):
-    """Inputs: one bool, then those of either graph."""
+    """A branch. Inputs: one bool that picks a graph, then the arguments that both graphs take."""
 
     then: Graph
     otherwise: Graph

@@ -1,4 +1,4 @@
-"""Changes of type."""
+"""Operators that change a tensor's number type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ def from_bfloat16(bits: Array) -> Array:
 
 @dataclass(frozen=True)
 class Quantize(Primitive):
-    """From float32, or from another quantisation. It saturates; NaN gives the least value."""
+    """Quantises float32, or requantises integers. It saturates, and NaN gives the least value."""
 
     dtype: str = "int8"
     halves: Literal["away", "even"] = "away"  # how a float midway between two steps is rounded
@@ -62,7 +62,7 @@ class Quantize(Primitive):
 
 @dataclass(frozen=True)
 class Dequantize(Primitive):
-    """To float32. Only a constant may be float16, or have a scale for each channel."""
+    """Converts to float32. Only a constant input may be float16, or have per-channel scales."""
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None

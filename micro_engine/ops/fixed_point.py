@@ -30,7 +30,7 @@ class Multiplier(NamedTuple):
 
 
 def single(real: float) -> float:
-    """Rounded to float32, as a number is in a model file and in a kernel."""
+    """`real` rounded to float32, which is how model files and kernels hold it."""
     with np.errstate(over="ignore"):
         return float(np.float32(real))
 
@@ -43,7 +43,7 @@ def round_half_away(real: npt.ArrayLike) -> Array:
 
 
 def wrap(value: npt.ArrayLike) -> Array:
-    """What is left of `value` in an int32."""
+    """`value` wrapped to 32 bits, as an int32 that overflows would be."""
     return np.asarray(value).astype(np.int32).astype(np.int64)
 
 
@@ -70,15 +70,16 @@ def rescale(value: npt.ArrayLike, mantissa: npt.ArrayLike, shift: npt.ArrayLike)
 
 
 def rescale_wide(value: Array, mantissa: npt.ArrayLike, shift: npt.ArrayLike) -> Array:
-    """The same for sums of up to 48 bits: the mantissa is cut to 16 bits, and it rounds once."""
+    """`rescale` for accumulators of up to 48 bits. It uses a 16-bit mantissa, and rounds once."""
     down = np.subtract(15, shift, dtype=np.int64)
     return wrap((value * short_mantissa(mantissa) + (1 << (down - 1))) >> down)
 
 
 def short_mantissa(mantissa: npt.ArrayLike) -> Array:
+    """A Q31 mantissa rounded to Q15."""
     return np.asarray(np.minimum(np.add(mantissa, 1 << 15, dtype=np.int64) >> 16, 0x7FFF))
 
 
 def leading_zeros(value: Array) -> Array:
-    """Of a number that is not negative, in 32 bits."""
+    """The number of leading zero bits in a 32-bit value that is not negative."""
     return np.asarray(32 - np.frexp(value)[1].astype(np.int64))

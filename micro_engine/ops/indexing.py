@@ -28,7 +28,7 @@ class Gather(Primitive):
     from_end: bool = False  # whether a negative index counts from the end, as in Python
 
     def split(self, inputs: Sequence[Tensor]) -> tuple[Shape, Shape, Shape, Shape, Shape]:
-        """The sizes of: the batch, the axes before, those indexed, those after, and the picks."""
+        """The values' shape split into batch, before, indexed and after; then the indices'."""
         shape, picks = inputs[0].shape, inputs[1].shape
         axis, batch = axis_of(self.axis, len(shape)), self.batch_dims
         depth = 1
@@ -75,7 +75,7 @@ class Gather(Primitive):
 class UpdateSlice(Primitive):
     """Inputs: a tensor, a part of the same rank to write over it, and that part's first indices.
 
-    Those are clamped so that the part fits. With `axis` there is only the one for that axis.
+    The indices are clamped so that the part fits. With `axis`, there is one index, for that axis.
     """
 
     axis: int | None = None

@@ -1,4 +1,4 @@
-"""Checks that many operators make of their operands."""
+"""Checks of operands, and rules for output types, that many operators share."""
 
 from collections.abc import Collection, Sequence
 
@@ -32,7 +32,7 @@ def expect_constant(tensor: Tensor) -> None:
 def requantized(
     like: Tensor, shape: Shape, quantization: Quantization | None, dtype: str | None = None
 ) -> TensorType:
-    """The type of a result of arithmetic on `like`: float, or with a quantisation of its own."""
+    """The output type of arithmetic on `like`: float, or with a quantisation of its own."""
     if like.dtype == "float32":
         return TensorType("float32", shape)
     require(quantization, "its output needs a quantisation")
@@ -42,7 +42,7 @@ def requantized(
 
 
 def agree(first: Quantization | None, second: Quantization | None) -> bool:
-    """Whether stored values mean the same under both, to within what exporters leave unequal."""
+    """Whether two quantisations are equal, apart from the rounding that exporters add to scales."""
     if not (first and second) or first.axis is not None or second.axis is not None:
         return first == second
     (one,), (other,) = first.scales, second.scales
@@ -51,7 +51,7 @@ def agree(first: Quantization | None, second: Quantization | None) -> bool:
 
 
 def moved(like: Tensor, shape: Shape, quantization: Quantization | None) -> TensorType:
-    """The type of a result whose elements keep the meaning that they have in `like`."""
+    """The output type of an operator that keeps the dtype and the quantisation of `like`."""
     if like.data is None:
         expect_dtype(like, *COMPUTED)
     own = like.type.quantization
@@ -78,7 +78,7 @@ def prescribed(
 
 
 def expect_alike(first: Tensor, *others: Tensor) -> None:
-    """Their stored values must mean the same."""
+    """Refuse tensors that differ in dtype or in quantisation."""
     for other in others:
         expect_dtype(other, first.dtype)
         mine, theirs = first.type.quantization, other.type.quantization
@@ -93,7 +93,7 @@ def expect_choice(what: str, choice: str, choices: Collection[str]) -> None:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """A negative axis counts from the end."""
+    """`axis` counted from 0. A negative one counts from the end."""
     require(-rank <= axis < rank, f"axis {axis} is outside a rank of {rank}")
     return axis % rank
 

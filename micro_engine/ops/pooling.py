@@ -1,4 +1,4 @@
-"""Average and max pooling. Padding takes no part in either."""
+"""Average and max pooling. Both ignore padding: it is neither averaged nor compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,8 @@
-"""Sums of products: convolution and dense layers with constant filters, and matrix products.
+"""Convolution and dense layers, whose filters are constant, and matrix multiplication.
 
 A float input takes float32 or float16 filters, quantised int8 ones, or bfloat16 bits held in int16.
-An int8 or int16 input takes int8 or int16 filters. Sums have 32 bits, and 64 where `is_wide`.
+An int8 input takes int8 filters, and an int16 input int8 or int16 ones. Accumulators have 32 bits,
+or 64 where `is_wide`.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from micro_engine.ops.window import Padding, Pair, Window
 
 MAX_FILTERS = 1 << 16  # of a layer; the compiler does some work for each
 
-# By the input's type.
+# The types that filters and biases may have, by the input's type.
 _FILTER_TYPES = {
     "int8": ("int8",),
     "int16": ("int8", "int16"),
@@ -81,11 +82,15 @@ class Conv2D(Primitive):
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         image, filters = _centered(node, values[0]), _weights(node)
         groups = image.shape[-1] // filters.shape[-1]
-        sums = np.zeros((groups, node.output.type.size // len(filters), len(filters) // groups))
+        accumulators = np.zeros(
+            (groups, node.output.type.size // len(filters), len(filters) // groups)
+        )
         for row, column, seen in self.window(node.inputs).taps(image, fill=0):
             pixels = seen.reshape(-1, groups, filters.shape[-1]).swapaxes(0, 1)
-            sums += pixels @ filters[:, row, column].reshape(groups, -1, filters.shape[-1]).mT
-        return _finish(self, node, sums.swapaxes(0, 1).reshape(node.output.shape))
+            accumulators += (
+                pixels @ filters[:, row, column].reshape(groups, -1, filters.shape[-1]).mT
+            )
+        return _epilogue(self, node, accumulators.swapaxes(0, 1).reshape(node.output.shape))
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class FullyConnected(Primitive):
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         rows = _centered(node, values[0]).reshape(-1, values[1].shape[1])
-        return _finish(self, node, (rows @ _weights(node).T).reshape(node.output.shape))
+        return _epilogue(self, node, (rows @ _weights(node).T).reshape(node.output.shape))
 
 
 @dataclass(frozen=True)
@@ -160,20 +165,22 @@ class MatMul(Primitive):
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         output = node.output.type
         right = values[1].astype(np.float64) - node.inputs[1].type.zero_point
-        sums = _centered(node, values[0]) @ (right.mT if self.transposed else right)
+        accumulators = _centered(node, values[0]) @ (right.mT if self.transposed else right)
         if output.quantization:
             scale = rescale_wide if output.dtype == "int16" else rescale
-            sums = scale(sums.astype(np.int64), *self.multiplier(node.inputs, output))
-        return (activate(sums, "none", output),)
+            accumulators = scale(
+                accumulators.astype(np.int64), *self.multiplier(node.inputs, output)
+            )
+        return (activate(accumulators, "none", output),)
 
 
 def is_wide(inputs: Sequence[Tensor]) -> bool:
-    """Whether a layer sums in 64 bits: with an int16 input, unless its bias is int32."""
+    """Whether a layer has 64-bit accumulators: with an int16 input, unless its bias is int32."""
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
 def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
-    """For each filter, the mantissa and the shift that take its sum to the output's scale."""
+    """For each filter, the mantissa and the shift that requantise its accumulator."""
     source, filters = inputs[0].type, inputs[1].type
     assert filters.quantization is not None
     factors = source.scale * np.array(filters.quantization.scales) / output.scale
@@ -238,7 +245,7 @@ def _check_shift(wide: bool, shift: int) -> None:
 
 
 def _weights(node: Node) -> Array:
-    """In float64: integers as they are stored, and for a float layer real values."""
+    """The filters in float64: stored integers for an integer layer, real values for a float one."""
     filters = node.inputs[1]
     if node.output.dtype == "float32" and (found := filters.type.quantization):
         scales = np.reshape(found.scales, (-1, *[1] * (filters.type.rank - 1)))
@@ -249,14 +256,15 @@ def _weights(node: Node) -> Array:
 
 
 def _centered(node: Node, source: Array) -> Array:
-    """In float64, whose sums of integer products are exact and far faster than int64's."""
+    """The input less its zero point, in float64: exact here, and far faster than int64 in NumPy."""
     return source.astype(np.float64) - node.inputs[0].type.zero_point
 
 
-def _finish(op: Conv2D | FullyConnected, node: Node, sums: Array) -> tuple[Array, ...]:
+def _epilogue(op: Conv2D | FullyConnected, node: Node, accumulators: Array) -> tuple[Array, ...]:
+    """Add the bias, requantise, and apply the activation."""
     output = node.output.type
-    sums = sums + biases(node)
+    accumulators = accumulators + biases(node)
     if output.quantization:
         scale = rescale_wide if is_wide(node.inputs) else rescale
-        sums = scale(sums.astype(np.int64), *multipliers(op, node.inputs, output))
-    return (activate(sums, op.activation, output),)
+        accumulators = scale(accumulators.astype(np.int64), *multipliers(op, node.inputs, output))
+    return (activate(accumulators, op.activation, output),)

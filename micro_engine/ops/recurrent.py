@@ -18,7 +18,7 @@ from micro_engine.ops.scaling import Rescaling
 from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.transcendental import logistic_int16, tanh_int16
 
-GATE = Quantization.per_tensor(2**-12)  # of the int16 terms of a gate
+GATE = Quantization.per_tensor(2**-12)  # of the int16 inputs that are added to give the gates
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class LstmCell(Primitive):
     cell and output gates in turn, and the cell, [batch, units]. All are float32, or else int16.
     """
 
-    clip: float = 0.0  # of the cell; 0 for none
+    clip: float = 0.0  # a bound on the cell's magnitude; 0 for none
     dtype: str | None = None  # of an integer hidden state, if it is not int16
 
     def infer(
@@ -57,7 +57,7 @@ class LstmCell(Primitive):
         return int(min(single(self.clip) / cell.scale, 32767)) if self.clip else 32768
 
     def rescalings(self, cell: TensorType, hidden: TensorType) -> dict[str, Rescaling]:
-        """Of the products that give what the cell keeps, what it gains, and the hidden state."""
+        """The requantisation of forget gate * cell, input gate * candidate, and the output."""
         return {
             "kept": Rescaling.of(Multiplier.of(2**-15), cell),
             "gained": Rescaling.of(Multiplier.of(2**-30 / cell.scale), cell),

@@ -75,7 +75,7 @@ class Reduce(Primitive):
         return (output,)
 
     def rescaling(self, source: TensorType, output: TensorType) -> Rescaling:
-        """That of a quantised sum or mean, or of each factor of a product."""
+        """The requantisation of a sum or a mean. A product applies it after each factor."""
         count = self.count(source)
         if self.function == "prod":
             return Rescaling.of(Multiplier.of(source.scale / output.scale ** (1 / count)), output)
@@ -147,7 +147,7 @@ class CumulativeSum(Primitive):
         return (output,)
 
     def rescaling(self, source: TensorType, output: TensorType) -> Rescaling:
-        """That of a sum which has been raised by 19 bits."""
+        """The requantisation of a running sum that has been shifted left by 19 bits."""
         return Rescaling.of(Multiplier.of(source.scale / 2**19 / output.scale), output)
 
     def traits(self, node: Node) -> Traits:

@@ -26,8 +26,8 @@ FRACTION_BITS = 10  # of the weights with which integers are blended
 class Resize(Primitive):
     """Inputs: an NHWC image, and where in it each output line and each output column lies.
 
-    Those are float32 constants, so every convention for corners is a choice of them. They are
-    clamped to the image, and "nearest" rounds them down.
+    The coordinates are float32 constants, in which importers express options such as aligned
+    corners and half-pixel centres. They are clamped to the image, and "nearest" rounds them down.
     """
 
     method: Literal["nearest", "bilinear"] = "nearest"

@@ -1,4 +1,4 @@
-"""The way into and out of integer arithmetic. Kernels take these records as parameters."""
+"""Fixed-point rescaling of operands and results. Kernels take these records as parameters."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from micro_engine.ops.fixed_point import Multiplier, rescale, wrap
 
 @dataclass(frozen=True)
 class Lifting:
-    """Takes a stored value to a finer scale on which 0 is 0."""
+    """Subtracts an operand's zero point and rescales it to a finer scale, shared with another."""
 
     zero_point: int
     factor: int
@@ -28,7 +28,7 @@ class Lifting:
 
 @dataclass(frozen=True)
 class Rescaling:
-    """Takes an int32 result to the value that is stored."""
+    """Requantises an int32 result: rescales it, adds the output's zero point, and clamps."""
 
     mantissa: int
     shift: int
@@ -46,10 +46,10 @@ class Rescaling:
         return self.store(rescale(values, self.mantissa, self.shift))
 
     def store(self, steps: Array) -> Array:
-        """For a result that already has the output's scale."""
+        """Add the zero point and clamp, for a result that already has the output's scale."""
         return np.asarray(np.clip(wrap(steps + self.zero_point), self.low, self.high))
 
 
 def centered(values: Array, source: TensorType) -> Array:
-    """Stored integers, counted in steps from real zero."""
+    """Stored integers less their zero point."""
     return values.astype(np.int64) - source.zero_point

@@ -26,7 +26,7 @@ from micro_engine.ops.traits import OutputScale, Primitive, Traits
 SUM_INTEGER_BITS = 12  # of the fixed-point sum of exponentials
 MAX_INTEGER_DEPTH = 1 << 15  # keeps a row's sum in an int32
 
-# By the types of input and output.
+# The output's quantisation, by the types of input and output.
 _PROBABILITIES = {
     ("int8", "int8"): Quantization.per_tensor(2**-8, -128),
     ("int8", "int16"): Quantization.per_tensor(2**-16, -32768),
@@ -60,11 +60,11 @@ class Softmax(Primitive):
         return _distances(single(self.beta) * source.scale)[1]
 
     def multiplier(self, source: TensorType) -> Multiplier:
-        """From int16 steps to those of the first of `int16_tables`, which 2^16 steps span."""
+        """Rescales an int16 difference for the table of exp, where 2^16 steps span [-10, 0]."""
         return Multiplier.of(min(source.scale * single(self.beta) / (10 / 65535), 65536))
 
     def reach(self, source: TensorType) -> int:
-        """A distance in int16 steps that is beyond that table, and that cannot overflow."""
+        """A cap on int16 differences: past the end of the table of exp, yet safe from overflow."""
         return 1 << (30 - max(self.multiplier(source).shift, 0))
 
     def traits(self, node: Node) -> Traits:
@@ -177,7 +177,10 @@ def _distances(scale: float) -> tuple[Array, Array]:
 
 
 def _total(powers: Array) -> Array:
-    """TFLite Micro aborts on a sum of 512 or more, where every probability rounds to 0."""
+    """Each row's sum of exponentials, in Q12.19 and saturated.
+
+    TFLite Micro aborts on a sum of 512 or more. Here every probability then rounds to 0.
+    """
     total = rounding_shift(powers, SUM_INTEGER_BITS).sum(-1, keepdims=True)
     return np.asarray(np.minimum(total, INT32_MAX))
 

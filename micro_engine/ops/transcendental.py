@@ -57,7 +57,7 @@ def exp_of_negative(x: Array, integer_bits: int = 5) -> Array:
 
 
 def _two_over_one_plus(x: Array) -> Array:
-    """In Q2.29, for x in [0, 1) in Q31: three steps of Newton's method."""
+    """2 / (1 + x) in Q2.29, for x in [0, 1) in Q31: three steps of Newton's method."""
     half = (x + INT32_MAX + 1) >> 1
     estimate = _fixed(48 / 17, 29) + multiply_q31(half, _fixed(-32 / 17, 29))
     for _ in range(3):
@@ -78,13 +78,13 @@ def reciprocal(x: Array) -> tuple[Array, Array]:
 
 
 def logistic(x: Array) -> Array:
-    """From Q4.27 to Q31."""
+    """The logistic function, from Q4.27 to Q31."""
     upper = inverse_of_one_plus(exp_of_negative(-np.abs(x), 4))
     return np.select([x > 0, x < 0], [upper, INT32_MAX - upper], 1 << 30)
 
 
 def tanh(x: Array) -> Array:
-    """From Q4.27 to Q31. Reading x as Q5.26 doubles it."""
+    """tanh(x), from Q4.27 to Q31. It needs exp(-2|x|), and reading x as Q5.26 doubles it."""
     size = saturating_shift(_two_over_one_plus(exp_of_negative(-np.abs(x), 5)) - (1 << 29), 2)
     return np.asarray(np.sign(x) * size)
 
@@ -102,7 +102,7 @@ def inverse_root(x: Array) -> tuple[Array, Array]:
 
 
 def logarithm(x: Array) -> Array:
-    """From Q12.19, at least 1, to Q5.26: a power of sqrt(2), then a rational function."""
+    """ln(x) for x >= 1, from Q12.19 to Q5.26: a power of sqrt(2), then a rational function."""
     root_half, root4 = _fixed(math.sqrt(0.5)), 2**0.25
     even, odd = leading_zeros(x), leading_zeros(multiply_q31(x, root_half)) - 1
     r = np.minimum(saturating_shift(multiply_q31(x << (even - 1), root_half), 1), x << odd)
@@ -125,7 +125,7 @@ def logistic_table() -> Array:
 
 
 def table_steps(scale: float) -> tuple[int, int]:
-    """A factor and a right shift from an int16 of this scale to the steps of the next two."""
+    """The factor and right shift that scale the input of `logistic_int16` and `tanh_int16`."""
     factor, shift = scale * 3 * 4096, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
@@ -144,14 +144,14 @@ def _to_table_steps(x: Array, scale: float) -> Array:
 
 
 def logistic_int16(x: Array, scale: float) -> Array:
-    """In Q15."""
+    """The logistic function of an int16 with that scale, in Q15."""
     x = _to_table_steps(x, scale)
     upper = _on_logistic_table(np.abs(x), 9, 0x7FFF << 10)
     return np.asarray((np.where(x >= 0, upper, (1 << 25) - upper - 1) + (1 << 9)) >> 10)
 
 
 def tanh_int16(x: Array, scale: float) -> Array:
-    """In Q15, as 2 logistic(2x) - 1."""
+    """tanh of an int16 with that scale, in Q15, computed as 2 logistic(2x) - 1."""
     x = _to_table_steps(x, scale)
     size = _on_logistic_table(np.abs(x), 8, 0xFFFF << 8) - (1 << 23)
     return np.asarray((np.where(x >= 0, size, -size - 1) + (1 << 7)) >> 8)
@@ -160,7 +160,10 @@ def tanh_int16(x: Array, scale: float) -> Array:
 def sample(
     function: Callable[[Array], Array], scale: float, zero_point: int, output_scale: float
 ) -> Array:
-    """513 points that span an int16's range, each moved by half the error at the next midpoint."""
+    """A table of `function` at 513 points across an int16's range, for `interpolate`.
+
+    Each point is moved by half of the interpolation error at the midpoint after it.
+    """
     real, ends = np.float32, np.array([-32768, 32767], np.float32)
     (low, high), (least, greatest) = real(scale) * (ends - zero_point), real(output_scale) * ends
     step, gain = (high - low) / 512, 65536 / (greatest - least)
@@ -176,6 +179,6 @@ def sample(
 
 
 def interpolate(table: Array, x: Array) -> Array:
-    """The value at an int16 of a function that `sample` gave."""
+    """Linear interpolation, at the int16 values `x`, in a table that `sample` made."""
     base, following = (table.astype(np.int64)[(x >> 7) + start] for start in (256, 257))
     return np.asarray(base + (((following - base) * (x & 127) + 64) >> 7))

@@ -58,9 +58,10 @@ FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
 }
 ON_INTEGERS = ("abs", "neg", "sign", "square")  # these also take integers that are not quantised
 
-_STEPPED = ("ceil", "floor", "round", "sign")  # which cannot be interpolated
+_STEPPED = ("ceil", "floor", "round", "sign")  # these jump, so int16 cannot interpolate them
 
-# Outputs for which TFLite Micro's fixed-point arithmetic is written. Any other goes through float.
+# The output quantisations for which TFLite Micro has fixed-point code. An int8 output with any
+# other is computed through float, and an int16 one is refused.
 _NATURAL = {
     ("logistic", "int8"): Quantization.per_tensor(2**-8, -128),
     ("tanh", "int8"): Quantization.per_tensor(2**-7),
@@ -97,7 +98,7 @@ class Unary(Primitive):
         return (output,)
 
     def rescalings(self, source: TensorType, output: TensorType) -> dict[str, Rescaling]:
-        """Those of the functions that are computed with multipliers."""
+        """The requantisations of abs, leaky_relu and rsqrt, by name. Other functions have none."""
         ratios = {}
         if self.function in ("abs", "leaky_relu"):
             ratios["result"] = source.scale / output.scale
@@ -108,7 +109,7 @@ class Unary(Primitive):
         return {key: Rescaling.of(Multiplier.of(ratio), output) for key, ratio in ratios.items()}
 
     def samples(self, source: TensorType, output: TensorType) -> Array:
-        """The points between which an int16 function without arithmetic of its own is linear."""
+        """The interpolation table of an int16 function that has no fixed-point code of its own."""
         with np.errstate(all="ignore"):
             return fixed.sample(self._real, source.scale, source.zero_point, output.scale)
 

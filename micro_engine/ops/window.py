@@ -42,7 +42,7 @@ class Axis:
         )  # fmt: skip
 
     def tap(self, index: int) -> slice:
-        """What a tap sees of the padded input, over all outputs."""
+        """The indices of the padded input that this tap reads, one for each output."""
         start = index * self.dilation
         return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
 
@@ -79,11 +79,11 @@ class Window:
         return cls(*map(_axis, shape[1:3], size, strides, dilations, paddings))
 
     def work(self, products: int) -> int:
-        """A bound on what NumPy spends on `taps`, given the products for each."""
+        """A bound on the cost of evaluating in NumPy, given the multiplications for each tap."""
         return self.y.span * self.x.span * self.y.stride * self.x.stride * max(products, 1000)
 
     def taps(self, image: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
-        """For each tap, its place in the window and the NHWC array of all that it sees."""
+        """For each tap: its row, its column, and the NHWC array of the pixels that it reads."""
         borders = ((0, 0), (self.y.before, self.y.after), (self.x.before, self.x.after), (0, 0))
         padded = np.pad(image, borders, constant_values=fill)
         for row, column in np.ndindex(self.y.taps, self.x.taps):

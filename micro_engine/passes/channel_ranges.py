@@ -12,6 +12,8 @@ from micro_engine.ops.traits import OutputScale, traits_of
 
 
 class Range(NamedTuple):
+    """Bounds on the stored values, with an element for each channel."""
+
     low: Array
     high: Array
 

@@ -1,7 +1,8 @@
 """Removes the channels that are constant or that nothing reads, as training often leaves them.
 
-A channel is made by a layer that mixes channels, passes through any that keep them apart, and ends
-in others that mix. There, a constant channel's share moves into the bias.
+A channel starts as one filter of a convolution or dense layer. It passes through any operators that
+keep channels apart, such as depthwise layers and pools, and ends in layers that read all channels.
+A constant channel is removed by adding its contribution to the biases of those last layers.
 """
 
 from dataclasses import replace
@@ -21,7 +22,7 @@ from micro_engine.passes.channel_ranges import (
     seen_by,
 )
 
-_GRAIN = 4  # tuned kernels take this many channels at a time, so fewer would save nothing
+_CHANNEL_MULTIPLE = 4  # tuned kernels take this many at a time, so fewer would save nothing
 
 
 def drop_dead_channels(graph: Graph) -> Graph:
@@ -35,8 +36,8 @@ def drop_dead_channels(graph: Graph) -> Graph:
     for node in graph.nodes:
         if node in layers:
             channels = _rounded_up(needed[node.output])
-            # A filter that stays only to fill the grain may have lost inputs. The output is then
-            # not that of the source model, and `kept` makes it a new tensor.
+            # A filter that stays only to round up the count may have lost inputs. The output then
+            # differs from the source model's, so it goes in `kept` to become a new tensor.
             is_altered = node.inputs[0] in kept and not needed[node.output].all()
             if is_altered or not channels.all():
                 kept[node.output] = np.flatnonzero(channels)
@@ -50,7 +51,10 @@ def drop_dead_channels(graph: Graph) -> Graph:
 
 
 def _folded(node: Node, ranges: dict[Tensor, Range]) -> tuple[Array, Array]:
-    """Weights and biases that give the same outputs, with 0 for every weight that can be."""
+    """Weights and biases that give the same outputs, with constants folded into the biases.
+
+    A weight becomes 0 if its input channel is constant, or if its filter's output is.
+    """
     seen, weights = seen_by(node, ranges), node.inputs[1].value
     fixed = np.where(seen.is_constant, seen.low - node.inputs[0].type.zero_point, 0)
     bias = biases(node) + (weights * fixed).reshape(len(weights), -1).sum(1)
@@ -62,6 +66,7 @@ def _folded(node: Node, ranges: dict[Tensor, Range]) -> tuple[Array, Array]:
 def _needed(
     graph: Graph, ranges: dict[Tensor, Range], layers: dict[Node, tuple[Array, Array]]
 ) -> dict[Tensor, Array]:
+    """For each tensor in `ranges`, a mask of the channels on which the graph's results depend."""
     needed = {tensor: np.full(tensor.shape[-1], tensor in graph.results) for tensor in ranges}
     for node in reversed(graph.nodes):
         for index, tensor in enumerate(node.inputs):
@@ -78,8 +83,9 @@ def _needed(
 
 
 def _rounded_up(needed: Array) -> Array:
+    """The mask `needed`, with spare channels added to reach a multiple of `_CHANNEL_MULTIPLE`."""
     count = max(int(needed.sum()), 1)
-    spare = np.flatnonzero(~needed)[: count + -count % _GRAIN - int(needed.sum())]
+    spare = np.flatnonzero(~needed)[: count + -count % _CHANNEL_MULTIPLE - int(needed.sum())]
     return np.asarray(needed | np.isin(np.arange(len(needed)), spare))
 
 
@@ -89,6 +95,7 @@ def _narrowed(
     kept: dict[Tensor, Array],
     narrowed: dict[Tensor, Tensor],
 ) -> Node:
+    """`node` on the kept channels alone. Records its new output in `narrowed`."""
     source, output, op = node.inputs[0], node.output, node.op
     filters = kept.get(output, slice(None))
     if output in kept:

@@ -14,7 +14,7 @@ from micro_engine.ops.window import MAX_REACH
 
 
 def fuse_neighbours(graph: Graph) -> Graph:
-    """A node that is left without readers stays, for `prune` to drop."""
+    """The nodes that are fused away stay in the graph, unread, until `prune` drops them."""
     uses = Counter([*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)])
     producers: dict[Tensor, Node] = {}
     nodes = []
@@ -59,6 +59,7 @@ def _swapped(pad: Node, reshape: Node) -> tuple[Node, Node] | None:
 
 
 def _padded(pad: Node, node: Node) -> Node | None:
+    """The convolution `node` with `pad` as part of its own padding, if that gives the same bits."""
     if not (isinstance(pad.op, ops.Pad) and isinstance(node.op, ops.Conv2D)):
         return None
     source, (batch, *amounts, channels) = pad.inputs[0], pad.op.amounts
@@ -72,7 +73,7 @@ def _padded(pad: Node, node: Node) -> Node | None:
         and max(*top, *left) <= MAX_REACH
         and source.type.quantization == pad.output.type.quantization
         and pad.op.stored_value(source.type) == source.type.zero_point
-        and np.isfinite(node.inputs[1].value).all()  # padding that is skipped gives no NaN
+        and np.isfinite(node.inputs[1].value).all()  # kernels skip padding, and 0 * inf is NaN
     )
     if not is_same:
         return None
@@ -81,7 +82,10 @@ def _padded(pad: Node, node: Node) -> Node | None:
 
 
 def _clamped(node: Node, relu: Node) -> Node | None:
-    """Only where the clamp keeps the quantisation, since rescaling would round once more."""
+    """`node` with `relu` as its fused activation.
+
+    A Relu that changes the quantisation is not fused: it rounds again, and fusing would skip that.
+    """
     if not (isinstance(relu.op, ops.Relu) and traits_of(node).has_activation):
         return None
     if activation_of(node) != "none" or node.output.type != relu.output.type:

@@ -17,7 +17,7 @@ def order_branches(graph: Graph) -> Graph:
 
 
 def peak_bytes(graph: Graph, nodes: Sequence[Node]) -> int:
-    """With every tensor in a buffer of its own."""
+    """The most bytes that are live at once in this order, if no two tensors share memory."""
     uses = Counter([*graph.results, *(tensor for node in nodes for tensor in node.inputs)])
     live = peak = sum(port.tensor.type.bytes for port in graph.inputs)
     lasting = {state.current for state in graph.states}
@@ -44,7 +44,7 @@ def _bytes(tensors: Sequence[Tensor]) -> int:
 
 
 def _hungriest_first(graph: Graph) -> tuple[Node, ...]:
-    """Finishes one branch at a time, first that whose peak most exceeds what it leaves behind.
+    """The nodes one branch at a time, starting with the branch whose peak most exceeds its output.
 
     That is the best such order for a tree, and a good guess for anything else.
     """

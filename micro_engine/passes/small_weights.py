@@ -52,7 +52,7 @@ def real_filters(filters: Tensor) -> Array:
 
 
 def int8_filters(name: str, real: Array, least_scales: Array | float = 0) -> Tensor:
-    """Each filter gets the finest scale that holds it, or else its entry of `least_scales`."""
+    """Quantise filters, each with the finest scale that holds it and is at least `least_scales`."""
     peaks = np.abs(real).reshape(len(real), -1).max(axis=1)
     finest = np.maximum(least_scales, np.finfo(np.float32).tiny)
     scales = np.maximum(peaks / WEIGHT_LIMIT, finest).astype(np.float32)

@@ -17,13 +17,15 @@ _EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
 
 
 class _Function(NamedTuple):
+    """A tensor as a table of its value for each int8 value of `argument`."""
+
     argument: Tensor
     table: Array
     origins: tuple[Origin, ...]
 
 
 def tabulate(graph: Graph) -> Graph:
-    """A node that is left without readers stays, for `prune` to drop."""
+    """The nodes that a table replaces stay in the graph, unread, until `prune` drops them."""
     functions: dict[Tensor, _Function] = {}
     nodes = []
     for node in graph.nodes:

@@ -102,11 +102,11 @@ def test_a_right_plugin_kernel_passes_where_no_oracle_has_it(verify):
     Path("right.py").write_text(PLUGIN.replace("FAULT", ""))
     printed = verify("net.tflite --plugin right.py")
     assert "cannot run this model" in printed
-    assert "for portable matches micro-engine's NumPy meaning" in printed
+    assert "for portable matches micro-engine's NumPy reference" in printed
 
 
 def test_a_layer_that_is_never_whole_is_found_in_a_debug_build(verify, monkeypatch):
-    """The meaning of a layer in the middle of a depth-first run is made to differ from its C."""
+    """The reference of a layer in the middle of a depth-first run is made to differ from its C."""
     builder = me.GraphBuilder("deep", (1, 32, 8, 1))
     rng, source = np.random.default_rng(0), "Input"
     for name, filters in (("a", (8, 3, 3, 1)), ("b", (8, 3, 3, 8)), ("c", (1, 3, 3, 8))):
@@ -130,7 +130,7 @@ def test_a_known_fault_of_the_oracle_is_not_blamed_on_us(verify):
     chain("ABS", "RELU6", scales=(0.1, 0.03))
     printed = verify("net.tflite --oracle tflite-micro")
     assert "TFLite Micro is set aside: in RELU6, it does not rescale" in printed
-    assert "matches micro-engine's NumPy meaning" in printed
+    assert "matches micro-engine's NumPy reference" in printed
 
 
 @needs_tflite_micro
@@ -164,7 +164,7 @@ def test_an_oracle_that_aborts_is_passed_over(verify, monkeypatch):
     monkeypatch.setattr(oracles, "_SCRIPT", Path("aborts.py"))
     printed = verify("net.tflite --oracle litert")
     assert "cannot run this model: it aborted" in printed
-    assert "matches micro-engine's NumPy meaning" in printed
+    assert "matches micro-engine's NumPy reference" in printed
 
 
 def test_an_onnx_model_is_held_to_onnx_runtime(verify):
@@ -178,7 +178,7 @@ def test_an_onnx_model_is_held_to_onnx_runtime(verify):
 
 def test_an_oracle_that_was_asked_for_is_never_replaced(verify, monkeypatch):
     me.dump(accumulator(), "sum.json")
-    assert "matches micro-engine's NumPy meaning on 3" in verify("sum.json --samples 3")
+    assert "matches micro-engine's NumPy reference on 3" in verify("sum.json --samples 3")
     assert "does not read .json files" in verify("sum.json --oracle litert", 2)
     chain("ABS")
     absent = [replace(oracles.ORACLES[1], module="absent")]
@@ -202,9 +202,9 @@ def test_floats_may_differ_by_rounding_and_integers_not_at_all(found, expected, 
     assert bool(differences.gap(np.array(found), np.array(expected))) == differs
 
 
-def test_small_weights_are_verified_against_their_own_meaning(verify):
+def test_small_weights_are_verified_against_their_own_reference(verify):
     shutil.copy(ROOT / "examples/digits/digits_float32.tflite", "float.tflite")
-    assert "matches micro-engine's NumPy meaning" in verify("float.tflite --weights int8")
+    assert "matches micro-engine's NumPy reference" in verify("float.tflite --weights int8")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a fork")

@@ -129,8 +129,8 @@ def test_a_layer_before_pooling_and_relu_spends_no_steps_below_zero():
     sketch.add(ops.Relu(), sketch.add(ops.Reshape((1, -1)), sketch.add(ops.MaxPool2D(), y)))
     graph = check(sketch.graph(), least=35).graph
     assert kinds(graph) == ["Quantize", "Conv2D", "MaxPool2D", "Reshape", "Dequantize"]
-    (grid,) = {node.output.type.quantization for node in graph.nodes[1:-1]}
-    assert grid.zero_points == (-128,)
+    (shared,) = {node.output.type.quantization for node in graph.nodes[1:-1]}
+    assert shared.zero_points == (-128,)
 
 
 @pytest.mark.parametrize("mode", MODES)

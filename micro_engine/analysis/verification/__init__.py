@@ -1,6 +1,6 @@
 """Runs a model's generated C beside an oracle.
 
-Where the two differ, the graph's NumPy meaning shows which of them strayed, and at which layer.
+Where the two differ, the graph's NumPy reference shows which is wrong, and at which layer.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ from micro_engine.graph import Evaluator
 
 __all__ = ["ORACLES", "Oracle", "Verdict", "Verification", "run_apart", "run_library"]
 
-MEANING = "micro-engine's NumPy meaning"
+REFERENCE = "micro-engine's NumPy reference"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Verification:
     notes: list[str] = field(default_factory=list)  # on each oracle that was set aside
 
     def judge(self, oracles: Sequence[Oracle]) -> Verdict:
-        """The first oracle that agrees settles it."""
+        """Ask the oracles in turn. The C passes as soon as one agrees with it."""
         dissenters = []
         for oracle in oracles:
             try:
@@ -56,12 +56,12 @@ class Verification:
                 return Verdict(True, oracle.title)
             self.notes.append(f"against {oracle.title}, in {apart[0]}, {apart[1]}")
             dissenters.append((oracle, theirs))
-            if len(dissenters) == 1 and (strayed := self._against_meaning()):
+            if len(dissenters) == 1 and (strayed := self._against_reference()):
                 return strayed
         if not dissenters:
-            return self._against_meaning() or Verdict(True, MEANING)
+            return self._against_reference() or Verdict(True, REFERENCE)
         verdicts = [verdict for each in dissenters if (verdict := self._weigh(*each))]
-        return max(verdicts, key=lambda each: each.passed, default=Verdict(True, MEANING))
+        return max(verdicts, key=lambda each: each.passed, default=Verdict(True, REFERENCE))
 
     def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:
         graph = self.model._graph
@@ -73,8 +73,8 @@ class Verification:
                     return f"sample {number}, output {index}", apart
         return None
 
-    def _against_meaning(self) -> Verdict | None:
-        """A failure, if the C does not compute what the graph means."""
+    def _against_reference(self) -> Verdict | None:
+        """A failing verdict if the C differs from the NumPy reference, and otherwise None."""
         graph, evaluate = self.model._graph, Evaluator(self.model._graph)
         outputs = self._output_gap([Run(list(evaluate(*each)), {}) for each in self.samples])
         if not outputs:
@@ -94,10 +94,15 @@ class Verification:
                     "this build never holds every layer whole, so a --debug one was used"
                 )
                 found = closer
-        return Verdict(False, MEANING, [*_describe(found), *remarks, "in {}, {}".format(*outputs)])
+        return Verdict(
+            False, REFERENCE, [*_describe(found), *remarks, "in {}, {}".format(*outputs)]
+        )
 
     def _weigh(self, oracle: Oracle, theirs: list[Run]) -> Verdict | None:
-        """Of an oracle that differs from both the C and the meaning. None sets it aside."""
+        """The verdict on an oracle that differs from both the C and the NumPy reference.
+
+        None if the difference is a known fault of that oracle, which is then set aside.
+        """
         try:
             theirs = oracle.run(self.path, self.samples, layers=True)
         except OracleFailed as error:
@@ -110,7 +115,7 @@ class Verification:
                 f"{oracle.title} is set aside: {reason}. At {found.layer}, {found.gap}"
             )
             return None
-        doubt = f"the C agrees with {MEANING}, so the fault is in our importer or in the oracle"
+        doubt = f"the C agrees with {REFERENCE}, so the fault is in our importer or in the oracle"
         return Verdict(False, oracle.title, [*_describe(found, "the oracle's "), doubt])
 
 

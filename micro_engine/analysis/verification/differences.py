@@ -1,4 +1,4 @@
-"""Where, and by how much, a run differs from the NumPy meaning of its graph."""
+"""Where, and by how much, a run differs from the NumPy reference of its graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,15 +17,15 @@ _NEAR_SHARE, _NEAR_STEPS = 0.25, 2
 
 
 class Run(NamedTuple):
-    """What some program made of one sample."""
+    """The results of our C, or of an oracle, for one sample."""
 
     outputs: list[Array]
-    layers: dict[SourceOutput, Array]  # those that it can show
+    layers: dict[SourceOutput, Array]  # the outputs of the layers that could be read
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Between two values of one tensor."""
+    """How far two values of one tensor are apart, and where they differ most."""
 
     count: int  # of elements that are further apart than allowed
     size: int
@@ -57,7 +57,7 @@ def tolerance_of(producer: Node | None) -> float:
 def gap(
     found: Array, expected: Array, tolerance: float = FLOAT_TOLERANCE, slack: float = 0
 ) -> Gap | None:
-    """Integers may be `slack` apart, and floats that plus rounding error."""
+    """How the arrays differ, or None if within `slack`. Floats get `tolerance` on top of it."""
     if found.size != expected.size:
         return Gap(expected.size, expected.size, np.inf, (), np.nan, np.nan)
     found = found.reshape(expected.shape)
@@ -108,8 +108,11 @@ def _rms(values: Array) -> float:
 def first_difference(
     graph: Graph, samples: Sequence[Sample], runs: Sequence[Run]
 ) -> Difference | None:
-    """Each layer is computed from the run's own values where it shows them, so that rounding
-    errors do not add up and no layer is blamed for what it was given."""
+    """The first layer whose output in `runs` differs from the NumPy reference.
+
+    The reference for a layer takes the run's own values as inputs, where they could be read. So
+    rounding errors do not add up, and no layer is blamed for a wrong input.
+    """
     state = [each.initial for each in graph.states]
     for number, (sample, run) in enumerate(zip(samples, runs, strict=True)):
         walk = _Walk(graph, dict(zip(graph.arguments, [*sample, *state], strict=True)), run, number)
@@ -123,8 +126,8 @@ class _Walk:
     def __init__(self, graph: Graph, values: dict[Tensor, Array], run: Run, sample: int) -> None:
         self._graph, self._values, self._run, self._sample = graph, values, run, sample
         self._outputs = {p.tensor: x for p, x in zip(graph.outputs, run.outputs, strict=True)}
-        # Of the tensors that the run does not show: the unchecked layers that led to each, and
-        # how far rounding in floats may have moved those that passed through a quantiser.
+        # For each tensor that could not be read from the run: the unchecked layers that led to it,
+        # and how far float rounding before a Quantize may have moved it.
         self._unchecked: dict[Tensor, frozenset[Origin]] = {}
         self._slack: dict[Tensor, float] = {}
 
@@ -158,7 +161,7 @@ class _Walk:
         return None
 
     def _slack_of(self, node: Node, output: Tensor) -> float | None:
-        """None for a value that no float arithmetic has touched since the last one shown."""
+        """The extra error allowed in `output`. None if it is all integer since the last check."""
         inherited = [self._slack[tensor] for tensor in node.inputs if tensor in self._slack]
         if output.type.quantization:
             return 1 if inherited else None

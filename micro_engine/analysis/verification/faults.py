@@ -1,4 +1,4 @@
-"""Where an oracle is known not to give a model's meaning. docs/verification.md has the list."""
+"""The cases in which an oracle is known to be wrong. docs/verification.md has the list."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +34,7 @@ def known_fault(
     ours: Sequence[Run],
     theirs: Sequence[Run],
 ) -> str | None:
-    """Why the oracle may first differ just there."""
+    """The known fault of this oracle that explains `difference`, if there is one."""
     if oracle.suffix == ".onnx":
         is_quantized = any(t.type.quantization for node in graph.nodes for t in node.outputs)
         is_rounding = is_quantized and are_near(graph, ours, theirs)

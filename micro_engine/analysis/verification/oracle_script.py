@@ -1,4 +1,4 @@
-"""Runs a model in another program's library, which may abort, and so has this process to itself.
+"""Runs a model in an oracle's library. It is a separate process, since that library may abort.
 
     python oracle_script.py ORACLE MODEL INPUTS.npz RESULTS.npz [layers]
 
@@ -63,7 +63,7 @@ def _litert(path: Path, layers: bool) -> _Run:
 
 
 def _tensor_indices(data: bytes, layers: bool) -> tuple[dict[str, int], dict[str, int]]:
-    """Of the model's outputs, and of the layers' if they are wanted."""
+    """The file's tensor indices of the model's outputs and, with `layers`, of every layer's."""
     schema = import_module("tflite")
     main = schema.Model.GetRootAs(data).Subgraphs(0)
     operators = map(main.Operators, range(main.OperatorsLength() if layers else 0))
@@ -84,7 +84,8 @@ def _onnxruntime(path: Path, layers: bool) -> _Run:
             if name and name not in names.values():
                 model.graph.output.add().name = name
             names |= {f"{number}/{port}": name} if name else {}
-    # Its integer kernels saturate on x86 without VNNI: fuse none, and make the others exact.
+    # ONNX Runtime's integer kernels saturate on x86 without VNNI. So it may not fuse QDQ nodes into
+    # them, and a model that has QLinear nodes gets their exact variants.
     options, levels = runtime.SessionOptions(), runtime.GraphOptimizationLevel
     has_integer_nodes = any(node.op_type.startswith("QLinear") for node in model.graph.node)
     options.graph_optimization_level = (

@@ -18,7 +18,7 @@ _SECONDS_TO_START, _SECONDS_PER_SAMPLE = 120, 10
 
 
 class OracleFailed(Exception):
-    """It gave no answer, which says nothing about ours."""
+    """The oracle could not run the model. That says nothing about our results."""
 
 
 @dataclass(frozen=True)

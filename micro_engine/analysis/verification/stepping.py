@@ -33,7 +33,7 @@ def run_library(model: Model, samples: Iterable[Sample], *, layers: bool = False
 
 
 def run_apart(model: Model, samples: Iterable[Sample]) -> list[Run]:
-    """In a child process, so that a crash on the host is a KernelFault, as it is on a core.
+    """`run_library` in a child process, so that a crash on the host raises KernelFault.
 
     A plug-in's classes reach the child only through a fork, which is safe on Linux alone.
     """
@@ -81,6 +81,6 @@ def _step_through(engine: Engine, image: Image) -> dict[SourceOutput, Array]:
         position = engine._machine.call("me_runner_position", engine._engine)
         while waiting and (done or waiting[0][0] <= position):
             _, source = waiting.popleft()
-            with suppress(Error):  # in a depth-first run, it may be gone before it is whole
+            with suppress(Error):  # a depth-first run may never hold the whole output at once
                 shown[source] = engine.get_op_output_data(*source)
     return shown

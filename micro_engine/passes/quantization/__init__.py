@@ -19,7 +19,7 @@ Edges = Literal["float32", "int8", "int16"]
 @dataclass(frozen=True)
 class Quantized:
     graph: Graph
-    reference: Graph  # the float graph, with its layers folded as `graph` has them
+    reference: Graph  # the float graph after the same folding, so that its layers match
     layers: Sequence[Layer]
 
     @property

@@ -1,4 +1,4 @@
-"""Runs a graph on samples by its NumPy meaning, and watches every tensor, inside loops too."""
+"""Runs a graph on samples with the NumPy reference, and records every tensor, inside loops too."""
 
 import math
 from collections import defaultdict
@@ -10,13 +10,13 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Array, Graph, Tensor, trace
-from micro_engine.passes.quantization.grids import Range
+from micro_engine.passes.quantization.element_types import Range
 
 History = dict[Tensor, list[Array]]  # every value that each tensor took in one run
 
 
 class Recorder:
-    """Calling it runs the graph once. State carries over from call to call."""
+    """Runs the graph once a call, and returns every tensor's values. State carries over."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -30,7 +30,7 @@ class Recorder:
 
 
 def _record(graph: Graph, arguments: Sequence[Array], history: History) -> list[Array]:
-    values = trace(graph, arguments)  # which refuses a loop that does not end
+    values = trace(graph, arguments)  # raises for an endless loop, so the one below ends
     for tensor, value in values.items():
         history[tensor].append(value)
     for node in graph.nodes:
@@ -45,7 +45,7 @@ def _record(graph: Graph, arguments: Sequence[Array], history: History) -> list[
 
 @dataclass
 class Seen:
-    """What a float tensor held. NaN counts as both infinities."""
+    """Statistics of one float tensor over all samples. A NaN makes its range infinite."""
 
     range: Range = field(default_factory=lambda: Range(math.inf, -math.inf))
     least_peak: float = math.inf  # the least of the maxima along the last axis
@@ -53,7 +53,7 @@ class Seen:
     count: int = 0
 
     def add(self, values: Array) -> None:
-        """`values` has a first axis of its own."""
+        """`values` stacks several values of the tensor along an extra first axis."""
         self.range |= Range.of(values)
         self.least_peak = min(self.least_peak, float(values.max(axis=-1).min()))
         with np.errstate(invalid="ignore"):

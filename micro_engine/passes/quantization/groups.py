@@ -1,4 +1,4 @@
-"""Finds the tensors that must share a grid, and those that steer a loop."""
+"""Finds the tensors that must share quantisation parameters, and those that decide a loop's end."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,11 @@ Group = frozenset[Tensor]
 
 
 def find_groups(graph: Graph) -> dict[Tensor, Group]:
-    """Without constants, which are stored anew for each reader, and tensors that stand alone."""
+    """For each float tensor, the group with which it must share a scale and a zero point.
+
+    A tensor that nothing ties to another may be missing. So are constants, which are quantised
+    separately for each reader.
+    """
     members: dict[Tensor, set[Tensor]] = {}
     links = [(state.current, state.next) for state in graph.states]
     for link in (*links, *(link for node in all_nodes(graph) for link in _links(node))):
@@ -29,6 +33,7 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
 
 
 def _links(node: Node) -> Iterator[Sequence[Tensor]]:
+    """The sets of tensors that this one node ties together."""
     match node.op:
         case ops.While(condition, body):
             yield from zip(node.inputs, condition.arguments, body.arguments, strict=True)
@@ -43,7 +48,7 @@ def _links(node: Node) -> Iterator[Sequence[Tensor]]:
 
 
 def steering(loop: ops.While) -> Iterator[Tensor]:
-    """What the loop computes for its condition. Were that rounded, it might never end."""
+    """The tensors on which the loop's condition depends. Quantised, they might never end it."""
     deciding = list(prune(loop.condition).nodes)
     read = {tensor for node in deciding for tensor in node.inputs}
     pairs = zip(loop.condition.arguments, loop.body.results, strict=False)

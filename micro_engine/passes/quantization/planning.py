@@ -1,4 +1,4 @@
-"""Decides each tensor's grid, and which nodes become integer ones."""
+"""Chooses each tensor's quantisation parameters, and which nodes become integer ones."""
 
 import math
 from contextlib import suppress
@@ -16,7 +16,7 @@ from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.quantization import rules
 from micro_engine.passes.quantization.calibration import Statistics
-from micro_engine.passes.quantization.grids import FLOAT, Grid, Range
+from micro_engine.passes.quantization.element_types import FLOAT, ElementType, Range
 from micro_engine.passes.quantization.groups import Group, find_groups, steering
 from micro_engine.passes.quantization.layers import integer_parameters
 from micro_engine.passes.quantization.ranges import needed_ranges, with_room_for_unseen
@@ -24,9 +24,10 @@ from micro_engine.passes.quantization.rules import Role
 
 
 class Plan:
-    """`integer` holds each integer node, on stand-ins for its tensors, under its float one.
+    """The quantiser's decisions for one graph and its subgraphs.
 
-    `notes` says why a node is not among them, where that is worth knowing.
+    `integer` maps a float node to its integer form. That form's tensors are placeholders with the
+    right types, which `rewriting` connects. `notes` says why a node stays float.
     """
 
     def __init__(self, graph: Graph, statistics: Statistics, *, dtype: str, io: str) -> None:
@@ -36,7 +37,7 @@ class Plan:
         self._statistics, self._dtype, self._io = statistics, dtype, io
         self._groups = find_groups(graph)
         self._spans: dict[Group, Range] = {}
-        self._grids: dict[Group, Grid] = {}
+        self._prescribed: dict[Group, ElementType] = {}
         self._kept_float: dict[Group, str] = {}
 
         nodes = list(all_nodes(graph))
@@ -45,7 +46,7 @@ class Plan:
                 self._widen(tensor, values)
         for node in nodes:
             if rules.is_embedding(node) and node.inputs[0] in self.ranges:
-                self._widen(node.output, self.ranges[node.inputs[0]])  # with rows never picked
+                self._widen(node.output, self.ranges[node.inputs[0]])  # rows no sample picked too
         for group, span in self._spans.items():
             if not math.isfinite(span.peak):
                 self._kept_float[group] = "its values are not all finite"
@@ -57,7 +58,8 @@ class Plan:
             if dtype == "int8" and tensor in statistics:
                 self._widen(tensor, with_room_for_unseen(statistics[tensor]))
 
-        # Moving data in integers pays only beside integer arithmetic, so that is settled first.
+        # Arithmetic is decided first. Operators that only move or compare values become integer
+        # ones where they touch integer arithmetic or an integer input or output of the model.
         edges = [port.tensor for port in (*graph.inputs, *graph.outputs) if io != "float32"]
         self._in_use = {self._group(tensor) for tensor in edges}
         for node in filter(rules.signals, nodes):
@@ -69,18 +71,18 @@ class Plan:
             if follows and self._in_use.intersection(map(self._group, tensors)):
                 self._attempt(node)
 
-    def carried(self, tensor: Tensor) -> Grid:
-        """The grid on which a tensor passes into or out of a subgraph, or on to the next run."""
+    def carried(self, tensor: Tensor) -> ElementType:
+        """The element type of a subgraph's argument or result, or of a state."""
         group = self._group(tensor)
         is_integer = group in self._in_use and group in self._spans
         if tensor.dtype != "float32" or not is_integer or group in self._kept_float:
-            return Grid.of(tensor.type)
+            return ElementType.of(tensor.type)
         return self._shared(tensor)
 
-    def edge(self, tensor: Tensor) -> Grid:
-        """That of an input or an output of the model."""
+    def edge(self, tensor: Tensor) -> ElementType:
+        """The element type of an input or an output of the model."""
         if tensor.dtype != "float32" or self._io == "float32":
-            return Grid.of(tensor.type)
+            return ElementType.of(tensor.type)
         return self._in(self._io, tensor)
 
     def _group(self, tensor: Tensor) -> Group:
@@ -91,6 +93,7 @@ class Plan:
         self._spans[group] = self._spans.get(group, values) | values
 
     def _constrain(self, node: Node) -> None:
+        """Record the groups that must stay float because of this node, each with the reason."""
         if isinstance(node.op, ops.While):
             for tensor in steering(node.op):
                 if tensor.dtype == "float32":
@@ -106,37 +109,43 @@ class Plan:
                     self._kept_float[self._group(tensor)] = "no sample reaches all of its values"
 
     def _prescribe(self, node: Node) -> None:
-        """Give a group the grid that one of its operators needs, which saves a conversion."""
+        """Give a group the quantisation that this node needs, which saves a conversion."""
         group = self._group(node.outputs[-1])
         is_known = rules.role_of(node) is not Role.FLOAT
         if not is_known or group in self._kept_float or group not in self._spans:
             return
         if isinstance(node.op, ops.LstmCell):
-            # A power of two, with a spare bit, since a cell may grow over a longer stream.
+            # The cell's scale is a power of two, with a spare bit: it may grow on a longer stream.
             bits = math.ceil(math.log2(max(self._spans[group].peak, 1))) + 1
-            self._grids[group] = Grid("int16", Quantization.per_tensor(2.0 ** (bits - 15)))
-            self._grids |= {self._group(terms): Grid("int16", GATE) for terms in node.inputs[:2]}
+            self._prescribed[group] = ElementType(
+                "int16", Quantization.per_tensor(2.0 ** (bits - 15))
+            )
+            self._prescribed |= {
+                self._group(terms): ElementType("int16", GATE) for terms in node.inputs[:2]
+            }
         _, ceiling = real_bounds(activation_of(node))
         if self._spans[group].peak <= ceiling < math.inf:  # then saturation is the whole clamp
-            self._grids.setdefault(group, Grid.covering(self._spans[group], self._dtype, ceiling))
+            self._prescribed.setdefault(
+                group, ElementType.covering(self._spans[group], self._dtype, ceiling)
+            )
         with suppress(Error):  # an operator that lacks this type prescribes nothing
-            grid = rules.prescribed_grid(node, self._dtype)
-            if grid and grid.holds(self._spans[group]):
-                self._grids.setdefault(group, grid)
+            element_type = rules.prescribed_type(node, self._dtype)
+            if element_type and element_type.holds(self._spans[group]):
+                self._prescribed.setdefault(group, element_type)
 
-    def _shared(self, tensor: Tensor) -> Grid:
+    def _shared(self, tensor: Tensor) -> ElementType:
         group = self._group(tensor)
         span = self._spans.get(group) or self.ranges[tensor]
-        return self._grids.get(group) or Grid.covering(span, self._dtype)
+        return self._prescribed.get(group) or ElementType.covering(span, self._dtype)
 
     def _step(self, tensor: Tensor) -> float:
         return self._shared(tensor).type().scale
 
-    def _in(self, dtype: str, tensor: Tensor) -> Grid:
-        """Its group's grid if that has this type, and otherwise one of its own."""
+    def _in(self, dtype: str, tensor: Tensor) -> ElementType:
+        """The element type of the tensor's group if that has `dtype`, and else one of its own."""
         if self._group(tensor) not in self._kept_float and self._shared(tensor).dtype == dtype:
             return self._shared(tensor)
-        return Grid.covering(self.ranges[tensor], dtype)
+        return ElementType.covering(self.ranges[tensor], dtype)
 
     def _attempt(self, node: Node) -> bool:
         if note := self._obstacle(node):
@@ -149,10 +158,12 @@ class Plan:
         return node in self.integer
 
     def _obstacle(self, node: Node) -> str | None:
+        """Why the node must stay float, if it must."""
         role, signals = rules.role_of(node), rules.signals(node)
         if role is Role.FLOAT:
             return "it has no integer form"
-        # Other operators can take a rounded copy of an input that is kept in float.
+        # A comparison, a log or an rsqrt stays float if its input does. Any other operator can
+        # read a quantised copy of such an input.
         needs_exact = role is Role.READS or rules.function_of(node) in rules.POLES
         for tensor in (*node.outputs, *(signals if needs_exact else ())):
             if note := self._kept_float.get(self._group(tensor)):
@@ -169,18 +180,21 @@ class Plan:
         role, first, signals = rules.role_of(node), node.outputs[0], rules.signals(node)
         if role in (Role.PICKS, Role.SHARES):
             output = self._shared(first)
-            grids = dict.fromkeys(signals, output)
+            input_types = dict.fromkeys(signals, output)
         else:
-            grids = {tensor: self._in(self._dtype, tensor) for tensor in signals}
+            input_types = {tensor: self._in(self._dtype, tensor) for tensor in signals}
             output = FLOAT if role is Role.READS else self._in(self._dtype, first)
-            if fixed := rules.prescribed_grid(node, self._dtype):
+            if fixed := rules.prescribed_type(node, self._dtype):
                 require(fixed.holds(self.ranges[first]), "its fixed scale cannot hold its values")
                 output = fixed
         if isinstance(op, ops.LstmCell):
-            grids = dict.fromkeys(signals, Grid("int16", GATE))
-            grids[node.inputs[2]] = self._shared(node.outputs[1])
+            input_types = dict.fromkeys(signals, ElementType("int16", GATE))
+            input_types[node.inputs[2]] = self._shared(node.outputs[1])
             op = replace(op, dtype=output.dtype)
-        inputs = [grids[each].like(each) if each in grids else each for each in node.inputs]
+        inputs = [
+            input_types[each].applied_to(each) if each in input_types else each
+            for each in node.inputs
+        ]
         if isinstance(op, ops.Pad) and op.value is not None:
             op = replace(op, value=int(output.store(np.array(op.value))) if op.value else None)
         if traits_of(node).has_filters:
@@ -190,6 +204,8 @@ class Plan:
             mean = source.value if source.data is not None else self._statistics[source].mean
             inputs[1:] = integer_parameters(node, inputs[0].type, output.type(), mean)
         types = op.infer(inputs, output.quantization)
-        require(role is Role.READS or Grid.of(types[0]) == output, "its output has another type")
+        require(
+            role is Role.READS or ElementType.of(types[0]) == output, "its output has another type"
+        )
         outputs = (replace(old, type=new) for old, new in zip(node.outputs, types, strict=True))
         return replace(node, op=op, inputs=tuple(inputs), outputs=tuple(outputs))

@@ -44,7 +44,10 @@ def prepare(graph: Graph) -> Graph:
 
 
 def _multiply_by_inverses(graph: Graph) -> Graph:
-    """In place of dividing by a constant or a square root. A product cannot fail on a zero."""
+    """Replace division by a constant or by a square root with multiplication by the inverse.
+
+    An integer division would end the run if its divisor were rounded to zero.
+    """
     roots = {node.output: node for node in graph.nodes if traits_of(node).function == "sqrt"}
     nodes = []
     for node in graph.nodes:

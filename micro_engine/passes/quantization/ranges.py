@@ -1,4 +1,4 @@
-"""The values that each tensor must hold: those it was seen with, less those that no reader needs.
+"""The range that each tensor must hold: what calibration saw, less what no reader needs.
 
 So a layer before max pooling and ReLU spends no steps on negative values, and an attention mask of
 -1e9 does not swallow the logits to which it is added.
@@ -11,15 +11,15 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
 from micro_engine.passes.quantization import rules
 from micro_engine.passes.quantization.calibration import Seen, Statistics
-from micro_engine.passes.quantization.grids import Range
+from micro_engine.passes.quantization.element_types import Range
 from micro_engine.passes.quantization.rules import Role
 
-_TAIL = 0.05  # by how much a value passes the extreme so far, as a share of that extreme
-_ENOUGH_VALUES = 20_000  # beyond which such a tail costs less than the rounding of int8
+_TAIL = 0.05  # how far a new extreme typically exceeds the last, as a share of it
+_ENOUGH_VALUES = 20_000  # with this many values seen, clipping costs less than int8 rounding
 
 
 def needed_ranges(graph: Graph, statistics: Statistics) -> dict[Tensor, Range]:
-    """Of the float tensors that calibration reached, in subgraphs too, and of float constants."""
+    """The range of each float constant, and of each float tensor that calibration reached."""
     seen = {tensor: each.range for tensor, each in statistics.items()}
     needed: dict[Tensor, Range] = {}
 
@@ -47,10 +47,10 @@ def needed_ranges(graph: Graph, statistics: Statistics) -> dict[Tensor, Range]:
 
 
 def with_room_for_unseen(seen: Seen) -> Range:
-    """For an output, whose few values say little of its extremes.
+    """The range of a model's output, widened because few samples say little of its extremes.
 
-    About one later value in `count` passes each of them. With an exponential tail, the room that
-    balances clipping against coarser steps grows with the logarithm of that share.
+    After `count` values, about one later value in `count` exceeds each extreme. With an exponential
+    tail, the room that balances clipping against coarser steps grows with the log of that share.
     """
     count = seen.count * seen.total.size
     factor = 1 + _TAIL * math.log(max(_ENOUGH_VALUES / count, 1))
@@ -60,7 +60,7 @@ def with_room_for_unseen(seen: Seen) -> Range:
 def _wanted(
     node: Node, tensor: Tensor, output: Range, seen: dict[Tensor, Range], statistics: Statistics
 ) -> Range:
-    """Clamping the input `tensor` to this range changes nothing within the range `output`."""
+    """A range to which the input `tensor` can be clamped without changing results in `output`."""
     if rules.role_of(node) is Role.PICKS:
         return output
     if isinstance(node.op, ops.Softmax) and tensor in statistics:

@@ -1,4 +1,4 @@
-"""Writes the graph that a plan describes, with a conversion wherever two grids meet."""
+"""Writes the graph that a plan describes, with a conversion wherever two element types meet."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Origin, Port, State, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.activation import stored_bounds
-from micro_engine.passes.quantization.grids import FLOAT, Grid, Range
+from micro_engine.passes.quantization.element_types import FLOAT, ElementType, Range
 from micro_engine.passes.quantization.planning import Plan
 
 
@@ -32,21 +32,30 @@ def rewrite(graph: Graph, plan: Plan) -> tuple[Graph, list[Layer]]:
 
 
 class _Writer:
-    """Of one graph or subgraph."""
+    """Writes the quantised form of one graph or subgraph."""
 
     def __init__(self, plan: Plan, layers: list[Layer]) -> None:
         self.plan, self.layers = plan, layers
         self.nodes: list[Node] = []
-        self.forms: dict[Tensor, dict[Grid, Tensor]] = {}  # the first is the one that is computed
+        # The new tensors for each old one. The first is computed, and the others converted from it.
+        self.forms: dict[Tensor, dict[ElementType, Tensor]] = {}
         self.origins: dict[Tensor, tuple[Origin, ...]] = {}
 
-    def graph(self, graph: Graph, given: Sequence[Grid], wanted: Sequence[Grid]) -> Graph:
-        """`given` has the grids of its arguments, and `wanted` those of its results."""
-        arguments = [grid.like(old) for old, grid in zip(graph.arguments, given, strict=True)]
+    def graph(
+        self, graph: Graph, given: Sequence[ElementType], wanted: Sequence[ElementType]
+    ) -> Graph:
+        """`given` has the element types of the arguments, and `wanted` those of the results."""
+        arguments = [
+            element_type.applied_to(old)
+            for old, element_type in zip(graph.arguments, given, strict=True)
+        ]
         self.define(graph.arguments, arguments, ())
         for node in graph.nodes:
             self.add(node)
-        results = [self.on(grid, old, ()) for old, grid in zip(graph.results, wanted, strict=True)]
+        results = [
+            self.converted(element_type, old, ())
+            for old, element_type in zip(graph.results, wanted, strict=True)
+        ]
         states = zip(
             graph.states, arguments[len(graph.inputs) :], results[len(graph.outputs) :], strict=True
         )
@@ -56,14 +65,17 @@ class _Writer:
             outputs=tuple(map(Port, (port.name for port in graph.outputs), results)),
             nodes=tuple(self.nodes),
             states=tuple(
-                State(now, later, _initial(old, Grid.of(now.type))) for old, now, later in states
+                State(now, later, _initial(old, ElementType.of(now.type)))
+                for old, now, later in states
             ),
         )
 
     def add(self, node: Node) -> None:
         planned = self.holder(node) if subgraphs(node) else self.plan.integer.get(node, node)
         inputs = tuple(
-            self.on(Grid.of(new.type), node.inputs[port], node.origins) if new.data is None else new
+            self.converted(ElementType.of(new.type), node.inputs[port], node.origins)
+            if new.data is None
+            else new
             for port, new in enumerate(planned.inputs)
         )
         if _is_idle_clamp(planned):
@@ -85,7 +97,7 @@ class _Writer:
         given = [self.plan.carried(tensor) for tensor in arguments]
         wanted = [self.plan.carried(tensor) for tensor in node.outputs]
         for key, graph in inner.items():
-            results = [Grid("bool")] if key == "condition" else wanted
+            results = [ElementType("bool")] if key == "condition" else wanted
             inner[key] = _Writer(self.plan, self.layers).graph(graph, given, results)
         flag = node.inputs[: len(node.inputs) - len(given)]
         operands = zip(given, node.inputs[len(flag) :], strict=True)
@@ -93,40 +105,46 @@ class _Writer:
         return replace(
             node,
             op=replace(op, **inner),
-            inputs=(*flag, *(_placed(grid, old) for grid, old in operands)),
-            outputs=tuple(replace(old, type=grid.type(old.shape)) for grid, old in outputs),
+            inputs=(*flag, *(_placed(element_type, old) for element_type, old in operands)),
+            outputs=tuple(
+                replace(old, type=element_type.type(old.shape)) for element_type, old in outputs
+            ),
         )
 
     def define(
         self, olds: Sequence[Tensor], news: Sequence[Tensor], origins: tuple[Origin, ...]
     ) -> None:
         for old, new in zip(olds, news, strict=True):
-            self.forms[old], self.origins[old] = {Grid.of(new.type): new}, origins
+            self.forms[old], self.origins[old] = {ElementType.of(new.type): new}, origins
 
-    def on(self, grid: Grid, old: Tensor, reader: tuple[Origin, ...]) -> Tensor:
-        """The value of `old` on that grid."""
+    def converted(
+        self, element_type: ElementType, old: Tensor, reader: tuple[Origin, ...]
+    ) -> Tensor:
+        """The value of `old` in that element type. Adds a conversion node if there is none yet."""
         if old.data is not None:
-            return _placed(grid, old)
+            return _placed(element_type, old)
         forms = self.forms[old]
-        if grid not in forms:
-            op = ops.Dequantize() if grid == FLOAT else ops.Quantize(grid.dtype)
-            name = f"{old.name}/{grid.dtype}"
-            forms[grid] = Tensor(name, grid.type(old.shape))
+        if element_type not in forms:
+            op = ops.Dequantize() if element_type == FLOAT else ops.Quantize(element_type.dtype)
+            name = f"{old.name}/{element_type.dtype}"
+            forms[element_type] = Tensor(name, element_type.type(old.shape))
             source, origins = next(iter(forms.values())), reader or self.origins[old]
-            self.nodes.append(Node(name, op, (source,), (forms[grid],), origins[:1]))
-        return forms[grid]
+            self.nodes.append(Node(name, op, (source,), (forms[element_type],), origins[:1]))
+        return forms[element_type]
 
 
-def _placed(grid: Grid, tensor: Tensor) -> Tensor:
-    return tensor if grid == Grid.of(tensor.type) else grid.like(tensor)
+def _placed(element_type: ElementType, tensor: Tensor) -> Tensor:
+    return (
+        tensor if element_type == ElementType.of(tensor.type) else element_type.applied_to(tensor)
+    )
 
 
-def _initial(state: State, grid: Grid) -> Array:
-    return grid.store(state.initial) if state.current.dtype == "float32" else state.initial
+def _initial(state: State, element_type: ElementType) -> Array:
+    return element_type.store(state.initial) if state.current.dtype == "float32" else state.initial
 
 
 def _is_idle_clamp(node: Node) -> bool:
-    """Whether its input's grid already ends where the clamp would."""
+    """Whether the node is a clamp that does nothing, since its input saturates at those bounds."""
     if not (isinstance(node.op, ops.Relu) and node.output.type.quantization):
         return False
     type_ = node.output.type

@@ -1,6 +1,6 @@
-"""What each operator asks of the grids of its tensors.
+"""How the quantiser treats each operator, derived from the operator's traits.
 
-Whether it has an integer form for them is its own knowledge: its `infer` refuses what it lacks.
+Which integer types an operator supports is not listed here: its `infer` refuses the others.
 """
 
 from enum import Enum, auto
@@ -9,17 +9,17 @@ from micro_engine import ops
 from micro_engine.graph import Node, Quantization, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.traits import OutputScale, data_inputs, traits_of
-from micro_engine.passes.quantization.grids import Grid, Range
+from micro_engine.passes.quantization.element_types import ElementType, Range
 
 
 class Role(Enum):
-    COMPUTES = auto()  # its output has a grid of its own
-    PICKS = auto()  # it moves or clamps values, so all share a grid, and a clamp passes through
-    SHARES = auto()  # its inputs and its output share a grid
-    READS = auto()  # it gives no real numbers, and takes integers if they are there
+    COMPUTES = auto()  # its output has quantisation parameters of its own
+    PICKS = auto()  # as SHARES, and a clamp on its output applies to its inputs too
+    SHARES = auto()  # its inputs and its output share quantisation parameters
+    READS = auto()  # it gives bools or indices, and reads integers where its inputs have them
     HOLDS = auto()  # it has subgraphs
-    CONVERTS = auto()  # it is an edge of a part that is integer already
-    FLOAT = auto()
+    CONVERTS = auto()  # it converts to or from a part of the model that is integer already
+    FLOAT = auto()  # it has no integer form
 
 
 _ROLES = {
@@ -30,7 +30,7 @@ _ROLES = {
     OutputScale.CONVERTED: Role.CONVERTS,
     OutputScale.NONE: Role.READS,
 }
-# Functions whose integer form would do harm.
+# Functions that stay float although they have an integer form, with the reason.
 HAZARDS = {
     "div": "a divisor that is rounded to zero would end the run",
     **dict.fromkeys(("equal", "not_equal"), "rounding would change which values are equal"),
@@ -38,7 +38,7 @@ HAZARDS = {
 POLES = ("log", "rsqrt")  # infinite at 0
 # Beyond these inputs a function is flat, to within a step of its output.
 SLOPES = {"logistic": Range(-8, 8), "tanh": Range(-4, 4), "hard_swish": Range(low=-3)}
-SOFTMAX_REACH = 16  # a logit this far below the greatest of its row has no share
+SOFTMAX_REACH = 16  # a logit this far below the greatest of its row gives a probability of 0
 
 
 def function_of(node: Node) -> str:
@@ -64,10 +64,10 @@ def signals(node: Node) -> list[Tensor]:
     return [tensor for tensor in data_inputs(node) if tensor.dtype == "float32"]
 
 
-def prescribed_grid(node: Node, dtype: str) -> Grid | None:
-    """That of the output, where the integer arithmetic allows just one."""
+def prescribed_type(node: Node, dtype: str) -> ElementType | None:
+    """The output's element type, if the operator's integer arithmetic allows just one."""
     squashes = dtype == "int16" and function_of(node) in ("logistic", "tanh")
     if not (squashes or traits_of(node).output_scale is OutputScale.FIXED):
         return None
-    source = Grid(dtype, Quantization.per_tensor(1)).type((1,))
-    return Grid.of(node.op.infer([Tensor(node.inputs[0].name, source)], None)[0])
+    source = ElementType(dtype, Quantization.per_tensor(1)).type((1,))
+    return ElementType.of(node.op.infer([Tensor(node.inputs[0].name, source)], None)[0])
