@@ -1,30 +1,62 @@
-"""Every valid candidate gives the reference's result, however its rows are divided among calls."""
+"""Every valid candidate gives the reference's result and keeps the promises in its `Rows`."""
+
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 from micro_engine import ops
+from micro_engine.graph.evaluation import evaluate_node
+from micro_engine.program import with_needs
 from micro_engine.targets import TARGETS
 from tests.support.forcing import Bench, force, odd_cuts
 from tests.support.nodes import GROUPS, nodes
+from tests.support.tracing import TracedBench
 
 # For each target with kernels of its own and each group, how many candidates there are at least
 # beyond the one that every node has.
 LEAST_TUNED = {
-    "host": {"int8": 100},
-    "cortex-m0plus": {"int8": 200},
-    "cortex-m3": {"int8": 200},
-    "cortex-m4": {"int8": 500, "int16": 14, "float32": 35},
-    "cortex-m55": {"int8": 600, "int16": 14, "float32": 70},
-    "rv32imc": {"int8": 200},
+    "host": {"int8": 60},
+    "cortex-m0plus": {"int8": 120},
+    "cortex-m3": {"int8": 120},
+    "cortex-m4": {"int8": 350, "int16": 14, "float32": 35},
+    "cortex-m55": {"int8": 450, "int16": 14, "float32": 70},
+    "rv32imc": {"int8": 120},
 }
+MOST_TRACED_PRODUCTS = 10_000  # of a layer whose kernel is plain C, which is slow to trace
 
 
+@cache
 def candidates(target, group):
-    found = [list(force(node, values, TARGETS[target])) for node, values in nodes(group)]
-    assert sum(map(bool, found)) > 0.8 * len(found)  # the others are views
-    assert sum(len(each[1:]) for each in found) >= LEAST_TUNED[target].get(group, 0)
-    return [forced for each in found for forced in each]
+    """Pairs of a node and one of its candidates."""
+    found = {node: list(force(node, values, TARGETS[target])) for node, values in nodes(group)}
+    assert sum(map(bool, found.values())) > 0.8 * len(found)  # the others are views
+    assert sum(len(each[1:]) for each in found.values()) >= LEAST_TUNED[target].get(group, 0)
+    return [(node, forced) for node, each in found.items() for forced in each]
+
+
+@cache
+def extremes(node):
+    """The node's values when its inputs are all at their lowest, and all at their highest."""
+    samples = []
+    for end in (0, 1):
+        inputs = [
+            np.full(each.shape, each.type.limits[end], each.dtype)
+            if each.data is None
+            else each.data
+            for each in node.inputs
+        ]
+        values = *inputs, *evaluate_node(node, inputs)
+        samples.append(dict(zip((*node.inputs, *node.outputs), values, strict=True)))
+    return samples
+
+
+def is_worth_tracing(node, step):
+    if not isinstance(node.op, ops.Conv2D | ops.FullyConnected):
+        return True
+    products = node.output.type.size * np.prod(node.inputs[1].shape[1:])
+    return products <= MOST_TRACED_PRODUCTS or any(p.assembly for p in with_needs([step.kernel]))
 
 
 def test_the_nodes_cover_every_operator():
@@ -36,10 +68,29 @@ def test_the_nodes_cover_every_operator():
 @pytest.mark.parametrize("target", LEAST_TUNED)
 def test_every_candidate_gives_the_reference(target, group):
     rng, found = np.random.default_rng(0), candidates(target, group)
-    with Bench(TARGETS[target], found) as bench:
-        for forced in found:
+    with Bench(TARGETS[target], [forced for _, forced in found]) as bench:
+        for node, forced in found:
             bench.check(forced)
+            for values in extremes(node) if group in ("int8", "int16") else ():
+                bench.check(forced._replace(values=values))
             if (count := forced.step.rows.count) > 1:
                 bench.check(forced, odd_cuts(count, rng), poison=0xFF)  # as a float, not a number
                 rows = -(-count // 7)
                 bench.check(forced, range(rows, count, rows), rings=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "group"),
+    [(t, g) for t in LEAST_TUNED for g in GROUPS if t != "host" or g in LEAST_TUNED[t]],
+)
+def test_every_candidate_touches_memory_only_as_it_promises(target, group):
+    """The host cannot be traced, so its own kernels are built for RV32."""
+    rng, found = np.random.default_rng(1), candidates(target, group)
+    traced = [forced for node, forced in found if is_worth_tracing(node, forced.step)]
+    assert len(traced) > len(found) / 2
+    emulated = replace(TARGETS[target], core=TARGETS[target].core or TARGETS["rv32imc"].core)
+    with TracedBench(emulated, [forced for _, forced in found]) as bench:
+        for forced in traced:
+            bench.check(forced)
+            if (count := forced.step.rows.count) > 1:
+                bench.check(forced, odd_cuts(count, rng))

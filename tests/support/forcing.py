@@ -136,7 +136,7 @@ class Bench:
         for index, place in enumerate(operands):
             is_constant = tensors[index].data is not None  # the runtime gives those no size
             record += [place.start, 0xFFFFFFFF if is_constant else len(place)]
-        memory = bytearray(junk(operands[-1].stop + _GAP - self._base))
+        memory = bytearray(junk(max(place.stop for place in operands) + _GAP - self._base))
         for place, data in [
             (at.record, np.array(record, f"u{machine.pointer_bytes}").tobytes()),
             (at.parameters, step.parameters),
@@ -175,8 +175,12 @@ class Bench:
         return slice(place.start - self._base, place.stop - self._base)
 
     def _place(self, step, sizes):
-        """Each is aligned as the runtime promises, and no better."""
-        tensors = (*step.inputs, *step.outputs)
+        """Each is aligned as the runtime promises, and no better.
+
+        Outputs lie below inputs, as they do when they overlap: memmove takes its order from that.
+        """
+        tensors, count = (*step.outputs, *step.inputs), len(step.outputs)
+        sizes = [*sizes[-count:], *sizes[:-count]]
         record_bytes = self.machine.pointer_bytes * (4 + 2 * len(tensors))
         wanted = [(record_bytes, 8), (len(step.parameters), 4), (step.scratch_bytes, 8)]
         wanted += [(n, max(t.type.element_bytes, 4)) for n, t in zip(sizes, tensors, strict=True)]
@@ -185,17 +189,21 @@ class Bench:
             start = (free + _GAP + 15 & -16) + alignment
             places.append(range(start, free := start + size))
         assert free + _GAP <= self._base + _MEMORY_BYTES
-        outputs = 3 + len(step.inputs)
-        return Addresses(*places[:3], places[3:outputs], places[outputs:])
+        return Addresses(*places[:3], inputs=places[3 + count :], outputs=places[3 : 3 + count])
+
+
+def receptive_fields(step):
+    """By the index of each input that has one. Lowering ignores that of a constant."""
+    fields = enumerate(zip(step.inputs, step.rows.inputs, strict=False))
+    return {index: field for index, (tensor, field) in fields if field and tensor.data is None}
 
 
 def _parts(step, calls):
     """By the index of each operand that may be a ring: its row's size, and each call's bytes."""
-    rows, parts = step.rows, {}
-    for index, tensor in enumerate(step.inputs):
-        if tensor.data is None and (field := rows.receptive_field(index)):
-            ranges = [(int(field.start(first)), int(field.end(end - 1))) for first, end in calls]
-            parts[index] = field.row_bytes, ranges
-    if size := rows.output_bytes:
+    parts = {}
+    for index, field in receptive_fields(step).items():
+        ranges = [(int(field.start(first)), int(field.end(end - 1))) for first, end in calls]
+        parts[index] = field.row_bytes, ranges
+    if size := step.rows.output_bytes:
         parts[len(step.inputs)] = size, [(first * size, end * size) for first, end in calls]
     return parts

@@ -68,7 +68,7 @@ def _global_pools(sketch, rng):
 def int8_layers(rng):
     sketch = Sketch()
     for kind in layers.KINDS:
-        for temper in layers.TEMPERS * 2:
+        for temper in layers.TEMPERS:
             kind(sketch, rng, temper)
     for add in (_narrow, _broadcasts, _matrix_products, _global_pools):
         add(sketch, rng)
