@@ -1,6 +1,6 @@
 """Proves a memory plan by following the schedule and tracking what each byte holds.
 
-It shares nothing with the planner or with liveness, only the promises in each step's `Rows`.
+It shares no code with the planner or with liveness, and trusts only each step's `Rows`.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,7 +13,7 @@ import numpy as np
 from micro_engine.graph import Tensor
 from micro_engine.program import Buffer, Instruction, Lifetime, Place, Program
 
-_APART = 1 << 40  # the distance between the arena, the state and each registered input
+_APART = 1 << 40  # bytes between the made-up bases of the arena, the state and each user input
 
 
 class PlanError(AssertionError):
@@ -30,14 +30,17 @@ class _Piece(NamedTuple):
 
 
 class _When(NamedTuple):
-    """An instruction has not run while a run is at `first` or before, and is done beyond `last`."""
+    """The schedule positions that bound an instruction's effects.
+
+    None shows while the engine's position is at most `first`, and all do once it is past `last`.
+    """
 
     first: int
     last: int
 
 
 def check(program: Program) -> dict[Buffer, Lifetime]:
-    """Raises `PlanError`, or returns when each buffer can be handed to the user."""
+    """For each buffer, the positions between which the user may read it. Raises `PlanError`."""
     for buffer, at in program.addresses.items():
         limit = program.arena_bytes if buffer.region == "arena" else program.state_bytes
         _prove(at >= 0 and at % 8 == 0 and at + buffer.bytes <= limit, buffer, "is out of bounds")
@@ -61,8 +64,8 @@ def _path(
 ) -> Iterator[tuple[int, _When]]:
     """Positions in an order that takes both arms of each branch, and each loop twice.
 
-    The effects of one in a loop can show anywhere in the outermost loop, even at its first
-    position, since a run rests there again after each turn.
+    An instruction inside a loop gets the `_When` of the whole outermost loop. That includes the
+    loop's first position, where `me_step` stops again after each iteration.
     """
     loops = {
         instruction.first: position
@@ -107,19 +110,15 @@ class _Run:
                     else (0, tensor.type.bytes)
                 )
                 pieces = self.read(places[tensor], *map(int, bounds))
-                self._prove_layout(
-                    tensor,
-                    pieces,
-                    receptive.row_bytes if receptive else 0,
-                    receptive and receptive.axis,
-                )
+                row_bytes = receptive.row_bytes if receptive else 0
+                self._prove_layout(tensor, pieces, row_bytes, bool(receptive and receptive.axis))
                 reads += [(index, piece) for piece in pieces]
         writes = []
         for index, tensor in enumerate(step.outputs):
             size = 0 if index else rows.output_bytes
             bounds = (first * size, (last + 1) * size) if size else (0, tensor.type.bytes)
             pieces = self.write(places[tensor], *bounds, when)
-            self._prove_layout(tensor, pieces, size, None)
+            self._prove_layout(tensor, pieces, size, may_wrap=False)
             writes += [(index if size else -1, piece) for piece in pieces]
         if scratch:
             writes += [(-1, piece) for piece in self.write(Place(scratch), 0, scratch.bytes, when)]
@@ -133,29 +132,32 @@ class _Run:
                     _prove(safe, read.buffer, f"is overwritten while {step.name!r} reads it")
 
     def _prove_layout(
-        self, tensor: Tensor, pieces: list[_Piece], row_bytes: int, by_row: object
+        self, tensor: Tensor, pieces: list[_Piece], row_bytes: int, may_wrap: bool
     ) -> None:
-        """Only an operand that is looked up row by row may wrap round its ring, between rows."""
+        """`may_wrap`: the kernel finds each row through `me_at`, so it can pass a ring's end."""
         buffer, offset = self.program.places[tensor]
         _prove(offset % 4 == 0, buffer, "has a view that is misaligned")
         if buffer.is_ring:
+            # The runtime wraps round from the tensor's address, so that must be the ring's too.
+            _prove(offset == 0, buffer, "is a ring with an offset")
             _prove(row_bytes and buffer.bytes % row_bytes == 0, buffer, "does not hold whole rows")
-            _prove(by_row or len(pieces) <= 1, buffer, "wraps round within a call")
+            _prove(may_wrap or len(pieces) <= 1, buffer, "wraps round within a call")
 
     def _stays_behind(
         self, instruction: Instruction, written: _Piece, index: int, read: _Piece
     ) -> bool:
-        """Whether each row's writes end before the first address that is then still to be read."""
+        """Whether each row's writes to output 0 end below the unread part of input `index`."""
         _, step, first, count = instruction
         receptive, rows = step.rows.receptive_field(index), np.arange(first, first + count + 1)
-        origin = read.origin + self.program.places[step.inputs[index]].offset
+        source = read.origin + self.program.places[step.inputs[index]].offset
+        output = written.origin + self.program.places[step.outputs[0]].offset
         if not receptive or read.buffer.is_ring or written.buffer.is_ring:
             return False
-        unread = origin + receptive.start(rows)
-        if step.rows.reads_first:  # both advance evenly along a row, so its two ends decide
-            return bool((written.origin + rows * step.rows.output_bytes <= unread).all())
+        unread = source + receptive.start(rows)
+        if step.rows.reads_first:  # reads and writes advance evenly, so a row's two ends decide
+            return bool((output + rows * step.rows.output_bytes <= unread).all())
         reached = np.minimum(rows[:-1] + step.rows.block, rows[-1]) * step.rows.output_bytes
-        return bool((written.origin + reached <= unread[:-1]).all())
+        return bool((output + reached <= unread[:-1]).all())
 
     def read(self, place: Place, start: int, end: int) -> list[_Piece]:
         pieces = self._pieces(place, start, end)

@@ -1,7 +1,7 @@
 """Runs consecutive steps a few rows at a time, so that the tensors between them never exist whole.
 
-Work is pulled from the end: a step gets its next rows only when a later one needs them. Nothing is
-computed twice, and each inner tensor's ring buffer is as large as that order turns out to need.
+The schedule is driven by demand: a step computes its next rows only when a later step needs them.
+Nothing is computed twice. Each tensor between steps gets the smallest ring buffer for that order.
 """
 
 import heapq
@@ -18,17 +18,17 @@ from micro_engine.graph import Tensor
 from micro_engine.program import Buffer, Call, Place, ReceptiveField, Step
 
 _LEAST_CALL_BYTES = 96  # below this, a call costs more in time and flash than it saves in RAM
-_MOST_CALLS = 512  # of one step, which bounds the schedule and the time to plan it
+_MOST_CALLS = 512  # per step; bounds the length of the schedule and the time to plan it
 
 
 @dataclass(frozen=True)
 class Run:
     calls: list[Call]
-    rings: dict[Buffer, int]  # the bytes of each ring, whose tensor never exists whole
+    rings: dict[Buffer, int]  # the buffers that become ring buffers, with their new sizes in bytes
 
 
 def rows_per_call(step: Step) -> int:
-    """A line of an image, or else an even number of rows, since kernels like to pair pixels."""
+    """At least a line of an image; otherwise an even number, since GEMM tiles pair their rows."""
     output, rows = step.outputs[0].type, step.rows
     if not rows.output_bytes:
         return rows.count
@@ -43,24 +43,31 @@ def run_depth_first(
 ) -> Run:
     """`inner` are the buffers that only these steps use, all of them row by row."""
     workers = {step: _Worker(step, rows_per_call(step)) for step in steps if step.kernel}
-    producers = {places[t].buffer: worker for step, worker in workers.items() for t in step.outputs}
+    producers: dict[Buffer, list[tuple[_Worker, Tensor]]] = defaultdict(list)
+    for step, worker in workers.items():
+        for output in step.outputs:
+            producers[places[output].buffer].append((worker, output))
+    # A tensor in a ring starts where the ring does, so a buffer that is used in parts stays whole.
+    used = [places[t] for step in workers for t in (*step.inputs, *step.outputs) if t in places]
+    inner = inner - {place.buffer for place in used if place.offset}
     order = {step: number for number, step in enumerate(steps)}
     readers: dict[Buffer, list[_Feed]] = defaultdict(list)
     for step, worker in workers.items():
         for index, tensor in enumerate(step.inputs):
-            if tensor in places and places[tensor].buffer in producers:
-                place = places[tensor]
-                producer = producers[place.buffer]
-                is_first = places[producer.step.outputs[0]].buffer is place.buffer
-                feed = _Feed.of(
-                    worker, producer, step.rows.receptive_field(index) if is_first else None, place
-                )
+            for producer, output in producers[places[tensor].buffer] if tensor in places else ():
+                shift = places[tensor].offset - places[output].offset
+                if not -tensor.type.bytes < shift < output.type.bytes:
+                    continue  # they are different parts of the buffer
+                is_first = output is producer.step.outputs[0]
+                receptive = step.rows.receptive_field(index) if is_first else None
+                feed = _Feed.of(worker, producer, receptive, shift)
                 worker.feeds.append(feed)
-                readers[place.buffer].append(feed)
-                if feed.row_bytes and not step.rows.output_bytes:  # it accumulates what arrives
+                readers[places[tensor].buffer].append(feed)
+                if feed.row_bytes and not step.rows.output_bytes:
+                    # A step that accumulates its input takes as many rows as one call produces.
                     arriving = producer.rows_per_call * producer.step.rows.output_bytes
                     worker.rows_per_call = max(arriving // feed.row_bytes, 1)
-        # The latest producer first. Not the order of the operands, which may follow their scales.
+        # Ask the latest producer first. The operands' own order may depend on their scales.
         worker.feeds.sort(key=lambda feed: -order[feed.producer.step])
 
     calls, needed = [], dict.fromkeys(inner, 0)
@@ -76,10 +83,11 @@ def run_depth_first(
 
     rings = {}
     for buffer, least in needed.items():
-        rows = producers[buffer].step.rows
+        ((producer, _),) = producers[buffer]
+        rows = producer.step.rows
         unit = math.lcm(rows.output_bytes, *(feed.row_bytes for feed in readers[buffer]))
         size = -(-least // unit) * unit
-        if size < buffer.bytes or producers[buffer].done < rows.count:
+        if size < buffer.bytes or producer.done < rows.count:
             rings[buffer] = size
     views = [Call.whole(step) for step in steps if not step.kernel]
     return Run([*(part for call in calls for part in _split(call, places, rings)), *views], rings)
@@ -87,6 +95,8 @@ def run_depth_first(
 
 @dataclass(eq=False)
 class _Worker:
+    """A step, and how many of its rows are scheduled so far."""
+
     step: Step
     rows_per_call: int
     feeds: list["_Feed"] = field(default_factory=list)
@@ -107,24 +117,26 @@ class _Worker:
 
 @dataclass(frozen=True)
 class _Feed:
-    """One input of a worker. The lists have an entry for each of that worker's rows."""
+    """What one step reads of another's output. The lists have an entry for each reader's row."""
 
     reader: _Worker
     producer: _Worker
     row_bytes: int
-    starts: list[int]  # the first byte that it still needs
-    awaited: list[int]  # the producer's rows that it needs
+    starts: list[int]  # the first byte of that output which this row or a later one reads
+    awaited: list[int]  # how many of the producer's rows must be done first
 
     @classmethod
     def of(
-        cls, reader: _Worker, producer: _Worker, reach: ReceptiveField | None, place: Place
+        cls, reader: _Worker, producer: _Worker, receptive: ReceptiveField | None, shift: int
     ) -> "_Feed":
+        """The reader's input starts `shift` bytes after the start of the producer's output."""
         rows, made = np.arange(reader.step.rows.count), producer.step.rows
-        if not reach or not made.output_bytes:
+        if not receptive or not made.output_bytes:
             return cls(reader, producer, 0, [0] * len(rows), [made.count] * len(rows))
-        awaited = -(-(place.offset + reach.end(rows)) // made.output_bytes)
+        starts, ends = shift + receptive.start(rows), shift + receptive.end(rows)
+        awaited = np.clip(-(-ends // made.output_bytes), 0, made.count)
         awaited[-1] = max(awaited[-1], 1)  # every step runs, even if only padding is read
-        return cls(reader, producer, reach.row_bytes, reach.start(rows).tolist(), awaited.tolist())
+        return cls(reader, producer, receptive.row_bytes, starts.tolist(), awaited.tolist())
 
     def is_starved(self) -> bool:
         return self.producer.done < self.awaited[self.reader.next_end - 1]
@@ -135,12 +147,12 @@ class _Feed:
 
 
 def _pull(ends: list[_Worker]) -> Iterator[tuple[_Worker, int]]:
-    """Each call's worker and first row. Workers whose output is kept advance side by side."""
+    """Each call's worker and first row. Of `ends`, the one that is least far along goes next."""
     queue = sorted((worker.next_share, number) for number, worker in enumerate(ends))
     while queue:
         share, number = heapq.heappop(queue)
         end = ends[number]
-        # Another may have pulled it along since it was queued.
+        # The entry is stale if this worker has since run as another worker's producer.
         waiting = [end] if not end.is_finished and share == end.next_share else []
         while waiting:
             if feed := next((feed for feed in waiting[-1].feeds if feed.is_starved()), None):
@@ -154,12 +166,12 @@ def _pull(ends: list[_Worker]) -> Iterator[tuple[_Worker, int]]:
 
 
 def _split(call: Call, places: Mapping[Tensor, Place], rings: Mapping[Buffer, int]) -> list[Call]:
-    """Cuts a call wherever an operand that it walks straight through wraps round its ring."""
+    """Splits a call at each ring's end, for the operands that its kernel takes to be contiguous."""
     step, end = call.step, call.first + call.rows
     walked = [(step.outputs[0], step.rows.output_bytes)] + [
-        (tensor, reach.row_bytes)
-        for tensor, reach in zip(step.inputs, step.rows.inputs, strict=False)
-        if reach and not reach.axis
+        (tensor, receptive.row_bytes)
+        for tensor, receptive in zip(step.inputs, step.rows.inputs, strict=False)
+        if receptive and not receptive.axis
     ]
     cuts = {call.first, end}
     for tensor, row_bytes in walked:

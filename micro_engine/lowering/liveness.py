@@ -1,5 +1,6 @@
-"""When each buffer is needed, and how far one may be laid over another."""
+"""When each buffer is live, and how far a step's output may overlap its input."""
 
+import sys
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Span(NamedTuple):
 
 
 def live_spans(program: Program, *, keep_all: bool = False) -> dict[Buffer, Span]:
-    """Of each buffer in the arena. Input slots are filled before position 0."""
+    """The span of each buffer in the arena. Input slots are filled before position 0."""
     slots = program.inputs if program.has_input_slots else ()
     spans = {program.places[port.tensor].buffer: Span(-1, -1) for port in slots}
 
@@ -30,7 +31,8 @@ def live_spans(program: Program, *, keep_all: bool = False) -> dict[Buffer, Span
                 use(program.places[tensor].buffer, position)
         if step in program.scratch:
             use(program.scratch[step], position)
-        if action == "jump" and destination <= position:  # what a loop reads, it reads again
+        if action == "jump" and destination <= position:
+            # A buffer from before a loop that is used inside it stays live for every iteration.
             for buffer, (first, last) in spans.items():
                 if first < destination <= last:
                     use(buffer, position)
@@ -68,7 +70,11 @@ class _Access(NamedTuple):
 def permitted_overlaps(
     program: Program, spans: dict[Buffer, Span]
 ) -> dict[tuple[Buffer, Buffer], int]:
-    """For a buffer that is filled while another is used up, how far below that it must start."""
+    """The overlap offset of each pair of buffers (written, read) that may share memory.
+
+    `read` dies while `written` is being filled. They may overlap if `written` starts at least that
+    many bytes below `read`.
+    """
     writes: dict[Buffer, list[_Access]] = defaultdict(list)
     reads: dict[Buffer, list[_Access]] = defaultdict(list)
     for position, instruction in enumerate(program.schedule):
@@ -84,38 +90,47 @@ def permitted_overlaps(
     for buffer in whole:
         if reads[buffer] and reads[buffer][-1].position == spans[buffer].last:
             dying[spans[buffer].last].append(buffer)
-    leads = {}
+    overlaps = {}
     for written in whole:
         if len({write.instruction.step for write in writes[written]}) != 1:
-            continue  # an input, scratch, or a value that a loop or a branch sets in several places
+            continue  # an input, scratch, or a buffer with several writers, as in a loop or branch
         for position in range(spans[written].first, writes[written][-1].position + 1):
             for read in dying[position]:
                 if spans[read].first < spans[written].first:
-                    leads[written, read] = _lead(writes[written], reads[read], written.bytes)
-    return leads
+                    overlaps[written, read] = _overlap_offset(writes[written], reads[read])
+    return overlaps
 
 
-def _lead(writes: list[_Access], reads: list[_Access], size: int) -> int:
-    """The most by which the writing ever gets ahead of the first byte that is still to be read."""
-    lead, floor, pending = 0, size + max(_first_read(read) for read in reads), list(reads)
+def _overlap_offset(writes: list[_Access], reads: list[_Access]) -> int:
+    """The most by which the end of a write is ever beyond the first byte still to be read.
+
+    Each is counted from the start of its own buffer.
+    """
+    offset, pending = 0, list(reads)
+    read_later = sys.maxsize  # the first byte that any call after the present one reads
     for write in reversed(writes):
         while pending and pending[-1].position > write.position:
-            floor = min(floor, _first_read(pending.pop()))
+            read_later = min(read_later, _first_read(pending.pop()))
         _, step, first, count = write.instruction
         row_bytes = step.rows.output_bytes if write.index_ == 0 else 0
         rows = np.arange(first, first + count)
-        ends = np.minimum(rows + step.rows.block, first + count) * row_bytes if row_bytes else size
-        lead = max(lead, int(np.max(ends)) - floor)
+        if row_bytes:
+            ends = write.offset + np.minimum(rows + step.rows.block, first + count) * row_bytes
+        else:
+            ends = np.asarray(write.offset + step.outputs[write.index_].type.bytes)
+        offset = max(offset, int(np.max(ends)) - read_later)
         for read in reversed(pending):
             if read.position < write.position:
                 break
             field = step.rows.receptive_field(read.index_)
-            if field and step.rows.reads_first:
+            if field and row_bytes and step.rows.reads_first:
+                # Reads and writes advance evenly, so the call's start and each row's end decide.
+                offset = max(offset, write.offset + first * row_bytes - _first_read(read))
                 starts = read.offset + field.start(rows + 1)
             else:
                 starts = np.asarray(read.offset + (field.start(rows) if field else 0))
-            lead = max(lead, int(np.max(ends - starts)))
-    return min(lead, size)
+            offset = max(offset, int(np.max(ends - starts)))
+    return offset
 
 
 def _first_read(read: _Access) -> int:

@@ -1,4 +1,4 @@
-"""States a program's needs as a problem for the planner, and applies the answer."""
+"""Gives each buffer its address: from the planner in the arena, and in order in the state."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -17,11 +17,11 @@ def allocate(program: Program, *, keep_all: bool) -> Program:
     spans = live_spans(program, keep_all=keep_all)
     number = {buffer: index for index, buffer in enumerate(spans)}
     blocks = [Block(_aligned(buffer.bytes), *span) for buffer, span in spans.items()]
-    leads = {
-        (number[written], number[read]): _aligned(lead)
-        for (written, read), lead in permitted_overlaps(program, spans).items()
+    overlaps = {
+        (number[written], number[read]): _aligned(offset)
+        for (written, read), offset in permitted_overlaps(program, spans).items()
     }
-    addresses = dict(zip(spans, plan(blocks, leads), strict=True))
+    addresses = dict(zip(spans, plan(blocks, overlaps), strict=True))
     arena_bytes = max(_aligned(at + buffer.bytes) for buffer, at in addresses.items())
 
     buffers = dict.fromkeys(place.buffer for place in program.places.values())

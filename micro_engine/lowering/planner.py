@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
 BEAM = 24  # partial layouts that the search keeps
-MAX_SEARCH_PAIRS = 16  # per block; where more blocks are live together, the first answer stands
-GRAIN = 8  # sizes and leads are multiples of this, and so are the addresses
+MAX_SEARCH_PAIRS = 16  # of blocks live together, per block; with more, the search is skipped
+GRAIN = 8  # sizes and overlap offsets are multiples of this, and so are the addresses
 
 
 class Block(NamedTuple):
@@ -20,13 +20,13 @@ class Block(NamedTuple):
     last: int
 
 
-# (a, b): block a may overlap block b if it starts at least this far below it.
-Leads = Mapping[tuple[int, int], int]
+# (a, b): block a may overlap block b if a starts at least this many bytes below b.
+OverlapOffsets = Mapping[tuple[int, int], int]
 
 
-def plan(blocks: Sequence[Block], leads: Leads) -> list[int]:
+def plan(blocks: Sequence[Block], overlaps: OverlapOffsets) -> list[int]:
     """An address for each block."""
-    problem = _Problem.of(blocks, leads)
+    problem = _Problem.of(blocks, overlaps)
     best = problem.largest_first()
     if sum(map(len, problem.earlier.values())) > MAX_SEARCH_PAIRS * len(blocks):
         return best
@@ -41,7 +41,7 @@ def plan(blocks: Sequence[Block], leads: Leads) -> list[int]:
 
 
 class _Choice(NamedTuple):
-    """An address, and all the choices that led to it."""
+    """A block's address, linked to the choices for the blocks placed before it."""
 
     address: int
     before: Optional["_Choice"]
@@ -50,16 +50,16 @@ class _Choice(NamedTuple):
 @dataclass(frozen=True)
 class _Problem:
     blocks: Sequence[Block]
-    leads: Leads
-    earlier: dict[int, list[int]]  # in order of time: each block, and those live when it is born
+    overlaps: OverlapOffsets
+    earlier: dict[int, list[int]]  # for each block, by first use: those already live at that time
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], leads: Leads) -> "_Problem":
+    def of(cls, blocks: Sequence[Block], overlaps: OverlapOffsets) -> "_Problem":
         earlier, live = {}, list[int]()
         for index in sorted(range(len(blocks)), key=lambda i: (blocks[i].first, -blocks[i].size)):
             earlier[index] = [other for other in live if blocks[other].last >= blocks[index].first]
             live = [*earlier[index], index]
-        return cls(blocks, leads, earlier)
+        return cls(blocks, overlaps, earlier)
 
     def peak(self, addresses: Sequence[int]) -> int:
         return max(at + block.size for at, block in zip(addresses, self.blocks, strict=True))
@@ -67,12 +67,12 @@ class _Problem:
     def gaps(
         self, index: int, placed: Iterable[tuple[int, int]], limit: int
     ) -> Iterator[tuple[int, int]]:
-        """The ranges of addresses open to a block, given others and their addresses."""
+        """The inclusive ranges where block `index` may start, beside `placed` (block, address)."""
         size = self.blocks[index].size
         barred = sorted(
             (
-                at - self.leads.get((index, other), size),
-                at + self.leads.get((other, index), self.blocks[other].size),
+                at - self.overlaps.get((index, other), size),
+                at + self.overlaps.get((other, index), self.blocks[other].size),
             )
             for other, at in placed
         )
@@ -96,7 +96,10 @@ class _Problem:
         return [addresses[index] for index in range(len(self.blocks))]
 
     def search(self, limit: int) -> list[int] | None:
-        """Tries both ends of every gap, and keeps the layouts that leave the most room."""
+        """Addresses within `limit` bytes, or None if this beam search finds none.
+
+        Each block is tried at both ends of every gap, and the layouts with the widest gap are kept.
+        """
         layouts: dict[tuple[tuple[int, int], ...], _Choice | None] = {(): None}
         following = [*map(set, list(self.earlier.values())[1:]), set()]
         for index, survivors in zip(self.earlier, following, strict=True):

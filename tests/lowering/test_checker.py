@@ -45,11 +45,11 @@ def moved(program, buffer, onto, offset=0):
 
 def test_an_output_may_start_a_block_and_a_line_below_its_input_and_no_closer(plans):
     program = plans.fastest
-    lead = (program.steps[1].rows.block + 1) * LINE  # a window reaches one line up
+    offset = (program.steps[1].rows.block + 1) * LINE  # a window reaches one line up
     first, second = output_of(program, 0), output_of(program, 1)
-    assert check(moved(program, second, first, -lead))[first].overwritten == 1
+    assert check(moved(program, second, first, -offset))[first].overwritten == 1
     with pytest.raises(PlanError, match="overwritten while"):
-        check(moved(program, second, first, 8 - lead))
+        check(moved(program, second, first, 8 - offset))
 
 
 @pytest.mark.parametrize(("step", "fault"), [(0, "overwritten while"), (1, "overlaps what")])
@@ -85,6 +85,6 @@ def test_a_ring_must_hold_a_whole_window(plans, size, fault):
 
 def test_sums_in_scratch_must_survive_between_calls(plans):
     program = plans.smallest
-    sums, strip = (program.scratch[program.steps[index]] for index in (-1, 0))
+    sums, im2col = (program.scratch[program.steps[index]] for index in (-1, 0))
     with pytest.raises(PlanError, match="not held"):
-        check(moved(program, sums, strip))
+        check(moved(program, sums, im2col))

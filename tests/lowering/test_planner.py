@@ -15,23 +15,23 @@ def problems(draw):
     eights = st.integers(1, 40).map(lambda count: 8 * count)
     spans = draw(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 3)), min_size=1, max_size=12))
     blocks = [Block(draw(eights), first, first + length) for first, length in spans]
-    leads = {
+    overlaps = {
         (a, b): min(draw(eights) - 8, blocks[a].size)
         for a, b in combinations(range(len(blocks)), 2)
         if blocks[a].first == blocks[b].last and draw(st.booleans())
     }
-    return blocks, leads
+    return blocks, overlaps
 
 
 @given(problems())
 def test_blocks_that_are_live_together_share_memory_only_as_permitted(problem):
-    blocks, leads = problem
-    at = plan(blocks, leads)
+    blocks, overlaps = problem
+    at = plan(blocks, overlaps)
     assert min(at) >= 0
     for a, b in combinations(range(len(blocks)), 2):
         if blocks[a].first <= blocks[b].last and blocks[b].first <= blocks[a].last:
             assert (
-                at[a] + leads.get((a, b), blocks[a].size) <= at[b]
+                at[a] + overlaps.get((a, b), blocks[a].size) <= at[b]
                 or at[b] + blocks[b].size <= at[a]
             )
 
