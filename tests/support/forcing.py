@@ -189,7 +189,11 @@ class Bench:
             start = (free + _GAP + 15 & -16) + alignment
             places.append(range(start, free := start + size))
         assert free + _GAP <= self._base + _MEMORY_BYTES
-        return Addresses(*places[:3], inputs=places[3 + count :], outputs=places[3 : 3 + count])
+        inputs = places[3 + count :]
+        for index, tensor in enumerate(step.inputs):
+            if tensor.data is not None:  # as in an image, a constant given twice has one address
+                inputs[index] = inputs[step.inputs.index(tensor)]
+        return Addresses(*places[:3], inputs=inputs, outputs=places[3 : 3 + count])
 
 
 def receptive_fields(step):

@@ -44,6 +44,19 @@ def _narrow(sketch, rng):
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
 
 
+def _wide(sketch, rng):
+    """Lines long enough for a kernel to loop along, and pixels beyond an immediate offset."""
+    for shape, filters, stride in [
+        ((1, 5, 45, 16), (16, 3, 3, 1), 1),
+        ((1, 3, 71, 3), (3, 3, 3, 1), 2),
+        ((1, 2, 9, 5), (5, 3, 3, 1), 2),
+        ((1, 1, 9, 1100), (1100, 1, 2, 1), 2),
+        ((1, 1, 4, 5), (140, 1, 1, 5), 1),
+    ]:
+        window = {"strides": (1, stride), "padding": "same"}
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "rectified", **window)
+
+
 def _broadcasts(sketch, rng):
     for shapes in [((3, 5, 20), (20,)), ((7,), (2, 3, 7)), ((4, 9), ()), ((3, 1), (3, 17))]:
         for op in (ops.Add(pick(rng, "none", "relu")), ops.Binary("mul"), ops.Binary("sub")):
@@ -59,10 +72,13 @@ def _matrix_products(sketch, rng):
             sketch.add(ops.MatMul(transposed), *operands, scale=0.05 * depth**0.5, zero_point=3)
 
 
-def _global_pools(sketch, rng):
+def _pools(sketch, rng):
     for channels in (3, 8, 20):
         for kind in (ops.MaxPool2D, ops.AveragePool2D):
             sketch.add(kind((5, 3)), source(rng, (1, 5, 3, channels)))
+            sketch.add(kind((3, 3), (2, 1), "same"), source(rng, (2, 5, 4, channels)))
+            sketch.add(kind((2, 2)), source(rng, (1, 4, 6, channels)))
+            sketch.add(kind((1, 3), (1, 2), "same"), source(rng, (1, 1, 13, channels)))
 
 
 def int8_layers(rng):
@@ -70,7 +86,7 @@ def int8_layers(rng):
     for kind in layers.KINDS:
         for temper in layers.TEMPERS:
             kind(sketch, rng, temper)
-    for add in (_narrow, _broadcasts, _matrix_products, _global_pools):
+    for add in (_narrow, _wide, _broadcasts, _matrix_products, _pools):
         add(sketch, rng)
     return _random(sketch.graph(), rng)
 
@@ -92,6 +108,8 @@ def int16_layers(rng):
             weights = Tensor.constant("weights", values, Quantization.per_tensor(0.002))
             bias = Tensor.constant("bias", rng.integers(-99999, 99999, filters[0], bias_type))
             sketch.add(op, variable(shape, "int16", 0.001), weights, bias, scale=0.001)
+    operands = (variable(shape, "int16", 0.001) for shape in ((3, 5), (5, 4)))
+    sketch.add(ops.MatMul(), *operands, scale=0.1)
     return _random(sketch.graph(), rng)
 
 
@@ -100,7 +118,7 @@ def float_layers(rng):
     sketch, few = Sketch(), Sketch()
     for kind in layers.KINDS[:-1] * 4:
         kind(sketch, rng, pick(rng, "signed", "rectified"))
-    for add in (_narrow, _broadcasts, _matrix_products, _global_pools):
+    for add in (_narrow, _broadcasts, _matrix_products, _pools):
         add(sketch, rng)
     for shape, filters in NARROW[4:7]:
         add_product(few, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
@@ -114,13 +132,15 @@ def float_layers(rng):
 
 
 def other_operators(rng):
-    """LSTM cells, a table, and what the cases of the TFLite importer come to in each type."""
+    """LSTM cells, casts, a table, and the cases of the TFLite importer in each type."""
     sketch = Sketch()
     for dtype, hidden in (("float32", None), ("int16", None), ("int16", "int8")):
         scale = 2**-12 if dtype == "int16" else None
         terms = [variable((2, 20), dtype, scale) for _ in range(2)]
         cell, result = variable((2, 5), dtype, scale), 2**-7 if hidden else scale
         sketch.add(ops.LstmCell(3.0, hidden), *terms, cell, scale=result)
+    for before, after in (("float32", "int16"), ("int8", "float32"), ("int32", "int64")):
+        sketch.add(ops.Cast(after), variable((3, 7), before))
     table = Tensor.constant("table", rng.integers(-128, 128, 256, np.int8))
     sketch.add(ops.Lookup(), source(rng, (3, 11)), table, scale=0.1)
     found = _random(sketch.graph(), rng)
