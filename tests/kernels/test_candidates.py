@@ -24,7 +24,8 @@ LEAST_TUNED = {
     "cortex-m55": {"int8": 450, "int16": 14, "float32": 70},
     "rv32imc": {"int8": 120},
 }
-MOST_TRACED_PRODUCTS = 10_000  # of a layer whose kernel is plain C, which is slow to trace
+# The most multiplications of a layer that is traced. Plain C makes far more accesses for each.
+MOST_TRACED_IN_C, MOST_TRACED_IN_ASSEMBLY = 10_000, 70_000
 
 
 @cache
@@ -56,7 +57,8 @@ def is_worth_tracing(node, step):
     if not isinstance(node.op, ops.Conv2D | ops.FullyConnected):
         return True
     products = node.output.type.size * np.prod(node.inputs[1].shape[1:])
-    return products <= MOST_TRACED_PRODUCTS or any(p.assembly for p in with_needs([step.kernel]))
+    has_assembly = any(piece.assembly for piece in with_needs([step.kernel]))
+    return products <= (MOST_TRACED_IN_ASSEMBLY if has_assembly else MOST_TRACED_IN_C)
 
 
 def test_the_nodes_cover_every_operator():

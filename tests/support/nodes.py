@@ -1,5 +1,6 @@
 """Seeded nodes of every operator and type, each with the reference's values of its operands."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -131,6 +132,18 @@ def float_layers(rng):
     return [pair for graph in graphs for pair in _random(graph, rng)]
 
 
+def _shortened(node, values):
+    """The cases of unary functions sweep thousands of values, which is slow in software floats."""
+    x = node.inputs[0]
+    if not isinstance(node.op, ops.Unary) or x.type.size <= 105:
+        return node, values
+    few = Tensor(x.name, replace(x.type, shape=(5, 21)))
+    sketch, quantization = Sketch(), node.output.type.quantization
+    sketch.draft.add(node.op, [few], name=node.name, quantization=quantization)
+    sample = values[x].ravel()[np.linspace(0, x.type.size - 1, 105, dtype=int)]
+    return _with_values(sketch.graph(), [sample.reshape(few.shape)])[0]
+
+
 def other_operators(rng):
     """LSTM cells, casts, a table, and the cases of the TFLite importer in each type."""
     sketch = Sketch()
@@ -153,7 +166,7 @@ def other_operators(rng):
             except me.Error:  # the operator does not take this type
                 continue
             *_, (_, graph) = ("import", imported), *run_passes(imported, Options())
-            found += _with_values(graph, case.values)
+            found += [_shortened(*pair) for pair in _with_values(graph, case.values)]
     return found
 
 
