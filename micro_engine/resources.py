@@ -10,10 +10,10 @@ _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "c_runtime").is_dir() else _PACKAGE.parent
 
 RUNTIME = _HOME / "c_runtime"
-_TEMPLATE_FOLDER = _HOME / "codegen_templates"
+TEMPLATES = _HOME / "codegen_templates"
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_TEMPLATE_FOLDER),
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -23,12 +23,12 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, /, **values: object) -> str:
-    return _TEMPLATES.get_template(f"{template}.jinja").render(values)
+    return _ENVIRONMENT.get_template(f"{template}.jinja").render(values)
 
 
 def cmake_dir() -> Path:
     """The folder in which CMake's `find_package(micro_engine)` finds `micro_engine_add_model`."""
-    return _TEMPLATE_FOLDER / "cmake"
+    return TEMPLATES / "cmake"
 
 
 @cache

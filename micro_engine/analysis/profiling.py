@@ -59,7 +59,7 @@ def summarize(model: Model, trace: Trace) -> Profile:
         origins = list(dict.fromkeys(origin for step in steps for origin in step.origins))
         kernels: Counter[str] = Counter()
         for step, cost in zip(steps, costs, strict=True):
-            kernels[step.kernel.name] += cost
+            kernels[program.kernel_name(step)] += cost
         layer = LayerProfile(
             origins[0].node if origins else None,
             origins[0].name if origins else steps[0].name,

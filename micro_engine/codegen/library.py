@@ -1,12 +1,14 @@
 """Renders the library's files."""
 
+import re
 from dataclasses import dataclass
 
+from micro_engine.codegen.assembly import listing, wrap
 from micro_engine.codegen.names import comment, macro_names
 from micro_engine.graph import Port
 from micro_engine.image.layout import constant
-from micro_engine.kernels.candidate import C_TYPES
-from micro_engine.program import Code, Program, with_needs
+from micro_engine.kernels.source import C_TYPES
+from micro_engine.program import Code, Program, signature, with_needs
 from micro_engine.resources import render, runtime_files
 
 Files = dict[str, bytes]  # by path from the library's folder, with forward slashes
@@ -27,8 +29,9 @@ class _PortView:
 
 
 def generate(program: Program, image: bytes) -> Files:
-    name, pieces = program.name, with_needs(program.kernels)
-    loops = [piece for piece in pieces if piece.assembly]
+    name, resolve = program.name, program.symbols.resolve
+    pieces, users = with_needs(program.kernels), _users(program)
+    microkernels = [listing(piece, resolve(piece.name)) for piece in pieces if piece.assembly]
     values = {
         "marker": MARKER,
         "name": name,
@@ -37,9 +40,9 @@ def generate(program: Program, image: bytes) -> Files:
         "image_bytes": len(image),
         "runtime_version": constant("runtime_version"),
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
-        "pieces": pieces,
-        "loops": loops,
-        "users": _users(program),
+        "pieces": [(users.get(piece), _wrap_comments(resolve(piece.text))) for piece in pieces],
+        "microkernels": microkernels,
+        "kernels": [(resolve(kernel.name), signature(kernel)) for kernel in program.kernels],
     }
     texts = {
         f"{name}.h": render("library/model.h", **values),
@@ -47,7 +50,7 @@ def generate(program: Program, image: bytes) -> Files:
         f"{name}_kernels.c": render("library/kernels.c", **values),
         f"{name}_image.c": render("library/image.c", lines=_lines(image), **values),
     }
-    if loops:
+    if microkernels:
         assert program.target.core, "assembly is written for a core"
         architecture = {"arm": "__arm__", "riscv": "__riscv"}[program.target.core.architecture]
         texts[f"{name}_loops.S"] = render("library/loops.S", architecture=architecture, **values)
@@ -88,6 +91,12 @@ def _users(program: Program) -> dict[Code, list[str]]:
             name = step.name if len(step.name) <= 48 else f"...{step.name[-45:]}"
             users.setdefault(step.kernel, []).append(comment(f"{name}: {sources} -> {results}"))
     return users
+
+
+def _wrap_comments(source: str) -> str:
+    """Breaks each comment that has a long line to itself, as those of microkernels do."""
+    long_comment = re.compile(r"(?m)^/\* (.{95,}) \*/$")
+    return long_comment.sub(lambda found: "/* " + "\n * ".join(wrap(found[1])) + " */", source)
 
 
 def _lines(image: bytes) -> list[str]:

@@ -70,12 +70,12 @@ def _nodes(program: Program, frame: lowered.Frame) -> Iterator[Node]:
         elif own := calls.pop(item.step, None):
             step = item.step
             op: Any = Step(
-                step.kernel.name if step.kernel else "view",
+                program.kernel_name(step) or "view",
                 frame.name,
                 tuple((call.first, call.rows) for call in own),
                 tuple(_place(program, tensor) for tensor in step.outputs),
                 step.scratch_bytes,
-                step.cost,
+                step.cycles,
             )
             yield Node(step.name, op, step.inputs, step.outputs, step.origins)
 

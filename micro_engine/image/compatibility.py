@@ -7,7 +7,7 @@ from micro_engine.errors import Error, about
 from micro_engine.graph import Port
 from micro_engine.image.reader import Image, TensorInfo
 from micro_engine.importers import read_model
-from micro_engine.program import Program
+from micro_engine.program import Program, signature
 
 
 def check_compatible(program: Program, shipped: Path) -> None:
@@ -49,11 +49,11 @@ def _memory(kind: str, needed: int, reserved: int) -> Iterator[str]:
 
 def _kernels(program: Program, old: Image) -> Iterator[str]:
     linked = {tuple(info.signature) for info in old.records("kernel_infos", "me_kernel_info")}
-    missing = [kernel for kernel in program.kernels if kernel.signature not in linked]
+    missing = [kernel for kernel in program.kernels if signature(kernel) not in linked]
     target = old.text(old.description.target)
     if missing and target != program.target.name:
         yield f"it is for {program.target.name}, and the firmware for {target}"
     for kernel in missing:
         step = next(step for step in program.steps if step.kernel == kernel)
         user = step.origins[0] if step.origins else repr(step.name)
-        yield f"{user} needs the kernel {kernel.name}, which is not linked"
+        yield f"{user} needs the kernel {program.kernel_name(step)}, which is not linked"

@@ -8,7 +8,7 @@ import numpy as np
 from micro_engine.errors import Error, require
 from micro_engine.graph import Port, Tensor
 from micro_engine.image.layout import constant, ffi, pack, sizeof
-from micro_engine.program import Program, Step, flatten
+from micro_engine.program import Program, Step, flatten, signature
 
 
 def serialize(program: Program, *, debug: bool) -> bytes:
@@ -224,7 +224,7 @@ class _Writer:
             pack("me_output_info", op=op, output=output) for op, output in producers
         )
         self.data += self.open("kernel_infos", "me_kernel_info", len(program.kernels)).close(
-            pack("me_kernel_info", signature=kernel.signature) for kernel in program.kernels
+            pack("me_kernel_info", signature=signature(kernel)) for kernel in program.kernels
         )
 
     def write_schedule(self) -> None:
@@ -250,7 +250,7 @@ class _Writer:
             record = pack(
                 "me_debug_info",
                 name=section.add_text(step.name),
-                kernel=section.add_text(step.kernel.name if step.kernel else ""),
+                kernel=section.add_text(self.program.kernel_name(step)),
                 origin_count=len(origins),
                 origins=section.add(b"".join(origins)),
             )

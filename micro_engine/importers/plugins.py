@@ -13,7 +13,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from micro_engine.errors import about, require
-from micro_engine.ops.custom import DEFINED, CustomOperator, definitions_apart, users_code
+from micro_engine.ops.custom import (
+    DEFINED,
+    PROGRAMS_OWN,
+    CustomOperator,
+    definitions_apart,
+    users_code,
+)
 from micro_engine.options import PathLike
 
 CustomOperators = Mapping[str, type[CustomOperator]]  # by name
@@ -29,7 +35,8 @@ def custom_operators(plugins: Sequence[PathLike] = ()) -> CustomOperators:
     """Runs `plugins`. Where names clash, the last plug-in wins and the program loses."""
     shared = _imported_into(_program_namespaces()) if _imported_operators else []
     loaded = [kind for path in plugins for kind in _run_plugin(Path(path))]
-    return {kind.__name__: kind for kind in (*shared, *DEFINED.get().values(), *loaded)}
+    defined = PROGRAMS_OWN | DEFINED.get()  # these differ while a plug-in file runs
+    return {kind.__name__: kind for kind in (*shared, *defined.values(), *loaded)}
 
 
 def _run_plugin(path: Path) -> list[type[CustomOperator]]:

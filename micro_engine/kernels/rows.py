@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from micro_engine.graph import Tensor
-from micro_engine.ops.window import Axis, Window
+from micro_engine.ops.window import Axis
 from micro_engine.program import ReceptiveField, Rows
 
 
-def image_rows(source: Tensor, output: Tensor, window: Window, block: int = 1) -> Rows:
-    """A row of work is a line of the output image."""
+def window_rows(source: Tensor, output: Tensor, axis: Axis, block: int = 1) -> Rows:
+    """A row of work is one output position along `axis` of an NHWC tensor: a line of an image
+    for the vertical axis, or a pixel for the long axis of a single line."""
     batch = source.shape[0]
-    count = batch * window.y.outputs
-    reach = ReceptiveField(source.type.bytes // (batch * window.y.inputs), window.y)
-    return Rows(count, output.type.bytes // count, (reach,), block)
+    count = batch * axis.outputs
+    field = ReceptiveField(source.type.bytes // (batch * axis.inputs), axis)
+    return Rows(count, output.type.bytes // count, (field,), block)
 
 
 def matching_rows(
@@ -24,22 +25,10 @@ def matching_rows(
     reads_first: bool = False,
 ) -> Rows:
     """Each operand has `count` rows, and row r of the output needs row r of each input."""
-    reaches = tuple(
-        ReceptiveField(tensor.type.bytes // count) if tensor else None for tensor in inputs
-    )
-    return Rows(count, output.type.bytes // count, reaches, block, reads_first)
+    fields = tuple(ReceptiveField(each.type.bytes // count) if each else None for each in inputs)
+    return Rows(count, output.type.bytes // count, fields, block, reads_first)
 
 
 def last_axis_rows(tensor: Tensor) -> int:
     """How many runs along its last axis a tensor has."""
     return tensor.type.size // tensor.shape[-1] if tensor.shape else 1
-
-
-def sequence_rows(source: Tensor, output: Tensor, axis: Axis, block: int = 1) -> Rows:
-    """A row of work is an output pixel of a single image that is one pixel high or wide."""
-    return Rows(
-        axis.outputs,
-        output.type.bytes // axis.outputs,
-        (ReceptiveField(source.type.bytes // axis.inputs, axis),),
-        block,
-    )

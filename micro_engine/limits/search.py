@@ -9,10 +9,10 @@ from micro_engine.image import serialize
 from micro_engine.limits.footprint import ENGINE_BYTES, flash_bytes, ram_bytes
 from micro_engine.lowering import Plans, lower, prove
 from micro_engine.lowering.liveness import live_bytes
+from micro_engine.lowering.objective import FLASH_PRICES
 from micro_engine.options import Options
 from micro_engine.program import Program, Step
 
-_TUNED_SHARES = (1, 0.95, 0.85, 0.7, 0.5, 0.25, 0)  # of the work, as flash gets tighter
 _LAYERS_NAMED = 6
 
 
@@ -20,8 +20,8 @@ def lower_within_limits(graph: Graph, options: Options) -> Program:
     if options.ram_limit is None and options.flash_limit is None:
         return lower(graph, options)
     too_much_ram, too_much_flash = list[Program](), dict[Program, int]()
-    for share in _TUNED_SHARES if options.flash_limit is not None else (1,):
-        for plan in _in_order(Plans(graph, options, share)):
+    for price in (0, *FLASH_PRICES) if options.flash_limit is not None else (0,):
+        for plan in _in_order(Plans(graph, options, price)):
             if options.ram_limit is not None and ram_bytes(plan) > options.ram_limit:
                 too_much_ram.append(plan)
                 continue

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from micro_engine.graph import Graph
-from micro_engine.lowering.alternatives import Alternatives
 from micro_engine.lowering.checker import check
 from micro_engine.lowering.framing import build_frames
 from micro_engine.lowering.memory import allocate
@@ -17,7 +16,7 @@ from micro_engine.program import Program
 # a 32-bit core, built with optimisation. The tests hold each emulated run to it.
 STACK_BYTES = 768
 
-# Allowances to try, as multiples of the least RAM that is estimated to be possible.
+# RAM budgets to plan for, as multiples of the least RAM that is estimated to be possible.
 _SMALLEST = (1.0, 0.8, 1.1)
 _ROOMIER = (1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 8)
 _WORTHWHILE = 0.99  # a slower plan has to need less than this share of a faster one's RAM
@@ -34,18 +33,18 @@ def prove(program: Program) -> Program:
 class Plans:
     """Ways to run one graph that trade speed for RAM. None has been proved yet.
 
-    `tuned_share` trades speed for flash: the layers that do the rest of the work stay in plain C.
+    `flash_price` trades speed for flash: it is the cycles that each byte has to save.
     """
 
-    def __init__(self, graph: Graph, options: Options, tuned_share: float = 1) -> None:
+    def __init__(self, graph: Graph, options: Options, flash_price: float = 0) -> None:
         self._options = options
+        framed, selection = build_frames(graph, options, flash_price)
         framed = replace(
-            build_frames(graph, options),
+            framed,
             has_input_slots=not options.external_inputs,
             stack_bytes=None if options.target == "host" else STACK_BYTES,
         )
-        alternatives = Alternatives(graph, framed, options, tuned_share)
-        self._streaming = Streaming(alternatives.program, alternatives.lean)
+        self._streaming = Streaming(framed, selection.low_ram)
 
     @property
     def preferred(self) -> Program:
@@ -61,18 +60,18 @@ class Plans:
         plans = [self.fastest, *self._streamed(_SMALLEST)]
         least = min(plan.arena_bytes for plan in plans)
         close = [plan for plan in plans if plan.arena_bytes * _WORTHWHILE <= least]
-        return min(close, key=lambda plan: plan.cost)
+        return min(close, key=lambda plan: plan.cycles)
 
     def all(self) -> list[Program]:
         """Fastest first."""
         others = self._streamed((*_SMALLEST, *_ROOMIER))
-        return [self.fastest, *sorted(others, key=lambda plan: plan.cost)]
+        return [self.fastest, *sorted(others, key=lambda plan: plan.cycles)]
 
-    def _streamed(self, allowances: tuple[float, ...]) -> Iterator[Program]:
+    def _streamed(self, budgets: tuple[float, ...]) -> Iterator[Program]:
         if self._options.debug:  # every tensor is to exist whole
             return
         streaming = self._streaming
-        partitions = (streaming.partition(share * streaming.least_ram) for share in allowances)
+        partitions = (streaming.partition(share * streaming.least_ram) for share in budgets)
         for sections in dict.fromkeys(partitions):
-            if any(section.lean for section in sections):
+            if any(section.is_low_ram for section in sections):
                 yield allocate(streaming.apply(sections), keep_all=False)

@@ -1,15 +1,14 @@
 """Writes a graph's nodes as steps into frames, and gives each tensor a buffer."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from micro_engine import kernels, ops
-from micro_engine.errors import about
 from micro_engine.graph import Graph, Node, Origin, Port, Tensor
-from micro_engine.kernels.portable.movement import copies
 from micro_engine.lowering.control import Body, Reuse
-from micro_engine.lowering.selection import choose
+from micro_engine.lowering.selection import Selection
 from micro_engine.options import Options
 from micro_engine.program import (
     Branch,
@@ -26,9 +25,11 @@ from micro_engine.program import (
 from micro_engine.targets import find_target
 
 
-def build_frames(graph: Graph, options: Options) -> Program:
-    """A program whose memory is not yet planned."""
-    writer = _Writer(options)
+def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Program, Selection]:
+    """A program on the fastest kernels, whose memory is not yet planned, and the other choices."""
+    bodies: dict[Node, list[Body]] = {}
+    selection = Selection(_computing_nodes(graph.nodes, bodies), options, flash_price)
+    writer = _Writer(options, selection, bodies)
     for index, (name, tensor) in enumerate(graph.inputs):
         writer.places[tensor] = Place(Buffer(name, tensor.type.bytes, input=index))
     init = []
@@ -38,14 +39,14 @@ def build_frames(graph: Graph, options: Options) -> Program:
 
     main = [item for node in graph.nodes for item in writer.node(node)]
     outputs = tuple(Port(name, writer.in_arena(tensor, main)) for name, tensor in graph.outputs)
-    # A next value that lies in the state buffer is saved first, since states may trade values.
+    # A next value that lies in the state buffer is saved first, since states may swap values.
     updates = [
         (writer.in_arena(following, main), current)
         for current, following, _ in graph.states
         if following is not current
     ]
     last = [writer.copy(following, current) for following, current in updates]
-    return Program(
+    program = Program(
         graph.name,
         find_target(options.target),
         graph.inputs,
@@ -57,23 +58,37 @@ def build_frames(graph: Graph, options: Options) -> Program:
         writer.places,
         writer.scratch,
     )
+    return program, selection
+
+
+def _computing_nodes(nodes: Iterable[Node], bodies: dict[Node, list[Body]]) -> Iterator[Node]:
+    """All that need a kernel. It binds the two subgraphs of each loop and branch, into `bodies`."""
+    for node in nodes:
+        if isinstance(node.op, ops.While):  # its outputs are the tensors that it carries
+            arguments = (*node.outputs, *node.inputs[len(node.outputs) :])
+            graphs = node.op.condition, node.op.body
+        elif isinstance(node.op, ops.If):
+            arguments, graphs = node.inputs[1:], (node.op.then, node.op.otherwise)
+        else:
+            yield node
+            continue
+        bodies[node] = [Body.of(graph, node, arguments) for graph in graphs]
+        for body in bodies[node]:
+            yield from _computing_nodes(body.nodes, bodies)
 
 
 @dataclass
 class _Writer:
     options: Options
+    selection: Selection
+    bodies: dict[Node, list[Body]]
     places: dict[Tensor, Place] = field(default_factory=dict)
     scratch: dict[Step, Buffer] = field(default_factory=dict)
 
     def node(self, node: Node, reuse: Reuse | None = None) -> list[Item]:
-        if isinstance(node.op, ops.While):
-            return self._loop(node, node.op)
-        if isinstance(node.op, ops.If):
-            return self._branch(node, node.op)
-        with about(str(node)):
-            found = kernels.candidates(node, find_target(self.options.target))
-            found = [each for each in found if each.kernel or self._can_view(each)]
-            step, chosen = choose(found, self.options, node.name, node.outputs, node.origins)
+        if node in self.bodies:
+            return self._loop(node) if isinstance(node.op, ops.While) else self._branch(node)
+        step, chosen = self.selection.fastest(node, self._is_possible)
         if not step.kernel:
             buffer, offset = self.places[step.inputs[0]]
             self.places[node.output] = Place(buffer, offset + chosen.view_offset)
@@ -84,37 +99,32 @@ class _Writer:
         return [self._call(step)]
 
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...] = ()) -> Call:
-        name = f"{destination.name}/copy"
-        step, _ = choose(copies(source), self.options, name, (destination,), origins)
-        return self._call(step)
+        return self._call(self.selection.copy(source, destination, origins))
 
-    def _loop(self, node: Node, op: ops.While) -> list[Item]:
-        """The node's outputs are the tensors that it carries."""
-        carried = node.outputs
+    def _loop(self, node: Node) -> list[Item]:
+        carried, (condition, body) = node.outputs, self.bodies[node]
         entry = [self.copy(*pair, node.origins) for pair in zip(node.inputs, carried, strict=False)]
-        arguments = (*carried, *node.inputs[len(carried) :])
-        condition = Body.of(op.condition, node, arguments)
         items = [item for each in condition.nodes for item in self.node(each)]
         schedule = flatten(Frame("", tuple(items)))
         if not schedule or schedule[0].action != "call":  # a jump back must land on a call
             mark = Tensor.constant(f"{node.name}/turn", np.zeros(1, np.int8))
             items.insert(0, self.copy(mark, replace(mark, data=None), node.origins))
         test = Step(f"{node.name}/test", None, condition.results, (), node.origins)
-        body = self._frame(node, "body", Body.of(op.body, node, arguments))
-        return [*entry, Loop(Frame(f"{node.name}/condition", tuple(items)), test, body)]
+        testing = Frame(f"{node.name}/condition", tuple(items))
+        return [*entry, Loop(testing, test, self._frame(node, "body", body))]
 
-    def _branch(self, node: Node, op: ops.If) -> list[Item]:
+    def _branch(self, node: Node) -> list[Item]:
         for output in node.outputs:
             self.places[output] = Place(Buffer(output.name, output.type.bytes))
         then, otherwise = (
-            self._frame(node, name, Body.of(graph, node, node.inputs[1:]), named=True)
-            for name, graph in (("then", op.then), ("otherwise", op.otherwise))
+            self._frame(node, name, body, named=True)
+            for name, body in zip(("then", "otherwise"), self.bodies[node], strict=True)
         )
         test = Step(f"{node.name}/test", None, node.inputs[:1], (), node.origins)
         return [Branch(test, then, otherwise)]
 
     def _frame(self, node: Node, name: str, body: Body, *, named: bool = False) -> Frame:
-        """Computes `body` into the node's outputs. With `named`, a step must name each of them."""
+        """Computes `body` into the node's outputs. With `named`, some step outputs each."""
         reuse = Reuse(body, node.outputs, self.places)
         items = [item for each in body.nodes for item in self.node(each, reuse)]
         moves = []
@@ -125,7 +135,7 @@ class _Writer:
                 items.append(
                     Call.whole(Step(output.name, None, (result,), (output,), node.origins))
                 )
-        # A result that lies where another is about to go is saved first, since they may trade.
+        # A result that lies where another is about to go is saved first, since they may swap.
         written = {self.places[output].buffer for _, output in moves}
         for index, (result, output) in enumerate(moves):
             if result in self.places and self.places[result].buffer in written:
@@ -146,9 +156,12 @@ class _Writer:
         place = self.places.get(tensor)
         return place is not None and place.buffer.region == "arena" and place.buffer.input is None
 
-    def _can_view(self, view: kernels.Candidate) -> bool:
-        """A view of an input or of state cannot be handed out, and debugging wants them all."""
-        source = view.inputs[0]
+    def _is_possible(self, candidate: kernels.Candidate) -> bool:
+        """A view needs a buffer to look into. With `--debug` that has to be in the arena, since
+        every op's output must be readable, and a view of an input or of state is not."""
+        if candidate.kernel:
+            return True
+        source = candidate.inputs[0]
         assert isinstance(source, Tensor)
         return self._is_computed(source) or (source in self.places and not self.options.debug)
 

@@ -1,63 +1,123 @@
-"""Chooses a kernel for a node, and packs its constants."""
+"""Chooses each node's kernel by the `Objective`, and packs its constants."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from micro_engine.graph import Origin, Tensor
-from micro_engine.kernels import Candidate
+from micro_engine import kernels
+from micro_engine.errors import about
+from micro_engine.graph import Node, Origin, Tensor
+from micro_engine.kernels import Candidate, Packed
+from micro_engine.kernels.reference.movement import copies
+from micro_engine.lowering.costing import Costing
+from micro_engine.lowering.objective import FLASH_PRICES, LOW_RAM, SPEED, Objective
 from micro_engine.options import Options
 from micro_engine.program import Step
+from micro_engine.targets import find_target
+
+# The limit on flash that holds when the user gives none: how much packing may add to a model's
+# weights, by widening them or by repeating shared ones. An interpreter's code takes more than this.
+WEIGHT_GROWTH_LIMIT = 20 * 1024
 
 
-def for_speed(candidate: Candidate) -> float:
-    """Each KiB of scratch has to buy about one percent."""
-    return candidate.cost * (1 + candidate.scratch_bytes / 100_000)
+class Selection:
+    """The candidates of all the nodes of a model, which bear on each other only through flash."""
+
+    def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
+        self._updatable, target = options.updatable, find_target(options.target)
+        self._candidates: dict[Node, list[Candidate]] = {}
+        for node in nodes:
+            with about(str(node)):
+                self._candidates[node] = self._allowed(kernels.candidates(node, target))
+        self._costing = Costing(self._candidates, options.updatable)
+        self._objectives = dict.fromkeys(self._candidates, replace(SPEED, flash_price=flash_price))
+        self._steps: dict[Candidate, Step | None] = {}
+        self._chosen: dict[Step, tuple[Node, Candidate]] = {}
+        self._limit_weight_growth()
+
+    def fastest(self, node: Node, accept: Callable[[Candidate], bool]) -> tuple[Step, Candidate]:
+        return self._best(node, filter(accept, self._candidates[node]), self._objectives[node])
+
+    def low_ram(self, step: Step) -> Step:
+        """The same work with less scratch and, if it can be had, on part of its input at a time."""
+        if not step.kernel or step not in self._chosen:
+            return step
+        if step.rows.count > 1 and not step.scratch_bytes:
+            return step
+        (node, chosen), growth = self._chosen[step], self._costing.weight_growth
+        most = growth(node, chosen)
+        found = [each for each in self._candidates[node] if growth(node, each) <= most]
+        found = [each for each in found if each.kernel]
+        streaming = [each for each in found if each.rows.count > 1 and any(each.rows.inputs)]
+        can_stream = any(not each.value_dependent for each in streaming)
+        objective = replace(LOW_RAM, flash_price=self._objectives[node].flash_price)
+        return self._best(node, streaming if can_stream else found, objective)[0]
+
+    def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...]) -> Step:
+        """For a copy that lowering itself needs."""
+        candidate = min(self._allowed(copies(source)), key=lambda each: each.cycles)
+        step = _step(candidate, f"{destination.name}/copy", (destination,), origins)
+        assert step
+        return step
+
+    def _allowed(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        return [each for each in candidates if not (each.value_dependent and self._updatable)]
+
+    def _best(
+        self, node: Node, candidates: Iterable[Candidate], objective: Objective
+    ) -> tuple[Step, Candidate]:
+        """The best whose packing succeeds. Ties go to the first."""
+        costs = {each: objective(self._costing.cost(node, each)) for each in candidates}
+        for candidate in sorted(costs, key=costs.__getitem__):
+            if candidate not in self._steps:
+                self._steps[candidate] = _step(candidate, node.name, node.outputs, node.origins)
+            if step := self._steps[candidate]:
+                self._chosen[step] = node, candidate
+                return step, candidate
+        raise AssertionError(f"every kernel for {node.name!r} is value-dependent")
+
+    def _limit_weight_growth(self) -> None:
+        """Raises the price of flash for the weights that grow, until all fit the limit. So those
+        that gain the fewest cycles for each byte are the first to give their bytes up."""
+
+        def growth(nodes: Iterable[Node]) -> float:
+            chosen = ((node, self.fastest(node, lambda each: True)[1]) for node in nodes)
+            return sum(self._costing.weight_growth(*pair) for pair in chosen)
+
+        readers: dict[Tensor, list[Node]] = {}  # layers that share weights are priced together
+        for node in self._candidates:
+            if growth([node]):
+                readers.setdefault(node.inputs[1], []).append(node)
+        total = sum(map(growth, readers.values()))
+        for price in FLASH_PRICES:
+            for nodes in reversed(readers.values()):  # later layers usually have fewer pixels
+                if total <= WEIGHT_GROWTH_LIMIT:
+                    return
+                if price > self._objectives[nodes[0]].flash_price and (before := growth(nodes)):
+                    self._objectives |= dict.fromkeys(nodes, replace(SPEED, flash_price=price))
+                    total += growth(nodes) - before
 
 
-def for_ram(candidate: Candidate) -> float:
-    """Scratch is dear, and a kernel that can work on part of its input is worth almost any cost."""
-    rank = candidate.cost * (1 + candidate.scratch_bytes / 4096)
-    return rank if candidate.rows.count > 1 and any(candidate.rows.inputs) else 100 * rank
-
-
-def choose(
-    candidates: Iterable[Candidate],
-    options: Options,
-    name: str,
-    outputs: tuple[Tensor, ...],
-    origins: tuple[Origin, ...] = (),
-    rank: Callable[[Candidate], float] = for_speed,
-    spare_flash: int = 0,
-) -> tuple[Step, Candidate]:
-    """The step that the best valid candidate makes, and that candidate. Ties go to the first."""
-    for candidate in sorted(candidates, key=rank):
-        if (candidate.value_dependent and options.updatable) or candidate.extra_flash > spare_flash:
-            continue
-        if (inputs := _pack(candidate, name)) is not None:
-            step = Step(
-                name,
-                candidate.kernel,
-                inputs,
-                outputs,
-                origins,
-                candidate.parameters,
-                candidate.rows,
-                candidate.scratch_bytes,
-                candidate.cost,
-            )
-            return step, candidate
-    raise AssertionError(f"every kernel for {name!r} is value_dependent")
-
-
-def _pack(candidate: Candidate, name: str) -> tuple[Tensor, ...] | None:
+def _step(
+    candidate: Candidate, name: str, outputs: tuple[Tensor, ...], origins: tuple[Origin, ...]
+) -> Step | None:
+    """None if the candidate is not valid for its layer's values."""
     inputs = []
     for index, operand in enumerate(candidate.inputs):
-        packed = operand() if callable(operand) else operand
+        packed = operand.pack() if isinstance(operand, Packed) else operand
         if packed is None:
-            assert candidate.value_dependent, (
-                f"a kernel for {name!r} failed, and is not value_dependent"
-            )
+            assert candidate.value_dependent, f"a kernel for any values refuses {name!r}"
             return None
         if not isinstance(packed, Tensor):
             packed = Tensor.constant(f"{name}/packed_{index}", packed)
         inputs.append(packed)
-    return tuple(inputs)
+    return Step(
+        name,
+        candidate.kernel,
+        tuple(inputs),
+        outputs,
+        origins,
+        candidate.parameters,
+        candidate.rows,
+        candidate.scratch_bytes,
+        candidate.cycles,
+    )

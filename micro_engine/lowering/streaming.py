@@ -23,15 +23,15 @@ class Section(NamedTuple):
 
     start: int
     end: int
-    lean: bool  # its kernels are those that spare RAM
+    is_low_ram: bool  # whether it runs on the kernels that take least RAM
     ram: float
-    cost: float
+    cycles: float
 
 
 @dataclass(frozen=True, eq=False)
 class Streaming:
     program: Program  # with the fastest kernels, and not yet planned
-    lean: Callable[[Step], Step]  # the same work on the kernel that best spares RAM
+    low_ram: Callable[[Step], Step]  # the same work, on the kernel that takes least RAM
 
     @cached_property
     def least_ram(self) -> float:
@@ -45,7 +45,7 @@ class Streaming:
         best: list[tuple[float, float, Section | None]] = [(0, 0, None)]
         for sections in self._sections:
             ways = [
-                (best[s.start][0] + max(s.ram - ram, 0) ** 4, best[s.start][1] + s.cost, s)
+                (best[s.start][0] + max(s.ram - ram, 0) ** 4, best[s.start][1] + s.cycles, s)
                 for s in sections
             ]
             best.append(min(ways))
@@ -58,11 +58,11 @@ class Streaming:
     def apply(self, sections: tuple[Section, ...]) -> Program:
         program, items, rings = self.program, list[Item](), dict[Buffer, Buffer]()
         scratch = dict(program.scratch)
-        for start, end, lean, _, _ in sections:
-            if not lean:
+        for start, end, is_low_ram, _, _ in sections:
+            if not is_low_ram:
                 items.append(program.main.items[start])
                 continue
-            steps = self._lean_steps[start:end]
+            steps = self._low_ram_steps[start:end]
             shared = Buffer(f"{steps[0].name}/scratch", _shared_scratch(steps))
             for step in steps:
                 own = Buffer(f"{step.name}/scratch", step.scratch_bytes)
@@ -89,10 +89,10 @@ class Streaming:
         return [list(frame.steps()) for frame in frames]
 
     @cached_property
-    def _lean_steps(self) -> list[Step]:
-        """For each item that can join a run, its step; for the others a stand-in."""
+    def _low_ram_steps(self) -> list[Step]:
+        """For each item that can join a run, its step; for the others, any of theirs."""
         return [
-            self.lean(steps[0]) if joins else steps[-1]
+            self.low_ram(steps[0]) if joins else steps[-1]
             for steps, joins in zip(self._steps, self._can_join, strict=False)
         ]
 
@@ -129,7 +129,7 @@ class Streaming:
         places, written, otherwise = self.program.places, set(), set()
         for index, steps in enumerate(self._steps):
             joins = index < len(self._can_join) and self._can_join[index]
-            for step in [self._lean_steps[index]] if joins else steps:
+            for step in [self._low_ram_steps[index]] if joins else steps:
                 if joins and step.rows.output_bytes and step.rows.count > 1:
                     written.add(places[step.outputs[0]].buffer)
                 for number, tensor in enumerate(step.inputs):
@@ -148,16 +148,16 @@ class Streaming:
         }
 
     @cached_property
-    def _born(self) -> dict[int, list[Buffer]]:
+    def _starting(self) -> dict[int, list[Buffer]]:
         return _grouped(self._spans, 0)
 
     @cached_property
-    def _dying(self) -> dict[int, list[Buffer]]:
+    def _ending(self) -> dict[int, list[Buffer]]:
         return _grouped(self._spans, 1)
 
     def _inner(self, start: int, end: int) -> set[Buffer]:
-        born = (buffer for index in range(start, end) for buffer in self._born[index])
-        return {b for b in born if b in self._by_rows and self._spans[b][1] < end}
+        starting = (buffer for index in range(start, end) for buffer in self._starting[index])
+        return {b for b in starting if b in self._by_rows and self._spans[b][1] < end}
 
     @cached_property
     def _ring_bytes(self) -> dict[Buffer, int]:
@@ -167,7 +167,7 @@ class Streaming:
             if joins:
                 indices = list(group)
                 start, end = indices[0], indices[-1] + 1
-                steps = self._lean_steps[start:end]
+                steps = self._low_ram_steps[start:end]
                 sizes |= run_depth_first(steps, self.program.places, self._inner(start, end)).rings
         return sizes
 
@@ -176,47 +176,47 @@ class Streaming:
         """For each item, the sections that end with it."""
         program, count = self.program, len(self._can_join)
         savings: dict[Buffer, int] = defaultdict(int)
-        for (written, read), lead in permitted_overlaps(program, live_spans(program)).items():
-            savings[written] = max(savings[written], min(written.bytes - lead, read.bytes))
+        for (written, read), offset in permitted_overlaps(program, live_spans(program)).items():
+            savings[written] = max(savings[written], min(written.bytes - offset, read.bytes))
 
         sections: list[list[Section]] = [[] for _ in range(count)]
-        live = sum(buffer.bytes for buffer in self._born[-1]) - sum(
-            b.bytes for b in self._dying[-1]
+        live = sum(buffer.bytes for buffer in self._starting[-1]) - sum(
+            b.bytes for b in self._ending[-1]
         )
         for start in range(count):
-            born = self._born[start]
+            starting = self._starting[start]
             alone = (
                 live
-                + sum(buffer.bytes for buffer in born)
-                - max(map(savings.__getitem__, born), default=0)
+                + sum(buffer.bytes for buffer in starting)
+                - max(map(savings.__getitem__, starting), default=0)
             )
             choices = {False: self._steps[start]}
             if self._can_join[start]:
-                choices[True] = [self._lean_steps[start]]
+                choices[True] = [self._low_ram_steps[start]]
                 for run in self._runs(start, live):
                     sections[run.end - 1].append(run)
-            for lean, steps in choices.items():
+            for is_low_ram, steps in choices.items():
                 ram = alone + max(step.scratch_bytes for step in steps)
                 sections[start].append(
-                    Section(start, start + 1, lean, ram, sum(s.cost for s in steps))
+                    Section(start, start + 1, is_low_ram, ram, sum(s.cycles for s in steps))
                 )
-            live += sum(b.bytes for b in born) - sum(b.bytes for b in self._dying[start])
+            live += sum(b.bytes for b in starting) - sum(b.bytes for b in self._ending[start])
         return sections
 
     def _runs(self, start: int, live: int) -> Iterator[Section]:
         """All that begin at `start`, where `live` bytes are in use."""
-        cost = scratch = consumed = 0
+        cycles = scratch = consumed = 0
         kept: set[Buffer] = set()
         for index in range(start, min(start + _MAX_RUN, len(self._can_join))):
             if not self._can_join[index]:
                 return
-            step = self._lean_steps[index]
-            cost += step.cost + CALL_CYCLES * step.rows.count // rows_per_call(step)
-            live += sum(buffer.bytes for buffer in self._born[index])
+            step = self._low_ram_steps[index]
+            cycles += step.cycles + CALL_CYCLES * step.rows.count // rows_per_call(step)
+            live += sum(buffer.bytes for buffer in self._starting[index])
             live += step.scratch_bytes * step.rows.keeps_scratch
             scratch = max(scratch, _shared_scratch([step]))
-            kept.update(self._born[index])
-            for buffer in self._dying[index]:
+            kept.update(self._starting[index])
+            for buffer in self._ending[index]:
                 if buffer in kept:
                     live -= buffer.bytes - self._ring_bytes.get(buffer, buffer.bytes)
                     kept.remove(buffer)
@@ -224,7 +224,7 @@ class Streaming:
                     consumed = max(consumed, buffer.bytes)
             if index > start:
                 overlap = _OVERLAP_SHARE * min(consumed, max((b.bytes for b in kept), default=0))
-                yield Section(start, index + 1, True, live + scratch - overlap, cost)
+                yield Section(start, index + 1, True, live + scratch - overlap, cycles)
 
 
 def _shared_scratch(steps: list[Step]) -> int:

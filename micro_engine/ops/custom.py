@@ -21,8 +21,8 @@ Types = Sequence[TensorType]
 _Table = dict[str, type["CustomOperator"]]
 
 # Where a new subclass is entered by name: the program's table, except while a plug-in file runs.
-_PROGRAM: _Table = {}
-DEFINED: ContextVar[_Table] = ContextVar("custom operators", default=_PROGRAM)
+PROGRAMS_OWN: _Table = {}
+DEFINED: ContextVar[_Table] = ContextVar("custom operators", default=PROGRAMS_OWN)
 
 
 @dataclass_transform(frozen_default=True)

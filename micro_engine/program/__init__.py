@@ -1,6 +1,6 @@
 """A model as one target runs it: kernels chosen, steps ordered and memory planned. Data only."""
 
-from micro_engine.program.code import Code, with_needs
+from micro_engine.program.code import Code, Register, Symbols, unique_name, with_needs
 from micro_engine.program.frames import (
     Branch,
     Call,
@@ -11,6 +11,7 @@ from micro_engine.program.frames import (
     flatten,
 )
 from micro_engine.program.program import CALL_CYCLES, Buffer, Lifetime, Place, Program
+from micro_engine.program.signature import signature
 from micro_engine.program.step import WHOLE, ReceptiveField, Rows, Step
 
 __all__ = [
@@ -28,8 +29,12 @@ __all__ = [
     "Place",
     "Program",
     "ReceptiveField",
+    "Register",
     "Rows",
     "Step",
+    "Symbols",
     "flatten",
+    "signature",
+    "unique_name",
     "with_needs",
 ]

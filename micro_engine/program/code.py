@@ -1,26 +1,43 @@
-"""Pieces of source text, and what they need."""
+"""Pieces of source text, what they need, and the names that they get in a library."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
+
+_DIGEST = re.compile(r"\w+?__[0-9a-f]{8}")
+
+
+class Register(NamedTuple):
+    """A line of a microkernel's register map."""
+
+    physical: tuple[str, ...]
+    name: str  # in the generated assembly, numbered if there are several; "" keeps their own
+    role: str
+
+    @property
+    def names(self) -> dict[str, str]:
+        suffixes = range(len(self.physical)) if len(self.physical) > 1 else [""]
+        pairs = zip(self.physical, suffixes, strict=True)
+        return {physical: f"{self.name}{suffix}" for physical, suffix in pairs if self.name}
 
 
 @dataclass(frozen=True)
 class Code:
     """A kernel, a helper or a type in C, or a function in assembly. It names no model."""
 
-    name: str
+    name: str  # by which other pieces call it; see `unique_name`
     text: str  # C: a definition, or the declaration of the assembly
     needs: tuple["Code", ...] = ()
-    assembly: str = ""
+    assembly: str = ""  # the function's instructions, on physical registers
+    registers: tuple[Register, ...] = ()
+    is_users: bool = False  # a plug-in's C, which may call functions that are not among `needs`
 
-    @cached_property
-    def signature(self) -> tuple[int, int]:
-        """Equal signatures mean equal source, and so the same packing of weights."""
-        source = "\0".join(piece.text + piece.assembly for piece in with_needs([self]))
-        digest = hashlib.sha256(source.encode()).digest()
-        return int.from_bytes(digest[:4]), int.from_bytes(digest[4:8])
+
+def unique_name(title: str, *contents: object) -> str:
+    """For one of several pieces that may share a title. `Symbols` takes the digest off again."""
+    return f"{title}__{hashlib.sha256(ascii(contents).encode()).hexdigest()[:8]}"
 
 
 def with_needs(pieces: Iterable[Code]) -> list[Code]:
@@ -37,3 +54,23 @@ def with_needs(pieces: Iterable[Code]) -> list[Code]:
     for piece in pieces:
         visit(piece)
     return list(ordered.values())
+
+
+class Symbols:
+    """The names in one library: each piece's title, with _2, _3 and so on where two collide."""
+
+    def __init__(self, kernels: Iterable[Code]) -> None:
+        names = [piece.name for piece in with_needs(kernels)]
+        self._symbols: dict[str, str] = {}
+        taken = set(names)
+        for name in filter(_DIGEST.fullmatch, names):
+            symbol = title = name.rpartition("__")[0]
+            number = 1
+            while symbol in taken:
+                symbol = f"{title}_{(number := number + 1)}"
+            taken.add(symbol)
+            self._symbols[name] = symbol
+
+    def resolve(self, text: str) -> str:
+        """A piece's name or source, with each piece that it mentions under its symbol."""
+        return _DIGEST.sub(lambda found: self._symbols.get(found[0], found[0]), text)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from micro_engine.graph import Port, Tensor
-from micro_engine.program.code import Code
+from micro_engine.program.code import Code, Symbols
 from micro_engine.program.frames import Frame, Instruction, flatten
 from micro_engine.program.step import Step
 from micro_engine.targets import Target
@@ -76,9 +76,17 @@ class Program:
         return tuple(dict.fromkeys(step.kernel for step in self.steps if step.kernel))
 
     @cached_property
-    def cost(self) -> int:
-        """An estimate in cycles, with each loop's body counted once."""
-        return sum(step.cost for step in self.steps) + CALL_CYCLES * len(self.schedule)
+    def symbols(self) -> Symbols:
+        return Symbols(self.kernels)
+
+    def kernel_name(self, step: Step) -> str:
+        """As the generated C has it, or "" for a step that runs no code."""
+        return self.symbols.resolve(step.kernel.name) if step.kernel else ""
+
+    @cached_property
+    def cycles(self) -> int:
+        """An estimate, with each loop's body counted once."""
+        return sum(step.cycles for step in self.steps) + CALL_CYCLES * len(self.schedule)
 
     def address(self, tensor: Tensor) -> int:
         buffer, offset = self.places[tensor]

@@ -67,7 +67,7 @@ class Step:
     parameters: bytes = b""
     rows: Rows = WHOLE
     scratch_bytes: int = 0
-    cost: int = 0  # an estimate, in cycles
+    cycles: int = 0  # an estimate
 
     @property
     def constant_bytes(self) -> int:

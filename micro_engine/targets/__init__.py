@@ -22,9 +22,8 @@ class Core:
 class Target:
     name: str
     summary: str
-    instruction_sets: tuple[str, ...] = ("blocked", "any")  # its families of tuned kernels
+    instruction_sets: tuple[str, ...] = ("generic_gemm", "generic")  # of microkernels: kernels/isa
     core: Core | None = None  # None: it runs on the host
-    c_slowdown: float = 1  # how much longer plain C takes than on a Cortex-M4, for choosing kernels
 
 
 def _thumb(abi: str, cpu: str, model: str, requirement: str, architecture: str, *more: str) -> Core:
@@ -36,7 +35,7 @@ def _thumb(abi: str, cpu: str, model: str, requirement: str, architecture: str, 
 _THUMB2 = "defined(__thumb2__)"
 _DSP = f"{_THUMB2} && defined(__ARM_FEATURE_DSP)"
 _ARMV7EM = _DSP, "armv7e-m", ".fpu fpv4-sp-d16"
-_DSP_FAMILIES = ("armv7em", "vfp", "any")
+_DSP_SETS = ("dsp", "vfp", "generic")
 
 # Clang 14 does not know the extension's name, and binutils 2.40 not the core's.
 _HELIUM_DIRECTIVES = """\
@@ -58,34 +57,33 @@ TARGETS = {
         Target(
             "cortex-m0plus",
             "Arm Cortex-M0+, M0 and M23",
-            ("armv6m", "any"),
+            ("armv6m", "generic"),
             _thumb(
                 "eabi", "cortex_m0plus", "UC_CPU_ARM_CORTEX_M0", "defined(__thumb__)", "armv6-m"
             ),
-            c_slowdown=2.5,
         ),
         Target(
             "cortex-m3",
             "Arm Cortex-M3",
-            ("armv7m", "any"),
+            ("armv7m", "generic"),
             _thumb("eabi", "cortex_m3", "UC_CPU_ARM_CORTEX_M3", _THUMB2, "armv7-m"),
         ),
         Target(
             "cortex-m4",
             "Arm Cortex-M4",
-            _DSP_FAMILIES,
+            _DSP_SETS,
             _thumb("eabihf", "cortex_m4+vfp4d16sp", "UC_CPU_ARM_CORTEX_M4", *_ARMV7EM),
         ),
         Target(
             "cortex-m7",
             "Arm Cortex-M7",
-            _DSP_FAMILIES,
+            _DSP_SETS,
             _thumb("eabihf", "cortex_m7+fp_armv8d16sp", "UC_CPU_ARM_CORTEX_M7", *_ARMV7EM),
         ),
         Target(
             "cortex-m33",
             "Arm Cortex-M33, with the DSP extension",
-            _DSP_FAMILIES,
+            _DSP_SETS,
             _thumb(
                 "eabihf",
                 "cortex_m33+dsp+fp_armv8d16sp",
@@ -96,7 +94,7 @@ TARGETS = {
         Target(
             "cortex-m55",
             "Arm Cortex-M55 and M85, with Helium",
-            ("helium", *_DSP_FAMILIES),
+            ("helium", "helium_float", *_DSP_SETS),
             Core(
                 "arm",
                 "thumb-freestanding-eabihf",
@@ -109,7 +107,7 @@ TARGETS = {
         Target(
             "rv32imc",
             "32-bit RISC-V, with multiplication",
-            ("rv32", "any"),
+            ("rv32", "generic"),
             Core(
                 "riscv",
                 "riscv32-freestanding-none",

@@ -1,4 +1,4 @@
-"""Every kernel of every target against the NumPy meaning. One graph holds many layers."""
+"""The chosen kernels of every target against the NumPy reference. One graph holds many layers."""
 
 import numpy as np
 import pytest
@@ -28,13 +28,13 @@ def check(target, kind, seed, **options):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", layers.KINDS)
 @pytest.mark.parametrize("target", FAMILIES)
-def test_the_best_kernels_give_the_meaning(target, kind, seed):
+def test_the_best_kernels_give_the_reference(target, kind, seed):
     check(target, kind, seed)
 
 
 @pytest.mark.parametrize("kind", layers.KINDS[:5])
 @pytest.mark.parametrize("target", [name for name in FAMILIES if TARGETS[name].core])
-def test_the_kernels_for_any_weights_give_the_meaning(target, kind):
+def test_the_kernels_for_any_weights_give_the_reference(target, kind):
     check(target, kind, 100, updatable=True)
 
 

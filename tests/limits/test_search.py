@@ -41,7 +41,7 @@ def test_a_tighter_limit_never_gives_a_faster_plan():
     limits = [least, (least + most) // 2, most]
     programs = [program(ram_limit=limit) for limit in limits]
     assert all(ram_bytes(each) <= limit for each, limit in zip(programs, limits, strict=True))
-    assert programs[0].cost >= programs[1].cost >= programs[2].cost
+    assert programs[0].cycles >= programs[1].cycles >= programs[2].cycles
 
 
 def test_a_flash_limit_gives_up_tuned_kernels():

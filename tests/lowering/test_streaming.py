@@ -113,9 +113,9 @@ def wide_in_the_middle(head):
 @pytest.mark.parametrize(
     ("head", "kernel"),
     [
-        ("pool", "global_average_by_words"),
-        ("mean", "global_sum_by_words"),
-        ("dense", "accumulating_dense"),
+        ("pool", "global_average_s8_4c"),
+        ("mean", "global_sum_s8_4c"),
+        ("dense", "accumulating_dense_s8"),
     ],
 )
 def test_a_head_accumulates_as_rows_arrive(head, kernel):

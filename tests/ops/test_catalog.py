@@ -9,14 +9,14 @@ import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Draft, Emitter
 from micro_engine.graph.draft import MAX_NODE_FOLDING
-from micro_engine.kernels.portable import PROVIDERS
+from micro_engine.kernels.reference import KERNELS
 
 
 @pytest.mark.parametrize("name", ops.__all__)
-def test_an_operator_is_frozen_and_has_a_portable_kernel(name):
+def test_an_operator_is_frozen_and_has_a_reference_kernel(name):
     kind = getattr(ops, name)
     assert dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen
-    assert kind in (*PROVIDERS, ops.While, ops.If)
+    assert kind in (*KERNELS, ops.While, ops.If)
 
 
 def test_folding_stops_at_its_limit():

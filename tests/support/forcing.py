@@ -36,7 +36,9 @@ class Forced(NamedTuple):
 def force(node, values, target):
     """Each candidate that is valid for the node. A view runs no code, and is left out."""
     for candidate in kernels.candidates(node, target):
-        packed = [each() if callable(each) else each for each in candidate.inputs]
+        packed = [
+            each.pack() if isinstance(each, kernels.Packed) else each for each in candidate.inputs
+        ]
         if any(each is None for each in packed):
             assert candidate.value_dependent, f"{candidate.kernel.name} refuses {node}"
         elif candidate.kernel:

@@ -1,4 +1,4 @@
-"""Graphs written directly, and the check of generated C against their NumPy meaning."""
+"""Graphs written directly, and the check of generated C against their NumPy reference."""
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def assert_matches_reference(graph, samples=None, **options):
     """Runs each sample from the arena's slots, where outputs overlap it, and from outside."""
     rng = np.random.default_rng(0)
     samples = samples or [random_inputs(rng, graph)]
-    model, meaning = me.compile(graph, **{"target": "host", **options}), Evaluator(graph)
+    model, reference = me.compile(graph, **{"target": "host", **options}), Evaluator(graph)
     with me.Engine(model) as engine:
         for inputs in samples:
             right = None
@@ -78,7 +78,7 @@ def assert_matches_reference(graph, samples=None, **options):
                 for index, value in enumerate(inputs):
                     give(index, value)
                 engine.run()
-                right = meaning(*inputs) if right is None or graph.states else right
+                right = reference(*inputs) if right is None or graph.states else right
                 for index, port in enumerate(graph.outputs):
                     assert_same(engine.get_output_data(index), right[index], port.tensor.name)
         if isinstance(engine._machine, Emulator):
@@ -87,4 +87,4 @@ def assert_matches_reference(graph, samples=None, **options):
 
 
 def kernel_names(model):
-    return [step.kernel.name for step in model._program.steps if step.kernel]
+    return [model._program.kernel_name(step) for step in model._program.steps if step.kernel]

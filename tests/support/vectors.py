@@ -1,4 +1,4 @@
-"""For the tests of vector and float kernels: their graphs, and the loops that a model uses."""
+"""For the tests of vector and float kernels: their graphs."""
 
 from dataclasses import replace
 
@@ -44,9 +44,3 @@ def gate(sketch, rng, x, filters):
     values = rng.integers(-128, 128, (filters, x.shape[-1]), np.int8)
     weights = Tensor.constant("weights", values, Quantization.per_tensor(0.4))
     sketch.add(ops.FullyConnected(dtype="int16"), x, weights, scale=x.type.scale)
-
-
-def loop_names(model):
-    """Each step's main loop in assembly, or else its kernel."""
-    kernels = [step.kernel for step in model._program.steps if step.kernel]
-    return [[k.name, *(need.name for need in k.needs if need.assembly)][-1] for k in kernels]

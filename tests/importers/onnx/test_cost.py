@@ -70,7 +70,7 @@ def test_onnx_costs_within_a_tenth_of_tflite(name, tmp_path):
     original = me.load(ROOT / "examples" / "digits" / f"{name}.tflite")
     twin = me.load(in_nchw(original, tmp_path), channels_last=True)
     first, second = (me.compile(graph, target="cortex-m4") for graph in (original, twin))
-    assert second._program.cost <= 1.1 * first._program.cost
+    assert second._program.cycles <= 1.1 * first._program.cycles
     assert second.arena_bytes <= 1.1 * first.arena_bytes
     x = original.inputs[0].tensor
     sample = np.random.default_rng(0).uniform(0, 1 if x.dtype == "float32" else 99, x.shape)

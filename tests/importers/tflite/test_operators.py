@@ -83,7 +83,7 @@ def test_an_operator_means_what_the_oracles_compute(kind):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_kernels_compute_that_meaning_and_build_without_warnings(scheme, tmp_path):
+def test_kernels_compute_the_reference_and_build_without_warnings(scheme, tmp_path):
     cases = [pair for kind in WRITERS for pair in imported(kind, scheme)]
     graph, inputs = pooled([(graph, case.values) for case, graph in cases])
     assert_matches_reference(graph, [inputs]).save(tmp_path)
@@ -92,7 +92,7 @@ def test_kernels_compute_that_meaning_and_build_without_warnings(scheme, tmp_pat
 
 
 @pytest.mark.parametrize("scheme", ["float32", "int8", "int16"])
-def test_kernels_compute_that_meaning_on_a_core(scheme):
+def test_kernels_compute_the_reference_on_a_core(scheme):
     cases = [pair for kind in WRITERS for pair in imported(kind, scheme)[:2]]
     graph, inputs = pooled([(graph, case.values) for case, graph in cases])
     assert_matches_reference(graph, [inputs], target="cortex-m4")

@@ -1,0 +1,82 @@
+"""A microkernel as its reader sees it: a register map, and instructions on named registers."""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+from micro_engine.program import Code, Register
+
+# Arm's r0, lr, s0 and q0, and RISC-V's a0, t0, s0 and ra. The s32 of vmax.s32 is none.
+_REGISTER = re.compile(r"(?<![\w.#-])(?:[ratsq]\d+|lr|ra)(?![\w-])")
+_NAMED = re.compile(r"(\w+)/\*=(\w+)\*/")  # as `kernels.source.named` writes it
+_KEEPS_NAMES = re.compile(r"\s*(/\*|v?push |v?pop |bx |\w+ r\d!, \{r\d-)")
+
+
+class Listing(NamedTuple):
+    symbol: str
+    comment: list[str]  # what it computes, its C declaration, and its register map
+    names: dict[str, str]  # the physical register behind each name
+    body: str
+
+
+def listing(code: Code, symbol: str) -> Listing:
+    lines = code.assembly.splitlines(keepends=True)
+    used = set(_REGISTER.findall("".join(line for line in lines if not _KEEPS_NAMES.match(line))))
+    names = {p: name for each in code.registers for p, name in each.names.items() if p in used}
+    roles: dict[str, list[str]] = {}  # the registers that have each passing role
+    for physical, role in dict.fromkeys(_NAMED.findall(code.assembly)):
+        roles.setdefault(role, []).append(physical)
+    passing = [Register(tuple(physical), role, "") for role, physical in roles.items()]
+    aliases = {(p, each.name): name for each in passing for p, name in each.names.items()}
+
+    def rename(line: str) -> str:
+        line = _NAMED.sub(lambda found: aliases[found[1], found[2]], line)
+        return _REGISTER.sub(lambda found: names.get(found[0], found[0]), line)
+
+    defines = {name: physical for physical, name in names.items()}
+    for (physical, _), name in aliases.items():
+        assert defines.setdefault(name, physical) == physical, f"{name} names two registers"
+    body = "".join(line if _KEEPS_NAMES.match(line) else rename(line) for line in lines)
+    comment = [*_description(code, symbol), "", *_register_map(code, used, names)]
+    if aliases:
+        comment += ["", "A register in a passing role has a further name for it, defined below."]
+    return Listing(symbol, comment, defines, body)
+
+
+def _description(code: Code, symbol: str) -> list[str]:
+    purpose = code.text.partition(" */")[0].removeprefix("/* ")
+    declaration = next(line for line in code.text.splitlines() if f" {code.name}(" in line)
+    head, _, parameters = declaration.replace(code.name, symbol).partition("(")
+    return [*wrap(purpose), "", f"{head}(", f"    {parameters}"]
+
+
+def _register_map(code: Code, used: set[str], names: dict[str, str]) -> list[str]:
+    """A table of the registers that the code uses, each with its name and its role."""
+    table = []
+    for register in code.registers:
+        if physical := [each for each in register.physical if each in used]:
+            named = _span([names[each] for each in physical]) if register.name else ""
+            table.append((_span(physical), named, register.role))
+    mapped = {physical for register in code.registers for physical in register.physical}
+    if others := sorted(used - mapped, key=lambda name: (name[0], len(name), name)):
+        table.append((_span(others), "", "temporaries"))
+    widths = [max(len(row[column]) for row in table) for column in (0, 1)]
+    return [f"{a:{widths[0]}}  {b:{widths[1]}}  {role}" for a, b, role in table]
+
+
+def wrap(prose: str) -> list[str]:
+    """Lines for a block comment. A formula is not broken at the spaces round its operators."""
+    glued = re.sub(r" ([-+*]|<<) ", "\0\\1\0", prose)
+    return [line.replace("\0", " ") for line in textwrap.wrap(glued, 94, break_on_hyphens=False)]
+
+
+def _span(names: list[str]) -> str:
+    """Such as "r0, r4-r7": three or more that are numbered in a row become a range."""
+    runs: list[list[str]] = []
+    for name in names:
+        previous = re.sub(r"\d+$", lambda number: str(int(number[0]) - 1), name)
+        if runs and runs[-1][-1] == previous:
+            runs[-1].append(name)
+        else:
+            runs.append([name])
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)

@@ -1,0 +1,74 @@
+"""Makes a candidate from a driver's template, a layer and a microkernel."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+from micro_engine.kernels.candidate import Candidate, Operand, Packed
+from micro_engine.kernels.layers import Layer
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.parameters import Record
+from micro_engine.kernels.source import Prototype, c_code
+from micro_engine.program import Code, Rows, unique_name
+
+Functions = Mapping[str, tuple[Prototype, Code | None]]  # by the driver's name for each
+
+
+def bind(
+    template: str,
+    title: str,
+    layer: Layer,
+    microkernel: Microkernel,
+    functions: Functions,
+    operands: Mapping[str, Operand],
+    parameters: Record,
+    *,
+    rows: Rows,
+    cycles: float = 0,
+    scratch_bytes: int = 0,
+) -> Candidate:
+    """The kernel is a one-line function that calls `drivers/TEMPLATE` with `functions`.
+
+    So all layers share one copy of the driver. The kernel is named as its microkernel is, with
+    `title` for the first word. `cycles` are the driver's own, beside the microkernel's.
+    """
+    is_clamped = layer.output.dtype == "int8" and not microkernel.clamps
+    low, high = layer.bounds if is_clamped else (-128, 127)
+    shared = Candidate.of(
+        f"drivers/{template}",
+        f"drive_{template}",
+        {"output_row_bytes": rows.output_bytes, "low": low, "high": high, **parameters},
+        list(operands.values()),
+        cycles=cycles + microkernel.cycles,
+        rows=replace(rows, keeps_scratch=False),
+        scratch_bytes=scratch_bytes,
+        value_dependent=microkernel.value_dependent,
+        needs=tuple(_typedef(prototype) for prototype, _ in functions.values()),
+        arguments=", ".join(f"{kind.name} *{role}" for role, (kind, _) in functions.items()),
+        operands=", ".join(f"ARG_{name.upper()}" for name in operands),
+    )
+    title += "_" + microkernel.code.name.partition("_")[2].rpartition("__")[0]
+    called = tuple((role, code) for role, (_, code) in functions.items())
+    return replace(shared, kernel=_entry(title, shared.kernel, called))
+
+
+def packed_weights(layer: Layer, microkernel: Microkernel, passes: float) -> Packed:
+    """Beside its weights, a filter has a bias, and if it is quantised a multiplier and a shift."""
+    assert microkernel.pack
+    weights = layer.node.inputs[1].type
+    constants = weights.shape[0] * (12 if weights.quantization else 4)
+    return Packed(microkernel.pack, weights.bytes * microkernel.weight_widening + constants, passes)
+
+
+@cache
+def _typedef(prototype: Prototype) -> Code:
+    name, parameters, contract, result = prototype
+    return Code(name, f"/* {contract} */\ntypedef {result} {name}({parameters});\n")
+
+
+@cache
+def _entry(title: str, driver: Code, functions: tuple[tuple[str, Code | None], ...]) -> Code:
+    arguments = tuple((role, code.name if code else "NULL") for role, code in functions)
+    needs = (driver, *(code for _, code in functions if code))
+    name = unique_name(title, driver.name, arguments)
+    return c_code("drivers/entry", name, needs, driver=driver.name, functions=arguments)

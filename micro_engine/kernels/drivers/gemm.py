@@ -1,0 +1,116 @@
+"""The drivers of GEMMs that need no im2col buffer: in place, indirect, and of two activations."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from micro_engine.kernels.candidate import Candidate, Operand
+from micro_engine.kernels.drivers.driver import bind, packed_weights
+from micro_engine.kernels.layers import Gemm, Im2col, MatMul
+from micro_engine.kernels.microkernel import DOT, GATHER, GEMM, IndirectGemm, Microkernel
+from micro_engine.kernels.rows import matching_rows, window_rows
+from micro_engine.ops.scaling import Rescaling
+from micro_engine.program import WHOLE
+
+_LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
+
+
+def in_place(layer: Gemm, microkernel: Microkernel) -> Iterator[Candidate]:
+    """For a pointwise layer, whose input already is the GEMM's left matrix."""
+    source, weights = layer.node.inputs[0], _weights(layer, microkernel)
+    yield bind(
+        "dense",
+        "dense",
+        layer,
+        microkernel,
+        {"gemm": (GEMM, microkernel.code)},
+        {"input": source, "weights": weights},
+        {"pixel_bytes": layer.pixel_bytes},
+        rows=matching_rows(layer.pixels, [source], layer.node.output, block=microkernel.tile),
+    )
+
+
+def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
+    """For int8 layers. It points the microkernel's `gather` at the inputs of three pixels."""
+    source, output, channels = layer.node.inputs[0], layer.node.output, layer.channels
+    operands: dict[str, Operand] = {"input": source, "weights": _weights(layer, microkernel)}
+    parameters: dict[str, object] = {"pixel_bytes": channels, "output_pixel_bytes": layer.filters}
+    scratch_bytes = 4 * microkernel.buffer_words
+    if layer.is_pointwise:
+        title, loads = "pointwise", 50
+        rows = matching_rows(layer.pixels, [source], output, reads_first=True)
+    else:
+        # Read as one line, an image one pixel wide has a few long runs instead of many short ones.
+        seen = Im2col(layer, 1) if layer.depth < _LONG_RUN else layer
+        y, x = seen.y, seen.x
+        is_one_run = x.dilation == 1 and layer.groups == 1 and layer.depth < _LONG_RUN
+        run_bytes, across = (x.taps * layer.depth, 1) if is_one_run else (layer.depth, x.taps)
+        edge_bytes = run_bytes * y.taps if is_one_run and (x.before or x.after) else 0
+        title, loads = "conv2d", 120 + across * (30 + 35 * y.taps)
+        # A group writes all the lines that a tile spans before the next group reads for the first.
+        further_lines = -(-(microkernel.tile - 1) // x.outputs) * (layer.groups > 1)
+        rows = window_rows(source, output, y, block=1 + further_lines)
+        scratch_bytes += 4 * (3 * across * y.taps + 1 + y.taps) + 3 * edge_bytes
+        operands["padding"] = np.full(run_bytes, layer.input.zero_point, np.int8)
+        parameters |= {
+            "y": y,
+            "x": x,
+            "line_bytes": x.inputs * channels,
+            "tap_bytes": x.dilation * channels,
+            "run_bytes": run_bytes,
+            "runs_across": across,
+            "edge_bytes": edge_bytes,
+            "group_input_bytes": layer.depth,
+            "group_output_bytes": layer.group_filters,
+            "buffer_words": microkernel.buffer_words,
+        }
+    yield bind(
+        f"{title}_indirect",
+        title,
+        layer,
+        microkernel,
+        {
+            "gather": (GATHER, microkernel.gather),
+            "gemm": (GEMM, microkernel.remainder or microkernel.code),
+            "gemm_double": (GEMM, microkernel.remainder and microkernel.code),
+        },
+        operands,
+        parameters,
+        rows=rows,
+        cycles=-(-layer.pixels // 3) * layer.groups * loads * microkernel.load_cycles,
+        scratch_bytes=scratch_bytes,
+    )
+
+
+def matmul(layer: MatMul, microkernel: Microkernel) -> Iterator[Candidate]:
+    """For int8 stacks of equal height. It widens both to int16, with an even depth."""
+    (left, right), depth, (rows, columns) = layer.node.inputs, layer.depth, layer.output.shape[-2:]
+    matrices = layer.output.size // (rows * columns)
+    if (left.type.size, right.type.size) != (matrices * rows * depth, matrices * depth * columns):
+        return
+    yield bind(
+        "matmul",
+        "matmul",
+        layer,
+        microkernel,
+        {"dot": (DOT, microkernel.code)},
+        {"left": left, "right": right},
+        {
+            "matrices": matrices,
+            "rows": rows,
+            "columns": columns,
+            "depth": depth,
+            "depth_step": 1 if layer.op.transposed else columns,
+            "column_step": depth if layer.op.transposed else 1,
+            "left_zero_point": left.type.zero_point,
+            "right_zero_point": right.type.zero_point,
+            "result": Rescaling.of(layer.op.multiplier((left, right), layer.output), layer.output),
+        },
+        rows=WHOLE,
+        cycles=45 * layer.output.size + 8 * (left.type.size + right.type.size),
+        scratch_bytes=2 * (depth + depth % 2) * (2 + columns + columns % 2),
+    )
+
+
+def _weights(layer: Gemm, microkernel: Microkernel) -> Operand:
+    return packed_weights(layer, microkernel, passes=layer.pixels / microkernel.tile)

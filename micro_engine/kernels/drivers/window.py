@@ -1,0 +1,68 @@
+"""The drivers of depthwise convolutions and pools, whose microkernels read the input in place."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from micro_engine.graph import Tensor
+from micro_engine.kernels.candidate import Candidate, Operand
+from micro_engine.kernels.drivers.driver import bind, packed_weights
+from micro_engine.kernels.layers import Window
+from micro_engine.kernels.microkernel import LINE, WINDOW, LineMicrokernel, Microkernel
+from micro_engine.kernels.rows import window_rows
+
+_TITLES = {"dwconv": "depthwise", "maxpool": "max_pool", "avgpool": "average_pool"}
+
+
+def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
+    """For any window, through an indirection buffer in scratch."""
+    source, output, y, x = layer.node.inputs[0], layer.node.output, layer.y, layer.x
+    if x.inputs == 1 and x.is_identity and x.stride == y.stride:  # the same memory as one line
+        y, x = x, y
+    inner_end = min((x.inputs + x.before - x.span) // x.stride + 1, x.outputs)
+    line_calls = 1 + min(-(-x.before // x.stride) + x.outputs - inner_end, x.outputs - 1)
+    if layer.images == y.inputs == 1 and y.is_identity:
+        # A microkernel may write some channels of a tile's pixels before it reads the others.
+        template, rows = "window1d", window_rows(source, output, x, block=microkernel.tile)
+    else:
+        template, rows = "window2d", window_rows(source, output, y)
+    pointer_bytes = 4 if microkernel.code.assembly else 8  # C may be built for the host
+    yield bind(
+        template,
+        _TITLES[layer.function],
+        layer,
+        microkernel,
+        {"window": (WINDOW, microkernel.code)},
+        _operands(layer, microkernel, passes=layer.pixels / microkernel.tile),
+        {"y": y, "x": x, "pixel_bytes": layer.pixel_bytes, "inner_end": inner_end},
+        rows=rows,
+        cycles=layer.images * y.outputs * line_calls * (80 + 14 * layer.taps),
+        scratch_bytes=pointer_bytes * layer.taps,
+    )
+
+
+def by_lines(layer: Window, microkernel: LineMicrokernel) -> Iterator[Candidate]:
+    """For a microkernel that computes a whole line, and pads its two ends itself."""
+    lines = layer.images * layer.y.outputs
+    yield bind(
+        "window_lines",
+        _TITLES[layer.function],
+        layer,
+        microkernel,
+        {"line": (LINE, microkernel.code), "contiguous": (LINE, microkernel.contiguous)},
+        _operands(layer, microkernel, passes=lines),
+        {"y": layer.y, "line_bytes": layer.x.inputs * layer.pixel_bytes},
+        rows=window_rows(layer.node.inputs[0], layer.node.output, layer.y),
+        cycles=90 * lines,
+    )
+
+
+def _operands(layer: Window, microkernel: Microkernel, passes: float) -> dict[str, Operand]:
+    """The padding is a value that changes no result: a line of it if whole lines are missing, and
+    else a pixel. A pool gets it as its weights too, and so can tell which taps are padding."""
+    lowest = -np.inf if layer.has_dtype("float32") else -128
+    neutral = {"dwconv": layer.input.zero_point, "maxpool": lowest, "avgpool": 0}[layer.function]
+    pixels = layer.x.inputs if layer.y.before or layer.y.after else 1
+    padding = Tensor.constant("padding", np.full(pixels * layer.channels, neutral, layer.dtypes[0]))
+    weights = packed_weights(layer, microkernel, passes) if microkernel.pack else padding
+    return {"input": layer.node.inputs[0], "weights": weights, "padding": padding}

@@ -1,0 +1,57 @@
+"""Int8 GEMM in plain C: one pixel by four filters, on an im2col buffer of int16."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.generic import LANES
+from micro_engine.kernels.layers import Gemm, Im2col
+from micro_engine.kernels.microkernel import COPY, FILL, GEMM, BufferedMicrokernel, Im2colGemm
+from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.kernels.source import c_function
+
+_FILTERS = 4
+_MOST_GATHERED = 96  # int16 on the stack
+_LEAST_OUTPUTS = 16  # fewer do not repay the RAM of a widened input
+_MOST_SCRATCH = 8192
+_MOST_SCRATCH_FOR_ONE = 2048  # a layer with a single pixel is rarely much of a model's work
+
+
+def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
+    is_channelwise = layer.depth == 1 < layer.groups
+    if layer.has_dtype("int8") and not is_channelwise and layer.output.size >= _LEAST_OUTPUTS:
+        widen = c_function("generic/widen_s8", "widen_s8_c", COPY, lanes=LANES)
+        fill = c_function("generic/fill_s16", "fill_s16_c", FILL)
+        yield Im2colGemm(_on_buffer, 1, widen, fill, copy_cycles=4, widening=2)
+
+
+def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
+    layer, shape = buffer.layer, buffer.shape
+    if buffer.bytes > (_MOST_SCRATCH if layer.pixels > 1 else _MOST_SCRATCH_FOR_ONE):
+        return
+    # Segments too short to vectorise are first gathered into one run, if that needs little padding.
+    k, length, block = layer.taps * layer.depth, shape.length // 2, min(shape.outputs, _FILTERS)
+    padded = k + -k % LANES
+    gathered = padded if length % LANES and padded <= min(_MOST_GATHERED, 1.25 * k) else 0
+    code = c_function(
+        "generic/gemm_s8",
+        f"gemm_s8_1x{block}_k{k}_c",
+        GEMM,
+        shape=shape._replace(length=length, pitch=shape.pitch // 2, step=shape.step // 2),
+        gathered=gathered,
+        block=block,
+        lanes=LANES,
+    )
+    pack = partial(_pack, layer, padding=max(gathered - k, 0))
+    yield BufferedMicrokernel(code, layer.output.size * (4 * k + 35), pack)
+
+
+def _pack(layer: Gemm, padding: int) -> Array:
+    """For each group: its size, the zero point, each filter's `me_channel`, and the weights."""
+    requant, groups = layer.requantization, layer.groups
+    weights = np.pad(requant.filters, ((0, 0), (0, padding))).reshape(groups, -1)
+    weights = as_bytes(np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4))), "i1")
+    channels = as_bytes(requant.channels.reshape(groups, -1))
+    return pack_blocks([requant.zero_point], channels, weights, groups=groups)

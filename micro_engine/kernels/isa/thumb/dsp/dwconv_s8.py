@@ -1,0 +1,141 @@
+"""Int8 depthwise convolution with any window: four channels and two taps at a time."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
+from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, epilogues, requantize_block
+from micro_engine.kernels.layers import Requantization, Window
+from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
+from micro_engine.kernels.source import Lines, asm_function, note, unroll
+from micro_engine.program import Code
+
+_UNROLLED_PAIRS = 13
+
+
+def microkernels(layer: Window) -> Iterator[Microkernel]:
+    if layer.function != "dwconv" or not layer.has_dtype("int8") or layer.channels < 4:
+        return
+    for epilogue in epilogues(layer.requantization):
+        block = 21 * -(-layer.taps // 2) + 30 + 4 * epilogue.cycles
+        yield Microkernel(
+            _code(layer.taps, layer.channels, layer.stride_bytes, epilogue),
+            layer.pixels * -(-layer.channels // 4) * block,
+            partial(_pack, layer.requantization, epilogue),
+            value_dependent=epilogue.value_dependent,
+        )
+
+
+def _pack(requant: Requantization, epilogue: Epilogue) -> Array | None:
+    """Its size and the zero point. Then for each four channels: their accumulators' first values,
+    two words for each pair of taps, the epilogue's two words each, and the step to the next."""
+    if not (constants := epilogue.constants(requant)):
+        return None
+    blocks = block_filters(len(requant.filters), 4)
+    weights = np.pad(requant.filters, ((0, 0), (requant.filters.shape[1] % 2, 0)))[blocks]
+    # [block, half, channel, pair, tap] to the order in which PKHBT leaves the inputs.
+    weights = weights.reshape(len(blocks), 2, 2, -1, 2).transpose(0, 3, 1, 4, 2)
+    return pack_blocks(
+        [requant.zero_point],
+        as_bytes(constants.initial[blocks]),
+        as_bytes(weights, "i1"),
+        as_bytes(constants.pairs[blocks]),
+        as_bytes(block_steps(blocks)),
+    )
+
+
+@cache
+def _code(taps: int, channels: int, stride: int, epilogue: Epilogue) -> Code:
+    stack = Stack("output", "weights", "count", "zero_point", "iterations")
+    indirection, weights, at, *spare = REGISTERS[:10]
+    accumulators = REGISTERS[10:]
+    first, second, low, high, x, y, w = spare
+    straight, iterations, length = unroll(taps // 2, _UNROLLED_PAIRS)
+
+    def pair(number: int, entries: Sequence[int]) -> Lines:
+        for value, entry in zip((first, second), entries, strict=True):
+            yield f"ldr {value}, [{indirection}, #{4 * entry}]"
+        yield f"ldr {low}, [{weights}, #{16 + 8 * number}]"
+        yield f"ldr {high}, [{weights}, #{20 + 8 * number}]"
+        yield f"ldr {first}, [{first}, {at}]"
+        yield f"ldr {second}, [{second}, {at}]"
+        yield f"pkhbt {x}, {first}, {second}, lsl #16"
+        yield f"pkhtb {second}, {second}, {first}, asr #16"
+        for values, word, totals in ((x, low, accumulators[:2]), (second, high, accumulators[2:])):
+            for rotation, total in zip(("", ", ror #8"), totals, strict=True):
+                yield f"sxtb16 {y}, {values}{rotation}"
+                yield f"sxtb16 {w}, {word}{rotation}"
+                yield f"smlad {total}, {y}, {w}, {total}"
+
+    def body() -> Lines:
+        yield f"str r2, {stack['output']}"
+        yield f"str r3, {stack['count']}"
+        yield f"ldr r2, [{weights}, #4]"
+        yield f"str r2, {stack['zero_point']}"
+        yield f"adds {weights}, #8"
+        yield f"str {weights}, {stack['weights']}"
+        yield f"movs {at}, #0"
+        yield note("For each pixel, and each block of channels:")
+        yield "1:"
+        for number, total in enumerate(accumulators):
+            yield f"ldr {total}, [{weights}, #{4 * number}]"
+        # An odd tap goes first, paired with itself at a weight of zero.
+        odd = taps % 2
+        once = straight + odd
+        for number in range(once):
+            yield from pair(number, (max(2 * number - odd, 0), 2 * number + 1 - odd))
+        if iterations:
+            yield from set_constant(first, iterations)
+            yield f"str {first}, {stack['iterations']}"
+            yield "2:"
+            for number in range(once, once + length):
+                yield from pair(number, (2 * number - odd, 2 * number + 1 - odd))
+            yield from add_constant(indirection, indirection, 8 * length)
+            yield from add_constant(weights, weights, 8 * length)
+            yield from stack.count_down("iterations", first, 2)
+            yield from add_constant(indirection, indirection, -8 * length * iterations)
+        pairs_at = 16 + 8 * once
+        filters, pairs = [[total] for total in accumulators], (weights, pairs_at)
+        yield note("Requantise and store:")
+        zero_point = stack["zero_point"]
+        yield from requantize_block(epilogue, filters, [False] * 4, pairs, spare, zero_point)
+        output, step = first, second
+        yield f"ldr {output}, {stack['output']}"
+        yield f"ldr {step}, [{weights}, #{pairs_at + 32}]"
+        yield from add_constant(weights, weights, pairs_at + 36)
+        yield from (
+            f"strb {total}, [{output}, #{number}]" for number, total in enumerate(accumulators)
+        )
+        yield f"add {output}, {step}"
+        yield f"str {output}, {stack['output']}"
+        yield f"add {at}, {step}"
+        yield f"cmp {step}, #0"
+        yield "bgt 1b"
+        yield from add_constant(output, output, channels)
+        yield f"str {output}, {stack['output']}"
+        yield from add_constant(at, at, stride)
+        yield f"ldr {weights}, {stack['weights']}"
+        yield from stack.count_down("count", output, 1)
+
+    return asm_function(
+        f"dwconv_s8_{taps}p4c_dsp",
+        WINDOW,
+        f"`count` pixels of {channels} channels, four at a time. PKHBT and PKHTB put each "
+        f"channel's inputs from two taps side by side for SMLAD. The epilogue is {epilogue.name}.",
+        [
+            (indirection, "indirection", "a pointer to each tap of the first pixel"),
+            (weights, "weights", "this block of the packed weights"),
+            (at, "offset", "of this pixel and block, from each pointer"),
+            (
+                spare,
+                "tmp",
+                "two taps, two words of weights, and their halves; the epilogue's words",
+            ),
+            (accumulators, "acc", "the accumulators of four channels"),
+        ],
+        stack.around(body()),
+    )

@@ -1,0 +1,246 @@
+"""The loop nest that the GEMM microkernels share, and its SMLAD steps.
+
+A step is one word of int16 input, so two values of k. A word of weights holds those two for two
+filters, a and b, in one of two ways:
+
+  plain     a and b are bytes. Two SXTB16 unpack them, and any weights will do.
+  overlaid  each halfword is 256 * b + a. SMLAD on the word as it is loaded accumulates 256 * B + A,
+            one SXTB16 and a second SMLAD accumulate A, and a subtraction at the end leaves 256 * B.
+            That saves an SXTB16 in each step, and holds while 256 * B fits an int32.
+
+The packed weights open with their size, the bytes of an output pixel, and the zero point. Then each
+block of filters has its accumulators' first values, its weights, its epilogue's two words for each
+filter, and the step to the next block's outputs.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
+from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, ToInt16, requantize_block
+from micro_engine.kernels.layers import GemmShape
+from micro_engine.kernels.microkernel import GEMM
+from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
+from micro_engine.program import Code
+
+INPUT, WEIGHTS = "r0", "r1"  # these and SPARE are low registers, whose loads are half the size
+SPARE, ACCUMULATORS = REGISTERS[2:6], REGISTERS[6:]
+(OUTPUT,), (STEP,) = named("output", SPARE[0]), named("step", SPARE[1])  # after the epilogue
+STACK = Stack("output", "stride", "zero_point", "weights", "count", "end", "iterations")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What is computed at once, in at most eight accumulators."""
+
+    pixels: int
+    filters: int  # an even number
+    stored: int  # fewer than `filters` only if the layer has no more
+    overlaid: bool
+    epilogue: Epilogue
+
+    @property
+    def output_bytes(self) -> int:
+        return 2 if isinstance(self.epilogue, ToInt16) else 1
+
+    @property
+    def accumulators(self) -> list[Sequence[str]]:
+        """For each filter, one for each pixel."""
+        return [ACCUMULATORS[n * self.pixels :][: self.pixels] for n in range(self.filters)]
+
+    @property
+    def overhead(self) -> float:
+        """The cycles of one block of filters, beside its steps."""
+        return 14 + self.filters * (3.5 + self.pixels * (self.epilogue.cycles + 1.5))
+
+    def __str__(self) -> str:
+        weights = "overlaid (256 * b + a)" if self.overlaid else "plain"
+        return f"Weights of filters a and b are {weights}; the epilogue is {self.epilogue.name}."
+
+
+class Emitter:
+    """Writes one block of filters. Offsets stay immediate, and pointers move only in loops."""
+
+    accumulator_roles = "accumulators: filter by filter, one for each pixel"
+
+    def __init__(self, tile: Tile) -> None:
+        self.tile = tile
+        self.offset = 4 * tile.filters  # of the next packed word, from WEIGHTS
+        self.moved = 0  # how far INPUT is from the tile's first input
+        self.end: int | None = None  # where the outermost loop leaves INPUT
+
+    def accumulate(self) -> Lines:
+        """Sets the accumulators, and takes all the steps."""
+        raise NotImplementedError
+
+    def initialize(self, all_pixels: bool) -> Lines:
+        """Without `all_pixels`, the first step takes a second pixel's value from the first's."""
+        for number, accumulators in enumerate(self.tile.accumulators):
+            for accumulator in accumulators if all_pixels else accumulators[:1]:
+                yield f"ldr {accumulator}, [{WEIGHTS}, #{4 * number}]"
+
+    def next_word(self, to: str) -> str:
+        self.offset += 4
+        return f"ldr {to}, [{WEIGHTS}, #{self.offset - 4}]"
+
+    def multiply(self, a: int, inputs: Sequence[str], word: str, other: str, first: bool) -> Lines:
+        """Adds one `word` of weights to filters `a` and `a + 1`. Plain weights need `other`."""
+
+        def add_to(number: int, weights: str) -> Lines:
+            accumulators = self.tile.accumulators[number]
+            for accumulator, value in reversed(list(zip(accumulators, inputs, strict=True))):
+                addend = accumulators[0] if first else accumulator
+                yield f"smlad {accumulator}, {value}, {weights}, {addend}"
+
+        if not self.tile.overlaid:
+            yield f"sxtb16 {other}, {word}, ror #8"
+        yield from add_to(a + 1, word if self.tile.overlaid else other)
+        yield f"sxtb16 {word}, {word}"
+        yield from add_to(a, word)
+
+    def step(self, inputs: Sequence[str], free: Sequence[str], first: bool) -> Lines:
+        """One step for all filters, with as many loads in a run as there are `free` registers."""
+        free = named("w", *free)
+        words, filters = free if self.tile.overlaid else free[:-1], self.tile.filters
+        for start in range(0, filters, 2 * len(words)):
+            run = list(zip(range(start, filters, 2), words, strict=False))
+            yield from [self.next_word(word) for _, word in run]
+            for a, word in run:
+                yield from self.multiply(a, inputs, word, free[-1], first)
+
+    def store(self) -> Lines:
+        """The epilogue. Leaves the block's address in OUTPUT, and the way to the next in STEP."""
+        tile, (second,), (stride,) = self.tile, named("second", SPARE[2]), named("stride", SPARE[3])
+        accumulators = tile.accumulators[: tile.stored]
+        scaled = [tile.overlaid and number % 2 == 1 for number in range(tile.stored)]
+        for number in range(1, tile.stored, 2) if tile.overlaid else ():
+            for both, low in zip(accumulators[number], accumulators[number - 1], strict=True):
+                yield f"sub {both}, {both}, {low}"
+        pairs, zero_point = (WEIGHTS, self.offset), STACK["zero_point"]
+        yield from requantize_block(tile.epilogue, accumulators, scaled, pairs, SPARE, zero_point)
+        self.offset += 8 * tile.filters
+        yield f"ldr {OUTPUT}, {STACK['output']}"
+        yield f"ldr {stride}, {STACK['stride']}"
+        yield self.next_word(STEP)
+        if tile.pixels == 2:
+            yield f"adds {second}, {OUTPUT}, {stride}"
+        for pixel, pointer in enumerate((OUTPUT, second)[: tile.pixels]):
+            for number, values in enumerate(accumulators):
+                store = "strb" if tile.output_bytes == 1 else "strh"
+                yield f"{store} {values[pixel]}, [{pointer}, #{number * tile.output_bytes}]"
+
+    def next_tile(self) -> Lines:
+        (stride,) = named("stride", SPARE[3])
+        yield f"add {OUTPUT}, {OUTPUT}, {stride}, lsl #{self.tile.pixels - 1}"
+
+    def loop(self, count: int, stride: int, body: Callable[[], Lines], outermost: bool) -> Lines:
+        """Repeats `body` `count` times, and moves INPUT on by `stride` each time."""
+        label, offset, moved, spare = 3 if outermost else 4, self.offset, self.moved, SPARE[0]
+        if not outermost:
+            yield from set_constant(spare, count)
+            yield f"str {spare}, {STACK['iterations']}"
+        yield note(f"{count} iterations, each {stride} bytes further on in the input:")
+        yield f"{label}:"
+        yield from body()
+        if outermost:
+            yield f"ldr {spare}, {STACK['end']}"
+        yield from add_constant(INPUT, INPUT, stride - (self.moved - moved))
+        yield from add_constant(WEIGHTS, WEIGHTS, self.offset - offset)
+        self.offset, self.moved = offset, moved + count * stride
+        if outermost:
+            self.end = self.moved
+            yield f"cmp {INPUT}, {spare}"
+            yield f"bne {label}b"
+        else:
+            yield from STACK.count_down("iterations", spare, label)
+
+    def function(self, title: str, comment: str, tile_bytes: int) -> Code:
+        """The loops over tiles, `tile_bytes` of input apart, and over blocks of filters."""
+        steps, (count,) = list(self.accumulate()), named("count", "r3")
+
+        def body() -> Lines:
+            yield f"str {OUTPUT}, {STACK['output']}"
+            yield f"str {count}, {STACK['count']}"
+            yield note("The header of the packed weights:")
+            for offset, name in ((4, "stride"), (8, "zero_point")):
+                yield f"ldr r2, [{WEIGHTS}, #{offset}]"
+                yield f"str r2, {STACK[name]}"
+            yield f"adds {WEIGHTS}, #12"
+            yield f"str {WEIGHTS}, {STACK['weights']}"
+            yield note("For each tile:")
+            yield "1:"
+            if self.end is not None:
+                yield from add_constant(SPARE[0], INPUT, self.end)
+                yield f"str {SPARE[0]}, {STACK['end']}"
+            yield note("For each block of filters, start the accumulators and take every k:")
+            yield "2:"
+            yield from steps
+            yield from add_constant(INPUT, INPUT, -self.moved)
+            yield note("Requantise and store:")
+            yield from self.store()
+            yield note("The step to the next block's outputs is positive, except after the last:")
+            yield from add_constant(WEIGHTS, WEIGHTS, self.offset)
+            yield f"adds {OUTPUT}, {OUTPUT}, {STEP}"
+            yield f"str {OUTPUT}, {STACK['output']}"
+            yield f"cmp {STEP}, #0"
+            yield "bgt 2b"
+            yield from self.next_tile()
+            yield f"str {OUTPUT}, {STACK['output']}"
+            yield from add_constant(INPUT, INPUT, tile_bytes)
+            yield f"ldr {WEIGHTS}, {STACK['weights']}"
+            yield from STACK.count_down("count", SPARE[0], 1)
+
+        used = self.tile.pixels * self.tile.filters
+        registers = [
+            (INPUT, "input", "the tile's first window"),
+            (WEIGHTS, "weights", "this block of the packed weights"),
+            ((*SPARE, *ACCUMULATORS[used:]), "tmp", "temporaries: x is input, w is weights"),
+            (ACCUMULATORS[:used], "acc", self.accumulator_roles),
+        ]
+        return asm_function(title, GEMM, comment, registers, STACK.around(body()))
+
+
+class BufferEmitter(Emitter):
+    """For windows in an im2col buffer, whose words are ready to multiply."""
+
+    def __init__(self, tile: Tile, shape: GemmShape, unrolled: int) -> None:
+        """`unrolled` is the most steps in a loop's body."""
+        super().__init__(tile)
+        self.shape, self.unrolled, self.words = shape, unrolled, -(-shape.length // 4)
+        fitting = (
+            count
+            for count in range(min(shape.segments, unrolled // self.words), 1, -1)
+            if shape.segments % count == 0 and count * shape.pitch + shape.step < 4000
+        )
+        self.together = next(fitting, 1)  # short segments that share a loop's body
+        self.iterations = shape.segments // self.together * -(-self.words // unrolled)
+
+    def accumulate(self) -> Lines:
+        shape, together = self.shape, self.together
+        offsets = [s * shape.pitch + 4 * k for s in range(together) for k in range(self.words)]
+        if shape.segments == 1:
+            yield from self._segment(outermost=True)
+        elif together == shape.segments:
+            yield from self.initialize(all_pixels=False)
+            yield from self._steps(offsets, first=True)
+        else:
+            body = partial(self._steps, offsets) if together > 1 else partial(self._segment, False)
+            yield from self.initialize(all_pixels=True)
+            yield from self.loop(shape.segments // together, together * shape.pitch, body, True)
+
+    def _segment(self, outermost: bool) -> Lines:
+        straight, count, length = unroll(self.words, self.unrolled)
+        if outermost:
+            yield from self.initialize(all_pixels=not straight)
+        yield from self._steps(range(0, 4 * straight, 4), first=outermost)
+        if count:
+            offsets = range(4 * straight, 4 * (straight + length), 4)
+            yield from self.loop(count, 4 * length, partial(self._steps, offsets), outermost)
+
+    def _steps(self, offsets: Iterable[int], first: bool = False) -> Lines:
+        inputs, free = named("x", *SPARE[: self.tile.pixels]), SPARE[self.tile.pixels :]
+        for index, offset in enumerate(offsets):
+            for pixel, value in enumerate(inputs):
+                yield f"ldr {value}, [{INPUT}, #{offset + pixel * self.shape.step}]"
+            yield from self.step(inputs, free, first and index == 0)

@@ -1,0 +1,256 @@
+"""Int8 GEMM, three pixels by two filters in two 64-bit SMLALs: 0.75 cycles a multiply-accumulate.
+
+It uses SWAR lanes. A word of the im2col buffer holds the same input of two neighbouring pixels,
+x0 + (x1 << 21), and a word of weights those of two filters, a + (b << 22), which doubles their size
+in flash. With A0 for filter a's accumulator at pixel 0, and so on, the two 64-bit sums are:
+
+    from pixels 0 and 1:    A0 + ((A1 + 2 * B0) << 21) + (B1 << 43)
+    from pixels 1 and 2:    A1 + ((A2 + 2 * B1) << 21) + (B2 << 43)
+
+A1 and B1 each stand alone in one sum, and are subtracted from the middle lane of the other. Every
+accumulator starts at an offset that keeps it from going negative. All is valid while no lane can
+overflow, which `_pack` checks on the layer's weights.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import pairwise
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, count_off
+from micro_engine.kernels.isa.thumb.dsp import gemm_loop, requantize
+from micro_engine.kernels.isa.thumb.dsp.gemm_loop import SPARE, STACK, WEIGHTS, BufferEmitter, Tile
+from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue
+from micro_engine.kernels.layers import Gemm, GemmShape, Im2col, Requantization
+from micro_engine.kernels.microkernel import COPY, COPY_PAIRS, BufferedMicrokernel, Im2colGemm
+from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
+from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
+from micro_engine.program import Code
+
+PIXELS, FILTERS = 3, 4
+LANE_BITS = 21
+_UNROLLED = 36  # steps: a body of about 1 KiB
+_K = range(9, 400)  # with a smaller K, unpacking the lanes costs more than they save
+_LEAST_PIXELS = 24
+_MOST_CHANNELS = 400  # keeps a tile's other pixels within reach of immediate offsets
+
+
+def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
+    least = Im2col(layer, PIXELS)
+    if (
+        layer.has_dtype("int8")
+        and layer.groups == least.row_segments == 1
+        and layer.taps * layer.depth in _K
+        and layer.pixels >= _LEAST_PIXELS
+        and FILTERS <= layer.filters <= _MOST_CHANNELS
+        and least.step <= _MOST_CHANNELS
+        and (layer.is_pointwise or not least.is_one_line)
+    ):
+        copy, cycles = (_pair_pixels(layer.depth), 2.75) if layer.is_pointwise else (_pair(), 4.9)
+        yield Im2colGemm(_on_buffer, PIXELS, copy, None, cycles, widening=4)
+
+
+def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
+    layer, shape = buffer.layer, buffer.shape
+    tiles = layer.pixels // buffer.line_pixels * -(-buffer.line_pixels // PIXELS)
+    # A pointwise tile is two words for each channel. Elsewhere, each pixel has a word.
+    tile_bytes = shape.step * (2 if layer.is_pointwise else PIXELS)
+    for epilogue in requantize.epilogues(layer.requantization)[:-1]:
+        steps = 9 * layer.taps * layer.depth + 8 * _Emitter(shape, epilogue).iterations
+        block = steps + 12 * epilogue.cycles + (56 if isinstance(epilogue, Fitted) else 80)
+        yield BufferedMicrokernel(
+            _code(shape, tile_bytes, epilogue),
+            tiles * -(-layer.filters // FILTERS) * block,
+            partial(_pack, layer.requantization, epilogue),
+            tile=PIXELS,
+            value_dependent=True,
+            weight_widening=2,
+            counts_tiles=True,
+        )
+
+
+def _pack(requant: Requantization, epilogue: Int8Epilogue) -> Array | None:
+    """As `gemm_loop` has it, but the step stands between the constants of two pairs of filters."""
+    least, greatest = requant.extremes
+    if not (constants := epilogue.constants(requant, near=-least, span=1 << 18)):
+        return None
+    initial, words = constants.initial, constants.pairs
+    if not isinstance(epilogue, Fitted):  # a third word then iterations the offset into the bias
+        initial, words = -least, np.column_stack([initial + least, words])
+    blocks = block_filters(len(initial), FILTERS)
+    a, b, top = blocks[:, 0::2], blocks[:, 1::2], greatest + initial
+    if top.max() >> LANE_BITS or (top[a] + 2 * top[b]).max() >> LANE_BITS + 1:
+        return None
+    first = initial.astype(np.uint64)
+    sums = first[a] + (first[a] + 2 * first[b] << LANE_BITS) + (first[b] << 2 * LANE_BITS + 1)
+    weights = requant.weights[a] + (requant.weights[b] << LANE_BITS + 1)
+    return pack_blocks(
+        [len(initial), requant.zero_point],
+        as_bytes(sums, "<u8"),
+        as_bytes(weights.swapaxes(1, 2)),
+        as_bytes(words[blocks[:, :2]]),
+        as_bytes(block_steps(blocks)),
+        as_bytes(words[blocks[:, 2:]]),
+    )
+
+
+@cache
+def _code(shape: GemmShape, tile_bytes: int, epilogue: Int8Epilogue) -> Code:
+    return _Emitter(shape, epilogue).function(
+        f"gemm_s8_{PIXELS}x{FILTERS}_k{shape.segments * shape.length // 4}_dsp",
+        f"All filters for `count` tiles of {PIXELS} pixels, in SWAR lanes. An input word is "
+        f"x0 + (x1 << 21) for two pixels, and a weight word a + (b << 22) for two filters. SMLAL "
+        f"on pixels 0 and 1 sums A0 + ((A1 + 2 * B0) << 21) + (B1 << 43), and likewise on pixels 1 "
+        f"and 2. The epilogue separates the lanes, and requantises by {epilogue.name}.",
+        tile_bytes,
+    )
+
+
+class _Emitter(BufferEmitter):
+    """It steps as a tile of two pixels does, since three pixels make two words of input."""
+
+    accumulator_roles = "for each two filters, the low and then the high words of two 64-bit sums"
+
+    def __init__(self, shape: GemmShape, epilogue: Int8Epilogue) -> None:
+        super().__init__(Tile(2, FILTERS, FILTERS, True, epilogue), shape, _UNROLLED)
+        self.stride, self.epilogue = shape.output_step, epilogue
+
+    def initialize(self, all_pixels: bool) -> Lines:
+        return super().initialize(all_pixels=True)
+
+    def multiply(self, a: int, inputs: Sequence[str], word: str, other: str, first: bool) -> Lines:
+        lows, highs = self.tile.accumulators[a : a + 2]
+        for low, high, value in zip(lows, highs, inputs, strict=True):
+            yield f"smlal {low}, {high}, {value}, {word}"
+
+    def store(self) -> Lines:
+        output, step = gemm_loop.OUTPUT, gemm_loop.STEP
+        for pair in range(FILTERS // 2):
+            lows, highs = self.tile.accumulators[2 * pair : 2 * pair + 2]
+            # Each of these ends up as the accumulator of a filter at a pixel, and is named so.
+            places = (*lows, SPARE[3], SPARE[2], *highs)
+            roles = (f"filter{2 * pair + n // 3}_pixel{n % 3}" for n in range(6))
+            a0, a1, a2, b0, b1, b2 = (named(*each)[0] for each in zip(roles, places, strict=True))
+            yield note(
+                f"Separate the lanes of filters {2 * pair} and {2 * pair + 1}, mostly in place:"
+            )
+            yield f"lsrs {a2}, {a1}, #21"
+            yield f"add {a2}, {a2}, {b2}, lsl #11"
+            yield f"ubfx {a1}, {a1}, #0, #21"
+            yield f"rsb {b0}, {a1}, {a0}, lsr #21"
+            yield f"add {b0}, {b0}, {b1}, lsl #11"
+            yield f"ubfx {b0}, {b0}, #1, #21"
+            yield f"ubfx {a0}, {a0}, #0, #21"
+            yield f"lsr {b1}, {b1}, #11"
+            yield f"lsr {b2}, {b2}, #11"
+            yield f"sub {a2}, {a2}, {b1}, lsl #1"
+            yield f"ubfx {a2}, {a2}, #0, #21"
+            filters = (a0, a1, a2), (b0, b1, b2)
+            if pair:  # the first pair's registers are free by now
+                spare = [each for group in self.tile.accumulators[:2] for each in group]
+                yield self.next_word(step)
+                yield from self._requantize(filters, spare)
+            else:
+                yield from self._requantize(filters, (output, step))
+                yield f"ldr {output}, {STACK['output']}"
+            for number, values in enumerate(filters, 2 * pair):
+                for pixel, value in enumerate(values):
+                    yield f"strb {value}, [{output}, #{pixel * self.stride + number}]"
+
+    def _requantize(self, filters: Sequence[Sequence[str]], spare: Sequence[str]) -> Lines:
+        epilogue, pair = self.epilogue, named("constant", *spare[:2])
+        if isinstance(epilogue, Fitted):
+            pairs, scaled = (WEIGHTS, self.offset), [False, False]
+            yield from requantize.requantize_block(epilogue, filters, scaled, pairs, spare, "")
+            self.offset += 8 * len(filters)
+            return
+        for values in filters:
+            yield self.next_word(pair[0])
+            yield from (f"add {value}, {pair[0]}" for value in values)
+            yield from map(self.next_word, pair)
+            yield from epilogue.in_two_registers(values, pair, STACK["zero_point"])
+
+    def next_tile(self) -> Lines:
+        return add_constant(gemm_loop.OUTPUT, gemm_loop.OUTPUT, PIXELS * self.stride)
+
+
+@cache
+def _pair() -> Code:
+    buffer, low, high, count, *values = REGISTERS[:12]
+
+    def elements(number: int) -> Lines:
+        for first in range(0, number, 4):
+            run = list(zip(range(first, number), values[0::2], values[1::2], strict=False))
+            for index, x0, x1 in run:
+                yield f"ldrsb {x0}, [{low}, #{index}]"
+                yield f"ldrsb {x1}, [{high}, #{index}]"
+            for _, x0, x1 in run:
+                yield f"add {x0}, {x0}, {x1}, lsl #{LANE_BITS}"
+            yield from (f"str {x0}, [{buffer}, #{4 * index}]" for index, x0, _ in run)
+        for pointer, size in ((low, 1), (high, 1), (buffer, 4)):
+            yield f"adds {pointer}, #{size * number}"
+
+    def body() -> Lines:
+        yield "push {r4-r11}"
+        for number in (16, 4, 1):
+            yield from count_off(count, number, elements(number))
+        yield "pop {r4-r11}"
+        yield "bx lr"
+
+    registers = [
+        (buffer, "buffer", "the next words"),
+        ((low, high), "lane", "the next inputs for the low and the high lane"),
+        (count, "count", "the words that are left"),
+    ]
+    comment = f"Sets buffer[i] to low[i] + (high[i] << {LANE_BITS})."
+    return asm_function("pair_s8_dsp", COPY_PAIRS, comment, registers, body())
+
+
+@cache
+def _pair_pixels(channels: int) -> Code:
+    buffer, source, count, end, *values = REGISTERS[:13]
+    straight, iterations, length = unroll(channels, 8)
+
+    def elements(indices: range) -> Lines:
+        for first in range(0, len(indices), 3):
+            run = list(zip(indices[first:], (values[:3], values[3:6], values[6:]), strict=False))
+            for index, pixels in run:
+                for pixel, value in enumerate(pixels):
+                    yield f"ldrsb {value}, [{source}, #{pixel * channels + index}]"
+            for index, pixels in run:
+                for pixel, (x0, x1) in enumerate(pairwise(pixels)):
+                    yield f"add {x0}, {x0}, {x1}, lsl #{LANE_BITS}"
+                    yield f"str {x0}, [{buffer}, #{4 * (pixel * channels + index)}]"
+
+    def body() -> Lines:
+        moved = iterations * length
+        yield "1:"
+        yield from elements(range(straight))
+        if iterations:
+            yield from add_constant(end, source, moved)
+            yield "2:"
+            yield from elements(range(straight, straight + length))
+            yield f"adds {source}, #{length}"
+            yield f"adds {buffer}, #{4 * length}"
+            yield f"cmp {source}, {end}"
+            yield "bne 2b"
+        yield from add_constant(source, source, PIXELS * channels - moved)
+        yield from add_constant(buffer, buffer, 8 * channels - 4 * moved)
+        yield f"subs {count}, #1"
+        yield "bne 1b"
+
+    return asm_function(
+        f"pair_s8_3x{channels}_dsp",
+        COPY,
+        f"For each of `count` tiles of 3 pixels: {channels} words of x0 + (x1 << {LANE_BITS}), "
+        f"and then as many of x1 + (x2 << {LANE_BITS}).",
+        [
+            (buffer, "buffer", "the next words"),
+            (source, "input", "the next channels of the tile's first pixel"),
+            (count, "count", "the tiles that are left"),
+            (end, "end", "where the loop over channels leaves `input`"),
+        ],
+        Stack().around(body()),
+    )

@@ -1,0 +1,72 @@
+"""GEMM by SMLAD for one pixel at a time, by up to eight filters, on int8 input where it lies."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from micro_engine.kernels.isa.thumb.dsp.gemm_loop import ACCUMULATORS, INPUT, SPARE, Emitter, Tile
+from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, variants
+from micro_engine.kernels.layers import Gemm
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.source import Lines, named, unroll
+from micro_engine.program import Code
+
+
+def microkernels(layer: Gemm) -> Iterator[Microkernel]:
+    depth = layer.depth
+    if not layer.is_pointwise or depth < 4 or layer.input.dtype != "int8":
+        return
+    # A last, partial word is read from `depth - 4`, and the inputs that it repeats weigh nothing.
+    whole, tail = np.arange(depth // 4 * 4), np.arange(depth - 4, depth)
+    order = np.concatenate([whole, np.where(tail < len(whole), -1, tail)[: 4 * bool(depth % 4)]])
+
+    def cycles(tile: Tile) -> float:
+        word = 5 + tile.filters * (4.25 if tile.overlaid else 5.5)
+        return -(-layer.filters // tile.filters) * (-(-depth // 4) * word + tile.overhead)
+
+    for variant in variants(layer):
+        tile = min((variant.tile(1, filters) for filters in (8, 6, 4)), key=cycles)
+        yield Microkernel(
+            _code(tile, depth),
+            layer.pixels * cycles(tile),
+            partial(variant.pack, tile, order.reshape(-1, 4)[:, SHUFFLE]),
+            value_dependent=variant.value_dependent,
+        )
+
+
+@cache
+def _code(tile: Tile, depth: int) -> Code:
+    title = f"gemv_s{8 * tile.output_bytes}_1x{tile.filters}_k{depth}_dsp"
+    comment = f"All filters for `count` pixels of {depth} int8. {tile}"
+    return _Emitter(tile, depth).function(title, comment, depth)
+
+
+class _Emitter(Emitter):
+    """It widens each word of input to two words of int16, and takes a step with each."""
+
+    def __init__(self, tile: Tile, depth: int) -> None:
+        super().__init__(tile)
+        self.depth = depth
+
+    def accumulate(self) -> Lines:
+        straight, count, length = unroll(self.depth // 4, 64 // self.tile.filters)
+        yield from self.initialize(all_pixels=True)
+        yield from self._words(range(0, 4 * straight, 4))
+        if count:
+            offsets = range(4 * straight, 4 * (straight + length), 4)
+            yield from self.loop(count, 4 * length, partial(self._words, offsets), outermost=True)
+        if self.depth % 4:
+            yield from self._words([self.depth - 4 - self.moved])
+
+    def _words(self, offsets: Iterable[int]) -> Lines:
+        value, even, *free = (*SPARE, *ACCUMULATORS[self.tile.filters :])
+        (value,), (even,) = named("x", value), named("x_even", even)
+        for offset in offsets:
+            yield f"ldr {value}, [{INPUT}, #{offset}]"
+            # The first SXTB16 goes after the loads of weights, which keeps all loads in one run.
+            lines = list(self.step([even], free, False))
+            loads = next(index for index, line in enumerate(lines) if not line.startswith("ldr"))
+            yield from [*lines[:loads], f"sxtb16 {even}, {value}", *lines[loads:]]
+            yield f"sxtb16 {value}, {value}, ror #8"
+            yield from self.step([value], [*free, even], False)

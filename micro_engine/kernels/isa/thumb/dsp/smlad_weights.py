@@ -1,0 +1,82 @@
+"""Which layers the SMLAD microkernels accept, and their weights as `gemm_loop` reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.thumb.dsp import requantize
+from micro_engine.kernels.isa.thumb.dsp.gemm_loop import Tile
+from micro_engine.kernels.isa.thumb.dsp.requantize import SCALED_BITS, Constants, Epilogue
+from micro_engine.kernels.layers import Gemm
+from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
+from micro_engine.ops.product import biases, is_wide
+
+SHUFFLE = np.array([0, 2, 1, 3])  # the order in which two SXTB16 leave the bytes of a word
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One choice of epilogue, and of plain or overlaid weights."""
+
+    layer: Gemm
+    epilogue: Epilogue
+    overlaid: bool
+
+    @property
+    def value_dependent(self) -> bool:
+        return self.overlaid or self.epilogue.value_dependent
+
+    def tile(self, pixels: int, most_filters: int) -> Tile:
+        stored = min(self.layer.group_filters, most_filters)
+        return Tile(pixels, stored + stored % 2, stored, self.overlaid, self.epilogue)
+
+    def pack(self, tile: Tile, order: Array) -> Array | None:
+        """`order` has the k for each halfword of input in turn, or -1 for a weight of zero."""
+        layer, requant = self.layer, self.layer.requantization
+        if not (constants := self._constants):
+            return None
+        weights = np.pad(requant.weights, ((0, 0), (0, 1)))[:, order.reshape(-1, 2)]
+        blocks = block_filters(layer.filters, tile.filters, layer.groups)
+        a, b = weights[blocks[:, 0::2]], weights[blocks[:, 1::2]]  # [block, pair, step, 2]
+        halves = 256 * b + (a if self.overlaid else a & 255)
+        initial, pairs = constants.initial[blocks], constants.pairs[blocks]
+        if self.overlaid:
+            fits = requant.stays_within(constants.initial, 32 - SCALED_BITS)
+            if halves.min() < -(1 << 15) or not fits[blocks[:, 1::2]].all():
+                return None
+            initial[:, 1::2] = (initial[:, 1::2] << SCALED_BITS) + initial[:, 0::2]
+            pairs[:, 1::2, 1] <<= SCALED_BITS * isinstance(self.epilogue, requantize.Fitted)
+        columns = as_bytes(initial), as_bytes(halves.swapaxes(1, 2), "<i2"), as_bytes(pairs)
+        steps = as_bytes(block_steps(blocks, layer.groups) * tile.output_bytes)
+        header = layer.filters * tile.output_bytes, requant.zero_point
+        return pack_blocks(header, *columns, steps, groups=layer.groups)
+
+    @cached_property
+    def _constants(self) -> Constants | None:
+        return self.epilogue.constants(self.layer.requantization, spare=SCALED_BITS * self.overlaid)
+
+
+def variants(layer: Gemm) -> list[Variant]:
+    """Best first. There are none for a layer that these microkernels do not accept."""
+    epilogues: Sequence[Epilogue] = []
+    if layer.has_dtype("int8") and not (layer.is_depthwise and layer.channels >= 4):
+        epilogues = requantize.epilogues(layer.requantization)
+    elif layer.dtypes[1:] == ("int8", "int16") and _is_exact_in_32_bits(layer):
+        any_scale = bool((layer.requantization.shift > 0).any())
+        epilogues = [
+            requantize.ToInt16(is_wide(layer.node.inputs), layer.bounds[0] == 0, any_scale)
+        ]
+    ways = (True, False) if layer.input.dtype == "int8" else (False,)
+    return [Variant(layer, epilogue, overlaid) for epilogue in epilogues for overlaid in ways]
+
+
+def _is_exact_in_32_bits(layer: Gemm) -> bool:
+    """For an int16 output: no 64-bit accumulator passes 32 bits, and SSAT or USAT can clamp."""
+    weights = layer.node.inputs[1].value.astype(np.int64).reshape(layer.filters, -1)
+    greatest = 32768 * np.abs(weights).sum(1) + np.abs(biases(layer.node).astype(float))
+    fits = not is_wide(layer.node.inputs) or greatest.max() < 1 << 31
+    is_centred = layer.input.dtype == "int8" or layer.input.zero_point == 0
+    return bool(fits and is_centred and layer.bounds in ((-32768, 32767), (0, 32767)))

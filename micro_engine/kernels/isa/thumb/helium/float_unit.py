@@ -1,0 +1,67 @@
+"""Helium as a floating-point unit. VFMA takes one factor from a core register, for all lanes."""
+
+from collections.abc import Sequence
+
+from micro_engine.kernels.isa.thumb.gemm_loop import PIXELS, WEIGHTS
+from micro_engine.kernels.isa.thumb.helium.moves import COPY_BYTES, FILL_BYTES, VECTOR
+from micro_engine.kernels.isa.thumb.vfp.scalar_unit import VFP
+from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
+from micro_engine.kernels.source import Lines
+
+_INPUTS = (("r0", "r2"), ("r4", "r10"), ("r12", "lr"))  # two consecutive inputs of each pixel
+
+
+class _Helium(Unit):
+    name = "helium_float"
+    lanes = VECTOR // FLOAT
+    registers = tuple(f"q{number}" for number in range(8))
+    tiles = ((3, 2), (2, 3), (2, 2), (1, 4), (1, 3))
+    unrolled = 16
+    width = 2
+    add_cycles = 3
+    scalar = VFP
+    copy, fill = COPY_BYTES, FILL_BYTES
+
+    def load(self, values: Registers, pointer: str, advance: bool = True) -> Lines:
+        for index, value in enumerate(values):
+            address = f"[{pointer}], #16" if advance else f"[{pointer}, #{VECTOR * index}]"
+            yield f"vldrw.32 {value}, {address}"
+
+    def store(self, values: Registers, pointer: str) -> Lines:
+        yield from (f"vstrw.32 {value}, [{pointer}], #16" for value in values)
+
+    def broadcast(self, value: str, bits: str) -> Lines:
+        yield f"vdup.32 {value}, {bits}"
+
+    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
+        for operands in zip(accumulators, inputs, weights, strict=True):
+            yield f"vfma.f32 {', '.join(operands)}"
+
+    def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        yield f"vpt.f32 gt, {left}, {right}"
+        yield f"vorrt {to}, {source}, {source}"
+
+    def gemm_steps(self, accumulators: Sequence[Registers], offsets: Sequence[int]) -> Lines:
+        """Each multiplication is delayed until after the next load, so that the two alternate."""
+        pending, loaded = list(offsets), 0
+        waiting: list[str] = []
+        while pending:
+            count = 2 if pending[1:2] == [pending[0] + FLOAT] else 1
+            for step in range(count):
+                for column in zip(*accumulators, strict=True):
+                    weights, loaded = self.registers[loaded % 2], loaded + 1
+                    yield from self.load([weights], WEIGHTS)
+                    for total, inputs, pointer in zip(column, _INPUTS, PIXELS, strict=False):
+                        yield from waiting
+                        if step == 0 and column[0] == accumulators[0][0]:
+                            load = "ldrd" if count == 2 else "ldr"
+                            yield f"{load} {', '.join(inputs[:count])}, [{pointer}, #{pending[0]}]"
+                        waiting = [f"vfma.f32 {total}, {weights}, {inputs[step]}"]
+            del pending[:count]
+        yield from waiting
+
+    def step_cycles(self, pixels: int, width: int) -> float:
+        return 1.5 * pixels * width + width + pixels / 2
+
+
+HELIUM = _Helium()

@@ -1,0 +1,101 @@
+"""Requantises vectors of accumulators to int8, with TFLite Micro's two roundings."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.thumb.fallback import fallback
+from micro_engine.kernels.layers import Requantization
+from micro_engine.kernels.packing import as_bytes
+from micro_engine.kernels.source import Lines
+
+LANES = 4
+FALLBACK = fallback("helium", "fallback/requantize")
+
+
+class Epilogue(Enum):
+    """Each value is about the cycles that a vector takes.
+
+    VRSHL rounds halves up, so a negative number is first lowered by one, unless its shift is 0.
+    """
+
+    RECTIFIED = 8  # no negative result is kept, and every multiplier is below a half
+    SIGNED = 11  # every multiplier is below a half
+    ANY = 17
+
+    @property
+    def value_dependent(self) -> bool:
+        return self is not Epilogue.ANY
+
+    @property
+    def shifts_left(self) -> bool:
+        return self is Epilogue.ANY
+
+
+def epilogues(requant: Requantization) -> list[Epilogue]:
+    """The best that is valid, and the one that always is."""
+    if (_shifts(requant) >= 0).any():
+        return [Epilogue.ANY]
+    return [
+        Epilogue.RECTIFIED if requant.low >= requant.zero_point else Epilogue.SIGNED,
+        Epilogue.ANY,
+    ]
+
+
+def _shifts(requant: Requantization) -> Array:
+    """Each filter's shift. One whose accumulator is always 0 gets a harmless one."""
+    return np.where(requant.filters.any(1) | (requant.bias != 0), requant.shift, -1)
+
+
+def by_vector(blocks: Array) -> Array:
+    """[blocks, vectors, lanes]. Narrowing interleaves vectors, so filters are dealt out to them."""
+    return blocks.reshape(len(blocks), LANES, -1).swapaxes(1, 2)
+
+
+def constants(epilogue: Epilogue, requant: Requantization, blocks: Array) -> Array:
+    """The bytes that `rescale` reads, for each block of filters."""
+    lanes = by_vector(blocks).reshape(-1, LANES)
+    shifts = _shifts(requant)[lanes]
+    columns = [as_bytes(np.maximum(shifts, 0), "i1")] if epilogue.shifts_left else []
+    columns += [as_bytes(requant.mantissa[lanes]), as_bytes(np.minimum(shifts, 0), "i1")]
+    return np.hstack(columns).reshape(len(blocks), -1)
+
+
+def rescale(
+    epilogue: Epilogue, values: Sequence[str], spare: Sequence[str], weights: str, zero_point: str
+) -> Lines:
+    """For vectors whose lanes belong to the same four filters. It needs two spare vectors."""
+    first, second = spare
+    if epilogue.shifts_left:
+        yield f"vldrb.s32 {second}, [{weights}], #4"
+        yield from (f"vshl.s32 {value}, {value}, {second}" for value in values)
+    yield f"vldrw.32 {first}, [{weights}], #16"
+    yield f"vqrdmulh.s32 {values[0]}, {values[0]}, {first}"
+    yield f"vldrb.s32 {second}, [{weights}], #4"
+    yield from (f"vqrdmulh.s32 {value}, {value}, {first}" for value in values[1:])
+    for value in values:
+        if epilogue is Epilogue.ANY:
+            yield f"vand {first}, {value}, {second}"
+        if epilogue is not Epilogue.RECTIFIED:
+            yield f"vshr.s32 {first}, {first if epilogue is Epilogue.ANY else value}, #31"
+            yield f"vadd.i32 {value}, {value}, {first}"
+        yield f"vrshl.s32 {value}, {value}, {second}"
+        if epilogue is Epilogue.ANY:  # only here can the result wrap, as TFLite Micro's does
+            yield f"vadd.i32 {value}, {value}, {zero_point}"
+
+
+def narrow(epilogue: Epilogue, values: Sequence[str], zero_point: str, element: int = 1) -> Lines:
+    """Interleaves 1, 2 or 4 vectors into the first, as lanes of 32, 16 or 8 bits.
+
+    With an `element` of two bytes it saturates to int16, and the zero point has to be 0.
+    """
+    halves = values[: max(len(values) // 2, 1)]
+    for index, half in enumerate(halves):
+        for end, value in zip("bt", values[index :: len(halves)], strict=False):
+            yield f"vqmovn{end}.s32 {half}, {value}"
+        if epilogue is not Epilogue.ANY:
+            yield f"vqadd.s16 {half}, {half}, {zero_point}"
+    for end, half in zip("bt", halves if element == 1 else [], strict=False):
+        yield f"vqmovn{end}.s16 {values[0]}, {half}"

@@ -1,0 +1,134 @@
+"""Float GEMM: each input is multiplied by the weights of a block of filters."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.thumb import gemm_loop
+from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant
+from micro_engine.kernels.isa.thumb.gemm_loop import OUTPUT, PIXELS, WEIGHTS
+from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
+from micro_engine.kernels.layers import Gemm, GemmShape, Im2col, Layer
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
+from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
+from micro_engine.kernels.source import Lines, RegisterMap
+from micro_engine.ops.activation import Activation
+from micro_engine.ops.product import biases
+from micro_engine.program import Code
+
+
+def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
+    filters = layer.group_filters
+    if not layer.has_dtype("float32") or filters < unit.lanes:
+        return
+    if layer.is_depthwise and layer.groups > 1:  # `window_f32` is far better at it
+        return
+    least = Im2col(layer, pixels=1)
+    tiles = (
+        _Tile(unit, pixels, min(width, filters // unit.lanes), layer.activation)
+        for pixels, width in unit.tiles
+    )
+    tile = min(tiles, key=lambda tile: tile.cycles(least.shape, least.line_pixels))
+    lines = layer.groups * layer.pixels // least.line_pixels
+    cycles = lines * tile.cycles(least.shape, least.line_pixels)
+    packed = partial(pack, layer, tile.filters, layer.groups)
+
+    def on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
+        code = _code(tile, buffer.shape, buffer.has_remainder(tile.pixels))
+        yield BufferedMicrokernel(code, cycles, packed, tile=tile.pixels)
+
+    if layer.is_pointwise:
+        yield Microkernel(_code(tile, least.shape, True), cycles, packed, tile=tile.pixels)
+    else:
+        copy_cycles = unit.add_cycles / unit.lanes / FLOAT
+        yield Im2colGemm(on_buffer, tile.pixels, unit.copy, unit.fill, copy_cycles)
+
+
+def pack(layer: Layer, block: int, groups: int = 1) -> Array:
+    """For each group, its size, and for each block the biases and then the weights of each step."""
+    filters = layer.node.inputs[1].value
+    rows = np.column_stack([biases(layer.node), filters.reshape(len(filters), -1)])
+    steps = rows[block_filters(len(rows), block, groups)].swapaxes(1, 2)
+    return pack_blocks([], as_bytes(steps, "<f4"), groups=groups)
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """A `gemm_loop.Tile`."""
+
+    unit: Unit
+    pixels: int
+    width: int  # the registers of one pixel's accumulators
+    activation: Activation
+
+    step_bytes = FLOAT
+    saves_vectors = True
+
+    @property
+    def filters(self) -> int:
+        return self.width * self.unit.lanes
+
+    @property
+    def output_bytes(self) -> int:
+        return self.filters * FLOAT
+
+    @property
+    def unrolled(self) -> int:
+        return self.unit.unrolled
+
+    def cycles(self, shape: GemmShape, count: int) -> float:
+        def block(pixels: int) -> float:
+            step = self.unit.step_cycles(pixels, self.width)
+            return shape.segments * shape.length / FLOAT * step + 7 * pixels * self.width + 10
+
+        each = count // self.pixels * block(self.pixels) + count % self.pixels * block(1)
+        return -(-shape.outputs // self.output_bytes) * each
+
+    def registers(self) -> RegisterMap:
+        yield PIXELS[: self.pixels], "pixel", "the next input of each pixel"
+        yield (
+            self.unit.registers[-self.pixels * self.width :],
+            "acc",
+            "accumulators, pixel by pixel",
+        )
+
+    def prepare(self, stack: Stack) -> Lines:
+        yield f"adds {WEIGHTS}, #4"
+
+    def point(self, pixels: int, shape: GemmShape, stack: Stack) -> Lines:
+        return gemm_loop.point_at_neighbours(pixels, shape)
+
+    def start(self, pixels: int) -> Lines:
+        for pixel, accumulators in enumerate(self._accumulators(pixels)):
+            yield from self.unit.load(accumulators, WEIGHTS, advance=pixel == pixels - 1)
+
+    def steps(self, pixels: int, offsets: Sequence[int], advance: int, partial: bool) -> Lines:
+        yield from self.unit.gemm_steps(self._accumulators(pixels), offsets)
+        yield from gemm_loop.advance_pixels(pixels, advance)
+
+    def convert(self, pixels: int, stack: Stack) -> Lines:
+        return self.unit.activate(self.unit.registers[-pixels * self.width :], self.activation)
+
+    def store(self, pixels: int, shape: GemmShape) -> Lines:
+        first, *others = self._accumulators(pixels)
+        for pixel, accumulators in enumerate(others, 1):
+            yield from add_constant("r0", OUTPUT, pixel * shape.output_step)
+            yield from self.unit.store(accumulators, "r0")
+        yield from self.unit.store(first, OUTPUT)
+
+    def _accumulators(self, pixels: int) -> list[Registers]:
+        last = self.unit.registers[-pixels * self.width :]
+        return [last[start : start + self.width] for start in range(0, len(last), self.width)]
+
+
+@cache
+def _code(tile: _Tile, shape: GemmShape, remainder: bool) -> Code:
+    unit, k = tile.unit, shape.segments * shape.length // FLOAT
+    title = f"gemm_f32_{tile.pixels}x{tile.filters}_k{k}_{unit.name}"
+    code = gemm_loop.gemm_function(title, tile, shape, remainder)
+    sizes = {name: size // FLOAT for name, size in shape._asdict().items()}
+    sizes |= {"segments": shape.segments, "block": tile.filters}
+    return unit.with_fallback(code, "gemm_f32", tile.activation, "", **sizes)

@@ -1,0 +1,95 @@
+"""The scalar FPU of the Cortex-M4, M7 and M33. Costs count the Cortex-M4's cycles.
+
+VFMA takes three, and VMUL and VADD one each, so long as no instruction needs the result of the one
+before it. A load takes one straight after another that has an immediate offset.
+"""
+
+from collections.abc import Sequence
+
+from micro_engine.kernels.isa.thumb.assembly import add_constant, count_off
+from micro_engine.kernels.isa.thumb.gemm_loop import PIXELS, WEIGHTS
+from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
+from micro_engine.kernels.microkernel import COPY, FILL
+from micro_engine.kernels.source import Lines, asm_function
+
+# The C library's memcpy and memset may well move a byte at a time.
+_COPY = asm_function(
+    "copy_x32_thumb",
+    COPY,
+    "Copies whole words.",
+    [("r0", "buffer", "the next word"), ("r1", "input", "likewise"), ("r2", "count", "bytes left")],
+    [
+        "push {r4-r9}",
+        *count_off("r2", 32, ["ldm r1!, {r3-r9, r12}", "stm r0!, {r3-r9, r12}"]),
+        *count_off("r2", 4, ["ldr r3, [r1], #4", "str r3, [r0], #4"]),
+        "pop {r4-r9}",
+        "bx lr",
+    ],
+)
+_STORE = ["str r1, [r0], #4"]
+_FILL = asm_function(
+    "fill_x32_thumb",
+    FILL,
+    "Writes whole words.",
+    [("r0", "buffer", "the next word"), ("r1", "value", "a word"), ("r2", "count", "bytes left")],
+    [*count_off("r2", 16, _STORE * 4), *count_off("r2", 4, _STORE), "bx lr"],
+)
+
+
+class _Vfp(Unit):
+    name = "vfp"
+    lanes = 1
+    registers = tuple(f"s{number}" for number in range(32))
+    tiles = ((4, 4), (4, 5), (3, 6), (1, 8), (1, 5))
+    unrolled = 4
+    width = 8
+    add_cycles = 2.2
+    copy, fill = _COPY, _FILL
+
+    def __init__(self) -> None:
+        self.scalar = self
+
+    def load(self, values: Registers, pointer: str, advance: bool = True) -> Lines:
+        yield f"vldm {pointer}{'!' * advance}, {{{', '.join(values)}}}"
+
+    def store(self, values: Registers, pointer: str) -> Lines:
+        yield f"vstm {pointer}!, {{{', '.join(values)}}}"
+
+    def broadcast(self, value: str, bits: str) -> Lines:
+        yield f"vmov {value}, {bits}"
+
+    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
+        yield from (f"vmul.f32 {x}, {x}, {w}" for x, w in zip(inputs, weights, strict=True))
+        yield from (f"vadd.f32 {s}, {s}, {x}" for s, x in zip(accumulators, inputs, strict=True))
+
+    def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        yield f"vcmp.f32 {left}, {right}"
+        yield "vmrs APSR_nzcv, fpscr"
+        yield "it gt"
+        yield f"vmovgt.f32 {to}, {source}"
+
+    def gemm_steps(self, accumulators: Sequence[Registers], offsets: Sequence[int]) -> Lines:
+        width = len(accumulators[0])
+        products, inputs = self.registers[:2], self.registers[2:][: len(accumulators)]
+        weights = self.registers[2 + len(accumulators) :][:width]
+        terms = [
+            (total, value, weight)
+            for totals, value in zip(accumulators, inputs, strict=True)
+            for total, weight in zip(totals, weights, strict=True)
+        ]
+        for step, offset in enumerate(offsets):
+            for index, weight in enumerate(weights):
+                yield f"vldr {weight}, [{WEIGHTS}, #{FLOAT * (step * width + index)}]"
+            for value, pointer in zip(inputs, PIXELS, strict=False):
+                yield f"vldr {value}, [{pointer}, #{offset}]"
+            for first in range(0, len(terms), len(products)):
+                pair = list(zip(products, terms[first:], strict=False))
+                yield from (f"vmul.f32 {product}, {x}, {w}" for product, (_, x, w) in pair)
+                yield from (f"vadd.f32 {s}, {s}, {product}" for product, (s, _, _) in pair)
+        yield from add_constant(WEIGHTS, WEIGHTS, FLOAT * width * len(offsets))
+
+    def step_cycles(self, pixels: int, width: int) -> float:
+        return 2 * pixels * width + pixels + width + 1 + (pixels + 5) / self.unrolled
+
+
+VFP = _Vfp()

@@ -1,0 +1,82 @@
+"""What float microkernels need of a floating-point unit."""
+
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from micro_engine.kernels.isa.thumb.assembly import set_constant
+from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
+from micro_engine.kernels.source import Lines
+from micro_engine.ops.activation import Activation, real_bounds
+from micro_engine.program import Code
+
+FLOAT = 4  # bytes
+
+Registers = Sequence[str]  # neighbours, in rising order
+
+
+class Unit(ABC):
+    """A unit may use r12 and the flags, except in `load` and `store`."""
+
+    name: str
+    lanes: int
+    registers: Registers
+    tiles: Sequence[tuple[int, int]]  # of a GEMM: pixels, and the accumulator registers of each
+    unrolled: int  # steps of a GEMM
+    width: int  # the registers that other layers work on at once
+    add_cycles: float  # to load a register and add it
+    scalar: "Unit"  # one with a single lane, for what does not fill this one's
+    copy: Code  # the functions that fill an im2col buffer with floats
+    fill: Code
+
+    @abstractmethod
+    def load(self, values: Registers, pointer: str, advance: bool = True) -> Lines: ...
+
+    @abstractmethod
+    def store(self, values: Registers, pointer: str) -> Lines:
+        """Advances the pointer."""
+
+    @abstractmethod
+    def broadcast(self, value: str, bits: str) -> Lines:
+        """Copies a core register to every lane."""
+
+    @abstractmethod
+    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
+        """May overwrite `inputs`."""
+
+    @abstractmethod
+    def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        """In each lane, `to = source` if `left > right`, which is false for a NaN."""
+
+    @abstractmethod
+    def gemm_steps(self, accumulators: Sequence[Registers], offsets: Sequence[int]) -> Lines:
+        """For each offset from `gemm_loop.PIXELS`: adds an input times the next weights."""
+
+    @abstractmethod
+    def step_cycles(self, pixels: int, width: int) -> float: ...
+
+    def splat(self, value: str, number: float) -> Lines:
+        yield from set_constant("r12", _bits(number))
+        yield from self.broadcast(value, "r12")
+
+    def activate(self, values: Registers, activation: Activation) -> Lines:
+        """Uses the first register. A NaN stays one, as in TFLite Micro."""
+        bound = self.registers[0]
+        for is_low, number in zip((True, False), real_bounds(activation), strict=True):
+            if math.isfinite(number):
+                yield from self.splat(bound, number)
+                for value in values:
+                    left, right = (bound, value) if is_low else (value, bound)
+                    yield from self.replace_if_greater(left, right, value, bound)
+
+    def with_fallback(
+        self, code: Code, template: str, activation: Activation, kind: str, **sizes: int
+    ) -> Code:
+        bound, (low, high) = fallback(self.name, "fallback/bound"), real_bounds(activation)
+        plain = fallback(self.name, f"fallback/{template}", bound, **{"kind": kind} if kind else {})
+        return with_fallback(code, self.name, plain, **sizes, low=_bits(low), high=_bits(high))
+
+
+def _bits(number: float) -> int:
+    return int.from_bytes(struct.pack("<f", number), "little", signed=True)

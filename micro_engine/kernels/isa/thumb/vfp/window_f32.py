@@ -1,0 +1,94 @@
+"""Float depthwise convolution and pooling, a few registers of channels at a time."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+from micro_engine.kernels.isa.thumb import window_loop
+from micro_engine.kernels.isa.thumb.vfp.gemm_f32 import pack
+from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Unit
+from micro_engine.kernels.isa.thumb.window_loop import FREE, OUTPUT, WEIGHTS, WindowShape
+from micro_engine.kernels.layers import Window
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.source import Lines
+from micro_engine.ops.activation import Activation
+from micro_engine.program import Code
+
+_NEUTRAL = {"avgpool": 0.0, "maxpool": -math.inf}
+_UNROLLED = 16  # pairs of taps, times the registers of a block
+
+
+def microkernels(layer: Window, unit: Unit) -> Iterator[Microkernel]:
+    kind, channels = layer.function, layer.channels
+    if not layer.has_dtype("float32") or channels < unit.lanes:
+        return
+    # A block has as few registers as cover the channels in the fewest blocks.
+    blocks = math.ceil(channels / (min(unit.width, channels // unit.lanes) * unit.lanes))
+    width = math.ceil(channels / (blocks * unit.lanes))
+    tap = 3 + width * unit.add_cycles * (1 if kind == "avgpool" else 2)
+    yield Microkernel(
+        _code(unit, kind, WindowShape.of(layer), width, layer.activation),
+        layer.pixels * blocks * (layer.taps * tap + 10 + 6 * width),
+        partial(pack, layer, width * unit.lanes) if kind == "dwconv" else None,
+    )
+
+
+@cache
+def _code(unit: Unit, kind: str, shape: WindowShape, width: int, activation: Activation) -> Code:
+    inputs, weights, accumulators = (unit.registers[index * width :][:width] for index in range(3))
+    reciprocal, spare = unit.registers[-1], FREE[0]
+
+    def prepare() -> Lines:
+        if kind == "dwconv":
+            yield f"adds {WEIGHTS}, #4"
+        elif kind == "avgpool":
+            yield from window_loop.count_inside(spare, shape)
+            yield f"vmov s0, {spare}"
+            yield "vcvt.f32.s32 s0, s0"
+            yield "vmov.f32 s1, #1.0"
+            yield "vdiv.f32 s0, s1, s0"
+            yield f"vmov {spare}, s0"
+            yield from unit.broadcast(reciprocal, spare)
+
+    def start() -> Lines:
+        if kind == "dwconv":
+            yield from unit.load(accumulators, WEIGHTS)
+        else:
+            yield from unit.splat(accumulators[0], _NEUTRAL[kind])
+            yield from (line for total in accumulators[1:] for line in unit.broadcast(total, "r12"))
+
+    def accumulate(pointers: Sequence[str]) -> Lines:
+        for pointer in pointers:
+            yield from unit.load(inputs, pointer)
+            if kind == "dwconv":
+                yield from unit.load(weights, WEIGHTS)
+                yield from unit.multiply_add(accumulators, inputs, weights)
+                continue
+            for total, value in zip(accumulators, inputs, strict=True):
+                if kind == "avgpool":
+                    yield f"vadd.f32 {total}, {total}, {value}"
+                else:
+                    yield from unit.replace_if_greater(value, total, total, value)
+
+    def epilogue() -> Lines:
+        if kind == "avgpool":
+            yield from (f"vmul.f32 {total}, {total}, {reciprocal}" for total in accumulators)
+        yield from unit.activate(accumulators, activation)
+        yield from unit.store(accumulators, OUTPUT)
+
+    block = width * unit.lanes
+    code = window_loop.window_function(
+        f"{kind}_f32_{shape.taps}p{block}c_{unit.name}",
+        shape,
+        block * FLOAT,
+        [(inputs, "", "inputs"), (weights, "", "weights"), (accumulators, "", "accumulators")],
+        unrolled=max(_UNROLLED // width // 2, 1),
+        prepare=prepare(),
+        start=start(),
+        accumulate=accumulate,
+        epilogue=epilogue(),
+    )
+    sizes = {"channels": shape.pixel_bytes // FLOAT, "stride": shape.stride_bytes // FLOAT}
+    return unit.with_fallback(
+        code, "window_f32", activation, kind, taps=shape.taps, **sizes, block=block
+    )

@@ -1,0 +1,115 @@
+"""The contract between microkernels and drivers.
+
+A microkernel's file has a function `microkernels(layer)`, whose annotation names the kind of layer.
+It yields nothing for a layer that it does not accept, and else one of these records for each
+variant. The kind of layer and the record's class together choose the driver.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+from micro_engine.graph import Array
+from micro_engine.kernels.layers import Im2col
+from micro_engine.kernels.source import Prototype
+from micro_engine.program import Code
+
+GEMM = Prototype(
+    "gemm_fn",
+    "const void *input, const void *weights, int8_t *output, int32_t count",
+    "Computes all filters for `count` pixels, or for `count` tiles where its own comment says so.",
+)
+COPY = Prototype(
+    "copy_fn",
+    "void *buffer, const int8_t *input, int32_t count",
+    "Copies `count` bytes of input to the im2col buffer, in the form that the GEMM reads.",
+)
+FILL = Prototype(
+    "fill_fn",
+    "void *buffer, int32_t value, int32_t count",
+    "Writes padding to the im2col buffer, in the place of `count` bytes of input.",
+)
+COPY_PAIRS = Prototype(
+    "copy_pairs_fn",
+    "int32_t *buffer, const int8_t *low, const int8_t *high, int32_t count",
+    "Puts `count` inputs of each of two windows into the low and the high lane of as many words.",
+)
+GATHER = Prototype(
+    "gather_fn",
+    "int32_t *buffer, const int8_t *const *runs, int32_t count, int32_t pitch",
+    "Takes `runs` three at a time, up to a NULL, and packs `count` inputs of each into lanes.",
+)
+WINDOW = Prototype(
+    "window_fn",
+    "const int8_t *const *indirection, const void *weights, int8_t *output, int32_t count",
+    "Computes `count` neighbouring pixels. `indirection` points to each tap of the first one.",
+)
+LINE = Prototype(
+    "line_fn",
+    "const int8_t *const *lines, const void *weights, int8_t *output",
+    "Computes a whole line of output from three lines of input.",
+)
+BINARY = Prototype(
+    "binary_fn",
+    "const int8_t *a, const int8_t *b, int8_t *output, int32_t bytes, const void *constants",
+    "Combines `bytes` bytes of `a` and of `b`, element by element. `output` may be either.",
+)
+DOT = Prototype(
+    "dot_fn",
+    "const int16_t *rows, const int16_t *columns, int32_t *accumulators",
+    "Stores the four dot products of two rows and two columns.",
+)
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """An inner loop, made for one layer, that reads its input where the driver points it."""
+
+    code: Code
+    cycles: float  # an estimate of all its calls for the layer
+    pack: Callable[[], Array | None] | None = None  # None from it: not valid for these values
+    _: KW_ONLY
+    tile: int = 1  # the pixels that it computes at once
+    value_dependent: bool = False  # as for a `Candidate`
+    weight_widening: int = 1  # the bytes that it stores for each byte of the layer's weights
+    clamps: bool = False  # it applies the activation itself. If not, it saturates to int8.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineMicrokernel(Microkernel):
+    """A `LINE` function for a depthwise window that is three lines high."""
+
+    contiguous: Code | None = None  # a faster one, for lines that follow each other in memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class BufferedMicrokernel(Microkernel):
+    """A `GEMM` function that reads one layout of the im2col buffer."""
+
+    counts_tiles: bool = False  # its `count` is in whole tiles, not in pixels
+    remainder: Code | None = None  # then, the function for pixels that do not fill a tile
+    spare_bytes: int = 0  # of scratch beyond the buffer, which it reads or uses
+
+
+class Im2colGemm(NamedTuple):
+    """A GEMM whose input is first copied to an im2col buffer. The driver proposes the layouts."""
+
+    microkernels: Callable[[Im2col], Iterable[BufferedMicrokernel]]
+    tile: int  # the buffer holds a multiple of this many pixels
+    copy: Code
+    fill: Code | None  # None: `copy` pairs neighbouring windows in SWAR lanes, for tiles of three
+    copy_cycles: float  # for each byte of input
+    widening: int = 1  # the bytes of the buffer for each byte of input
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndirectGemm(Microkernel):
+    """A `GEMM` function for three or six pixels, whose inputs `gather` finds through pointers."""
+
+    gather: Code
+    remainder: Code | None  # if `tile` is six, the function for up to three pixels
+    buffer_words: int
+    load_cycles: int  # the core's, by which the driver estimates its own work
+
+
+AnyMicrokernel = Microkernel | Im2colGemm

@@ -1,0 +1,51 @@
+"""Plain C99 for every operator and type, so that every model runs on every target."""
+
+from collections.abc import Callable, Iterable
+
+from micro_engine import ops
+from micro_engine.graph import Node
+from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.reference import (
+    arithmetic,
+    convolution,
+    indexing,
+    movement,
+    pooling,
+    recurrent,
+    reduction,
+    softmax,
+    unary,
+)
+
+# While and If have no kernels: lowering writes their graphs as frames.
+KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
+    ops.Add: arithmetic.binary,
+    ops.AveragePool2D: pooling.pool,
+    ops.Binary: arithmetic.binary,
+    ops.BroadcastTo: movement.strided,
+    ops.Cast: unary.cast,
+    ops.Concatenate: movement.concatenate,
+    ops.Conv2D: convolution.convolution,
+    ops.CumulativeSum: reduction.cumulative_sum,
+    ops.Dequantize: unary.dequantize,
+    ops.FullyConnected: convolution.dense,
+    ops.Gather: indexing.gather,
+    ops.L2Normalize: softmax.l2_normalize,
+    ops.LogSoftmax: softmax.log_softmax,
+    ops.Lookup: unary.lookup,
+    ops.LstmCell: recurrent.lstm_cell,
+    ops.MatMul: convolution.matmul,
+    ops.MaxPool2D: pooling.pool,
+    ops.Pad: movement.pad,
+    ops.Quantize: unary.quantize,
+    ops.Reduce: reduction.reduce,
+    ops.Relu: unary.relu,
+    ops.Reshape: movement.reshape,
+    ops.Resize: indexing.resize,
+    ops.Select: arithmetic.select,
+    ops.Slice: movement.strided,
+    ops.Softmax: softmax.softmax,
+    ops.Transpose: movement.strided,
+    ops.Unary: unary.unary,
+    ops.UpdateSlice: indexing.update_slice,
+}

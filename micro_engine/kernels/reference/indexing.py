@@ -1,0 +1,83 @@
+"""Copies whose places come from a tensor or a table."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from micro_engine import ops
+from micro_engine.graph import Node
+from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.reference import striding
+from micro_engine.kernels.rows import matching_rows
+from micro_engine.kernels.source import C_TYPES
+from micro_engine.ops.resize import FRACTION_BITS
+
+
+def gather(node: Node) -> Iterator[Candidate]:
+    assert isinstance(node.op, ops.Gather)
+    source, indices = node.inputs
+    batch, before, indexed, after, picks = node.op.split(node.inputs)
+    blocks, run_bytes = math.prod(batch + before), math.prod(after) * source.type.element_bytes
+    parameters = {
+        "blocks": blocks,
+        "batch_blocks": math.prod(before),
+        "block_bytes": source.type.bytes // blocks,
+        "picks": math.prod(picks),
+        "depth": len(indexed),
+        "run_bytes": run_bytes,
+        "from_end": int(node.op.from_end),
+    }
+    yield Candidate.of(
+        "reference/gather",
+        f"gather_by_{indices.dtype}",
+        parameters,
+        [source, indices, np.array(indexed, np.int32)],
+        cycles=node.output.type.bytes // run_bytes * (50 + run_bytes),
+        index=C_TYPES[indices.dtype],
+    )
+
+
+def update_slice(node: Node) -> Iterator[Candidate]:
+    assert isinstance(node.op, ops.UpdateSlice)
+    whole, part, starts = node.inputs
+    unit = whole.type.element_bytes
+    strides = striding.strides_of(whole.shape, unit)
+    runs, axes = striding.scattering(part.shape, strides, unit)
+    limits = [(whole.shape[i] - part.shape[i], strides[i]) for i in node.op.axes(whole.type.rank)]
+    yield Candidate.of(
+        "reference/update_slice",
+        f"update_slice_by_{starts.dtype}",
+        {"bytes": whole.type.bytes, "starts": len(limits), **runs},
+        [*node.inputs, np.array(limits, np.int32), axes],
+        cycles=200 + part.type.bytes + 30 * runs["runs"],
+        rows=matching_rows(1, [whole], node.output, reads_first=True),
+        index=C_TYPES[starts.dtype],
+    )
+
+
+def resize(node: Node) -> Iterator[Candidate]:
+    assert isinstance(node.op, ops.Resize)
+    image, output = node.inputs[0], node.output
+    (_, input_height, input_width, channels), (batch, height, width, _) = image.shape, output.shape
+    indices, weights = zip(node.op.taps(node, 1), node.op.taps(node, 2), strict=True)
+    blends = node.op.method == "bilinear"
+    parameters = {
+        "input_height": input_height,
+        "input_line": input_width * channels,
+        "height": height,
+        "width": width,
+        "channels": channels,
+    }
+    yield Candidate.of(
+        "reference/resize",
+        f"resize_{node.op.method}_{image.dtype}",
+        parameters,
+        [image, *indices, *(weights if blends else ())],
+        cycles=output.type.size * (35 if blends else 7),
+        rows=matching_rows(batch * height, [], output),
+        element=C_TYPES[image.dtype],
+        weight=C_TYPES[weights[0].dtype.name] if blends else None,
+        one=1 if image.dtype == "float32" else 1 << FRACTION_BITS,
+        total="int64_t" if image.dtype == "int16" else "int32_t",
+    )

@@ -1,0 +1,59 @@
+"""Softmax and the other normalisations over the last axis."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from micro_engine import ops
+from micro_engine.graph import Array, Node
+from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.parameters import Record
+from micro_engine.kernels.rows import last_axis_rows, matching_rows
+from micro_engine.kernels.source import C_TYPES
+from micro_engine.ops.fixed_point import rounding_shift
+from micro_engine.ops.softmax import SUM_INTEGER_BITS, int16_tables
+
+
+def softmax(node: Node) -> Iterator[Candidate]:
+    op, source = node.op, node.inputs[0].type
+    assert isinstance(op, ops.Softmax)
+    if source.dtype == "float32":
+        yield _candidate(node, "softmax_float32", {"beta": float(op.beta)})
+    elif source.dtype == "int16":
+        parameters = {**op.multiplier(source)._asdict(), "reach": op.reach(source)}
+        yield _candidate(node, "softmax_int16", parameters, int16_tables())
+    else:
+        table = op.exponentials(source).astype(np.int32)
+        yield _candidate(node, "softmax_int8", {}, [table])
+
+
+def log_softmax(node: Node) -> Iterator[Candidate]:
+    assert isinstance(node.op, ops.LogSoftmax)
+    tables = []
+    if node.output.dtype == "int8":
+        differences, powers = node.op.tables(node.inputs[0].type)
+        tables = [
+            t.astype(np.int32) for t in (differences, rounding_shift(powers, SUM_INTEGER_BITS))
+        ]
+    yield _candidate(node, "log_softmax", {}, tables)
+
+
+def l2_normalize(node: Node) -> Iterator[Candidate]:
+    yield _candidate(node, "l2_normalize", {"zero_point": node.inputs[0].type.zero_point})
+
+
+def _candidate(
+    node: Node, template: str, parameters: Record, tables: Sequence[Array] = ()
+) -> Candidate:
+    source, output = node.inputs[0], node.output
+    return Candidate.of(
+        f"reference/{template}",
+        template if template.endswith(output.dtype) else f"{template}_{output.dtype}",
+        {"depth": source.shape[-1], **parameters},
+        [source, *tables],
+        cycles=(80 if source.dtype == "float32" else 50) * source.type.size,
+        rows=matching_rows(last_axis_rows(source), [source], output, reads_first=True),
+        element=C_TYPES[source.dtype],
+        result=C_TYPES[output.dtype],
+        bits=8 * output.type.element_bytes,
+    )

@@ -1,0 +1,68 @@
+"""Works out each candidate's `Cost`. Flash that several nodes can share is divided among them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+
+from micro_engine.graph import Node, Tensor
+from micro_engine.kernels import Candidate, Cost, Packed
+from micro_engine.kernels.cost import code_bytes
+from micro_engine.program import Code, with_needs
+
+
+class Costing:
+    def __init__(self, candidates: Mapping[Node, Sequence[Candidate]], updatable: bool) -> None:
+        """With `updatable`, no cost depends on the values of weights or scales."""
+        self._candidates = candidates
+        self._code_shares: dict[Code | None, float] = {None: 0}
+        first_alike: dict[Hashable, Node] = {}
+        self._packing_keys = {
+            node: node if updatable else first_alike.setdefault(_packed_from(node), node)
+            for node, found in candidates.items()
+            if any(isinstance(operand, Packed) for each in found for operand in each.inputs)
+        }
+        self._users = Counter(part for node in candidates for part in self._parts(node))
+
+    def cost(self, node: Node, candidate: Candidate) -> Cost:
+        kernel, constants = candidate.kernel, dict(self._constants(node, candidate))
+        if kernel and kernel not in self._code_shares:
+            pieces = {piece.name: code_bytes(piece) for piece in with_needs([kernel])}
+            self._code_shares[kernel] = self._share(pieces.items())
+        packed = [each for each in candidate.inputs if isinstance(each, Packed)]
+        read = sum(constants.values()) + sum(each.bytes * (each.passes - 1) for each in packed)
+        flash = self._code_shares[kernel] + self._share(constants.items())
+        # Rows that a kernel writes ahead keep its output that much further from its input.
+        ahead = (candidate.rows.block - 1) * candidate.rows.output_bytes
+        return Cost(candidate.cycles, read, flash, candidate.scratch_bytes + ahead)
+
+    def weight_growth(self, node: Node, candidate: Candidate) -> float:
+        """The bytes by which its packed weights exceed the constants of the reference kernel."""
+        packed = [each.bytes for each in candidate.inputs if isinstance(each, Packed)]
+        if not packed:
+            return 0
+        least = self._share(self._constants(node, self._candidates[node][-1]))
+        return max(self._share([(self._packing_keys[node], sum(packed))]) - least, 0)
+
+    def _share(self, parts: Iterable[tuple[Hashable, int]]) -> float:
+        return sum(size / self._users[part] for part, size in parts)
+
+    def _parts(self, node: Node) -> set[Hashable]:
+        """The keys of all the code and the constants that the node might put in flash."""
+        found = self._candidates[node]
+        pieces = with_needs(each.kernel for each in found if each.kernel)
+        constants = {part for each in found for part, _ in self._constants(node, each)}
+        return constants | {piece.name for piece in pieces}
+
+    def _constants(self, node: Node, candidate: Candidate) -> Iterator[tuple[Hashable, int]]:
+        """Their sizes, under keys that are equal where nodes have the very same constant."""
+        for operand in candidate.inputs:
+            if isinstance(operand, Packed):
+                yield self._packing_keys[node], operand.bytes
+            elif (data := operand.data if isinstance(operand, Tensor) else operand) is not None:
+                yield (data.ctypes.data, data.nbytes), data.nbytes
+
+
+def _packed_from(node: Node) -> Hashable:
+    """Weights are packed together with their layer's bias and scales. So the layers of an unrolled
+    recurrence, which share weights, share packed weights only if those are equal too."""
+    source, weights, *bias = node.inputs
+    return node.op, source.type, weights, *(each.value.tobytes() for each in bias), node.output.type

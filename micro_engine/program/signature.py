@@ -1,0 +1,77 @@
+"""A kernel's signature, by which an image finds it in firmware that was built earlier.
+
+It is a hash of the kernel's source without comments and spacing, and with every name that the
+source defines replaced by a number. So two kernels have the same signature only if they compute
+the same from the same parameters and packed weights, and rewording one strands no image.
+"""
+
+import hashlib
+import re
+from functools import cache
+
+from micro_engine.program.code import Code, with_needs
+from micro_engine.resources import runtime_files
+
+_TOKEN = re.compile(
+    r"""
+      /\*.*?\*/ | //[^\n]*                           # comments, which are dropped
+    | ( "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
+      | \bcall\s*->\s*\w+                            # a member of me_call is not the kernel's name
+      | \.?\d(?:[eEpP][+-]|[\w.])* | \w+
+      | \+\+ | -- | && | \|\| | -> | \#\# | (?:<<|>>|[-+*/%&|^<>=!])=? | \S )
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+
+# The names that generated C uses without defining them, other than the runtime's me_ and ME_.
+_BORROWED = re.compile(
+    r"""
+      auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if
+    | inline|int|long|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef
+    | union|unsigned|void|volatile|while|define|defined|elif|endif|ifdef|ifndef|undef
+    | bool|true|false|NULL|memcpy|memmove|memset|\w+_t|U?INT\w+|_\w+
+    | call|data|bytes                                # the last two are members of me_span
+    """,
+    re.VERBOSE,
+)
+
+
+@cache
+def signature(kernel: Code) -> tuple[int, int]:
+    digest = hashlib.sha256("\0".join(canonical_tokens(kernel)).encode()).digest()
+    return int.from_bytes(digest[:4]), int.from_bytes(digest[4:8])
+
+
+def canonical_tokens(kernel: Code) -> list[str]:
+    """Its own names become $0, $1 and so on, and @ ends a preprocessor directive."""
+    pieces = with_needs([kernel])
+    own = {piece.name for piece in pieces}
+    # What a plug-in's names refer to is not known, so only those that we gave it are replaced.
+    is_users = any(piece.is_users for piece in pieces)
+    numbers: dict[str, str] = {}
+
+    def canonical(token: str) -> str:
+        is_ours = token.isidentifier() and not (is_users or _is_borrowed(token))
+        if is_ours or token in own:
+            return numbers.setdefault(token, f"${len(numbers)}")
+        return "".join(token.split()) if token.startswith("call") else token
+
+    words: list[str] = []
+    for piece in pieces:
+        words += map(canonical, _tokens(piece.text))
+        words += _tokens(piece.assembly)
+    return words
+
+
+def _tokens(source: str) -> list[str]:
+    marked = re.sub(r"(?m)^[ \t]*#.*", lambda line: f"{line[0]}\n@", source)
+    return [token for token in _TOKEN.findall(marked) if token]
+
+
+def _is_borrowed(name: str) -> bool:
+    return bool(_BORROWED.fullmatch(name)) or name in _runtime_names()
+
+
+@cache
+def _runtime_names() -> frozenset[str]:
+    return frozenset(re.findall(r"\b(?:me|ME)_\w+", "".join(runtime_files().values())))

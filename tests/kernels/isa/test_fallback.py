@@ -1,0 +1,69 @@
+"""Users' compilers, with the FPU and Helium on and off: no warning, and the right results.
+
+The builds run on QEMU's Cortex-M55, which also runs code for a Cortex-M4.
+"""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from micro_engine import ops
+from micro_engine.runners import machine, qemu
+from micro_engine.toolchain import Compiler
+from tests.support import layers
+from tests.support.commands import run
+from tests.support.graphs import Sketch, assert_matches_reference, variable
+from tests.support.libraries import WARNINGS
+from tests.support.vectors import as_float, gate
+
+GCC = "arm-none-eabi-gcc"
+
+
+def both_types():
+    """Each kind of loop, with ragged blocks, in int8 and in float32."""
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    wide, thin = (variable((1, 4, 5, depth), scale=0.02, zero_point=9) for depth in (30, 3))
+    for x, shape, temper in [
+        (wide, (9, 3, 3, 30), "signed"),
+        (wide, (4, 2, 2, 15), "rectified"),
+        (wide, (7, 1, 1, 30), "wild"),
+        (thin, (9, 3, 3, 3), "rectified"),
+        (wide, (30, 3, 3, 1), "signed"),
+        (thin, (3, 3, 3, 1), "wild"),
+    ]:
+        layers.add_product(sketch, rng, ops.Conv2D, x, shape, temper, padding="same")
+    layers.add_product(sketch, rng, ops.FullyConnected, wide, (15, 600), "signed")
+    sketch.add(ops.Add("relu"), wide, variable(wide.shape, scale=0.03), scale=0.04)
+    for kind in (ops.MaxPool2D, ops.AveragePool2D):
+        sketch.add(kind((3, 2), (1, 2), "same"), wide)
+    sketch.draft.nodes += as_float(sketch.graph(), rng).nodes
+    gate(sketch, rng, wide, 7)
+    return sketch.graph()
+
+
+@pytest.mark.parametrize(
+    ("cpu", "abi", "units"),
+    [
+        ("cortex-m4", "hard", {"vfp"}),
+        ("cortex-m4", "soft", set()),
+        ("cortex-m55", "hard", {"vfp", "helium", "helium_float"}),
+        ("cortex-m55+nofp", "softfp", {"helium"}),
+        ("cortex-m55", "soft", set()),
+    ],
+)
+def test_a_build_uses_the_units_that_it_has_and_is_right(cpu, abi, units, monkeypatch, tmp_path):
+    flags = f"-mcpu={cpu}", "-mthumb", f"-mfloat-abi={abi}", "-std=c99", "-O1"
+    gcc = Compiler((shutil.which(GCC), *flags), ("-nostartfiles", "-Wl,--fatal-warnings"), ".elf")
+    monkeypatch.setattr(qemu, "cross_compiler", lambda core, entry: gcc)
+    monkeypatch.setattr("micro_engine.runners.emulator.Emulator", machine.Qemu)
+    assert_matches_reference(both_types(), target=cpu.split("+")[0]).save(tmp_path)
+
+    sources = "src/model_kernels.c", "src/model_loops.S"
+    for compiler in ((GCC,), ("clang", "--target=arm-none-eabi", "-ffreestanding")):
+        run(*compiler, *flags, *WARNINGS, "-O0", "-c", *sources, cwd=tmp_path)
+        needed = run("arm-none-eabi-nm", "-u", "model_kernels.o", cwd=tmp_path)
+        assert (
+            set(re.findall(r"model_\w+_(vfp|helium_float|helium)(?:_\d+)?$", needed, re.M)) == units
+        )

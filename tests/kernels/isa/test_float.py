@@ -1,0 +1,77 @@
+"""The float kernels of the FPU and of Helium against the NumPy reference."""
+
+import numpy as np
+import pytest
+
+from micro_engine import ops
+from micro_engine.graph import Tensor
+from micro_engine.kernels import candidates
+from micro_engine.targets import TARGETS
+from tests.support import layers
+from tests.support.graphs import (
+    Sketch,
+    assert_matches_reference,
+    kernel_names,
+    random_inputs,
+    variable,
+)
+from tests.support.networks import network
+from tests.support.vectors import as_float, float_layers
+
+UNITS = {"cortex-m4": "_vfp", "cortex-m55": "_helium_float"}
+
+
+def weights(*shape, dtype=np.float32):
+    return Tensor.constant("weights", np.random.default_rng(0).normal(size=shape).astype(dtype))
+
+
+def one_of_each(channels, activation):
+    sketch, x = Sketch(), variable((1, 5, 7, channels), "float32")
+    same = {"padding": "same", "activation": activation}
+    for shape in ((channels, 3, 3, channels), (channels, 1, 1, channels), (channels, 3, 3, 1)):
+        sketch.add(ops.Conv2D(**same), x, weights(*shape))
+    sketch.add(ops.FullyConnected(activation), x, weights(channels, x.type.size))
+    sketch.add(ops.Add(activation), x, x)
+    sketch.add(ops.Add(activation), weights(7, channels), x)
+    for kind in (ops.MaxPool2D, ops.AveragePool2D):
+        sketch.add(kind((3, 3), (1, 1), **same), x)
+    return sketch.graph()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("target", UNITS)
+def test_random_layers_give_the_reference(target, seed):
+    assert_matches_reference(float_layers(layers.KINDS * 3, seed), target=target)
+
+
+@pytest.mark.parametrize("target", UNITS)
+def test_a_network_gives_the_reference_through_ring_buffers(target):
+    graph = as_float(network(4), np.random.default_rng(0))
+    model = assert_matches_reference(graph, target=target, optimize="ram")
+    assert any(place.buffer.is_ring for place in model._program.places.values())
+
+
+@pytest.mark.parametrize("target", UNITS)
+def test_every_kind_of_layer_is_tuned_and_treats_what_is_no_number_as_the_reference_does(target):
+    graph = one_of_each(11, "relu6")
+    (x,) = random_inputs(np.random.default_rng(0), graph)
+    odd = x.copy()
+    odd[0, 0, 0, :3], odd[0, 4, 6, -1] = (np.nan, np.inf, -np.nan), -np.inf
+    with np.errstate(invalid="ignore"):
+        model = assert_matches_reference(graph, [[x], [odd]], target=target)
+    assert [UNITS[target] in name for name in kernel_names(model)] == [True] * 8
+
+
+def test_the_fpu_takes_layers_too_narrow_for_a_vector():
+    model = assert_matches_reference(one_of_each(3, "none"), target="cortex-m55")
+    assert sum("_vfp" in name for name in kernel_names(model)) == 6
+
+
+@pytest.mark.parametrize("target", UNITS)
+def test_narrower_weights_and_two_way_broadcasts_are_declined(target):
+    sketch, x = Sketch(), variable((1, 8), "float32")
+    sketch.add(ops.FullyConnected(), x, weights(8, 8, dtype=np.float16))
+    sketch.add(ops.Add(), x, variable((3, 1), "float32"))
+    for node in sketch.draft.nodes:
+        kernels = [each.kernel for each in candidates(node, TARGETS[target])]
+        assert not any(need.assembly for kernel in kernels for need in kernel.needs)

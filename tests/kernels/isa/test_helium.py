@@ -1,0 +1,140 @@
+"""The int8 Helium kernels at the edges of their tiles and of their validity conditions."""
+
+import numpy as np
+import pytest
+
+from micro_engine import ops
+from micro_engine.graph import Quantization, Tensor
+from micro_engine.kernels.isa.thumb.helium.requantize import Epilogue, epilogues
+from micro_engine.kernels.layers import layers_of
+from tests.support.graphs import (
+    Sketch,
+    assert_matches_reference,
+    kernel_names,
+    random_inputs,
+    variable,
+)
+from tests.support.layers import TEMPERS, add_product
+from tests.support.networks import network
+from tests.support.vectors import gate
+
+EVERY_VALUE = np.arange(-128, 128, dtype=np.int8)
+
+
+def check(sketch, samples=None, **options):
+    """Every layer has to run on Helium."""
+    graph = sketch.graph()
+    samples = samples or [
+        random_inputs(np.random.default_rng(0), graph),
+        *([np.full(p.tensor.shape, end, np.int8) for p in graph.inputs] for end in (-128, 127)),
+    ]
+    model = assert_matches_reference(graph, samples, target="cortex-m55", **options)
+    assert [name for name in kernel_names(model) if "_helium" not in name] == []
+    return model
+
+
+def image(*shape):
+    return variable((1, *shape), scale=0.5, zero_point=-3)
+
+
+def exact_layer(sketch, x, weights, multiplier, bias=0, activation="none"):
+    filters = Tensor.constant("weights", np.int8(weights), Quantization.per_tensor(multiplier))
+    biases = Tensor.constant("bias", np.full(len(weights), bias, np.int32))
+    sketch.add(ops.Conv2D(activation=activation), x, filters, biases, scale=x.type.scale)
+    return sketch.draft.nodes[-1]
+
+
+@pytest.mark.parametrize("updatable", [False, True])
+def test_no_common_layer_falls_back(updatable):
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    square, line, colour = image(9, 9, 19), image(1, 41, 24), image(9, 12, 3)
+    for x, shape, attributes in [
+        (square, (21, 5, 5, 19), {}),
+        (square, (9, 3, 3, 19), {"dilations": (2, 2)}),
+        (square, (135, 1, 1, 19), {}),
+        (square, (8, 1, 1, 19), {"strides": (2, 2)}),
+        (square, (19, 5, 5, 1), {"strides": (2, 2)}),
+        (square, (19, 3, 3, 1), {"dilations": (2, 2)}),
+        (line, (10, 1, 9, 24), {}),
+        (line, (24, 1, 15, 1), {}),
+        (colour, (16, 3, 3, 3), {"strides": (2, 2)}),
+        (colour, (3, 5, 5, 1), {}),
+    ]:
+        add_product(sketch, rng, ops.Conv2D, x, shape, "signed", padding="same", **attributes)
+    add_product(sketch, rng, ops.FullyConnected, square, (11, square.type.size), "signed")
+    for x in (square, colour):
+        sketch.add(ops.MaxPool2D((3, 3), (2, 2), "same"), x)
+        sketch.add(ops.AveragePool2D((3, 3), (1, 1), "same"), x)
+    sketch.add(ops.Add("relu"), square, image(9, 9, 19), scale=0.7, zero_point=-100)
+    check(sketch, updatable=updatable)
+
+
+def test_depths_around_a_vector_read_nothing_past_the_input():
+    """Each input ends at a guard, as its size is a multiple of 8."""
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    for index, depth in enumerate((1, 7, 8, 9, 15, 16, 17, 143, 144, 145, 161)):
+        x = image(1, 8, depth)
+        add_product(sketch, rng, ops.Conv2D, x, (3 + index, 1, 1, depth), TEMPERS[index % 2])
+        if depth > 1:
+            add_product(sketch, rng, ops.Conv2D, x, (depth, 1, 3, 1), TEMPERS[index % 2])
+        if depth < 16:
+            sketch.add(ops.MaxPool2D((1, 2)), x)
+    check(sketch)
+
+
+def test_halves_round_away_from_zero_in_every_epilogue():
+    sketch, x, found = Sketch(), image(2, 8, 16), []
+    for multiplier, activation in [(0.25, "relu"), (0.25, "none"), (0.5, "none"), (1.5, "none")]:
+        for weights in (np.eye(16).reshape(16, 1, 1, 16), np.ones((16, 1, 1, 1))):
+            node = exact_layer(sketch, x, weights, multiplier, activation=activation)
+        found.append(epilogues(next(layers_of(node)).requantization)[0])
+    assert found == [Epilogue.RECTIFIED, Epilogue.SIGNED, Epilogue.ANY, Epilogue.ANY]
+    check(sketch, [[EVERY_VALUE.reshape(x.shape)]])
+
+
+@pytest.mark.parametrize("channels", [8, 16])
+def test_depthwise_taps_are_paired_only_where_nothing_can_overflow(channels):
+    sketch, x = Sketch(), image(2, 2, channels)
+    for pair, bias in [((-128, -127), 0), ((-128, -128), 0), ((127, 127), 2**31 - 2000)]:
+        weights = np.broadcast_to(np.reshape(pair, (2, 1)), (channels, 2, 2, 1))
+        exact_layer(sketch, x, weights, 2.0**-25 if bias else 2.0**-10, bias)
+    steps = check(sketch)._program.steps
+    paired = [any("vqdmlah" in need.assembly for need in step.kernel.needs) for step in steps]
+    assert paired == [True, False, False]
+
+
+def test_averages_of_every_count_of_taps_round_as_the_reference_does():
+    """With so much padding, the windows hold from 1 to 256 taps."""
+    sketch = Sketch()
+    sketch.add(ops.AveragePool2D((16, 16), (1, 1), ((15, 0), (15, 0))), image(16, 16, 24))
+    check(sketch)
+
+
+def test_add_is_exact_for_every_pair_of_values():
+    sketch, pairs = Sketch(), np.meshgrid(EVERY_VALUE, EVERY_VALUE)
+    a, b = (variable((256, 256), scale=s, zero_point=z) for s, z in ((0.5, 5), (0.125, -128)))
+    for scale in (0.25, 0.3, 2.0**-20, 2.0**-22):
+        sketch.add(ops.Add(), a, b, scale=scale, zero_point=1)
+    check(sketch, [list(pairs)])
+
+
+@pytest.mark.parametrize("updatable", [False, True])
+def test_dense_layers_can_give_int16(updatable):
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    for rows, filters in [(1, 3), (1, 8), (1, 15), (3, 3), (3, 7), (4, 70)]:
+        gate(sketch, rng, image(rows, 40), filters)
+    check(sketch, updatable=updatable)
+
+
+def test_add_repeats_a_row_on_either_side():
+    sketch, x = Sketch(), image(3, 5, 14)
+    for shape, scale in [((14,), 0.1), ((1, 1, 5, 14), 2.0)]:
+        sketch.add(ops.Add("relu"), x, variable(shape, scale=scale), scale=1.5, zero_point=-20)
+    check(sketch)
+    sketch.add(ops.Add(), x, variable((3, 1, 14), scale=0.1), scale=1.5)  # which is no row
+    assert_matches_reference(sketch.graph(), target="cortex-m55")
+
+
+def test_a_network_gives_the_reference_through_ring_buffers():
+    model = assert_matches_reference(network(4), target="cortex-m55", optimize="ram")
+    assert any(place.buffer.is_ring for place in model._program.places.values())

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import micro_engine as me
+from micro_engine import ops
+from micro_engine.graph import Quantization, Tensor
+from micro_engine.lowering import selection
+from tests.support.graphs import Sketch, assert_matches_reference, kernel_names, variable
+from tests.support.layers import add_product, source
+
+
+def unrolled(turns, *, same_scales=False):
+    """One 64 x 64 matrix, applied again and again."""
+    values = np.random.default_rng(0).integers(-127, 128, (64, 64), np.int8)
+    weights = Tensor.constant("weights", values, Quantization.per_tensor(0.0017))
+    sketch, x = Sketch(), variable((1, 64), scale=0.1)
+    for turn in range(turns):
+        x = sketch.add(
+            ops.FullyConnected(), x, weights, scale=0.1 if same_scales else 0.1 + turn**2 / 9999
+        )
+    return sketch.graph()
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_weights_that_many_layers_share_are_stored_once(target):
+    assert len(assert_matches_reference(unrolled(24), target=target).image) < 24 * 4096 / 3
+
+
+@pytest.mark.parametrize("graph", [unrolled(3), unrolled(24, same_scales=True)])
+def test_they_keep_tuned_kernels_where_that_costs_little_flash(graph):
+    model = assert_matches_reference(graph, target="cortex-m4")
+    assert all(any(need.assembly for need in kernel.needs) for kernel in model._program.kernels)
+    assert len(model.image) < 4 * 4096
+
+
+def pointwise_layers(*pixels):
+    """Layers of 8 KiB of light weights, which the 3x4 GEMM can store twice as wide."""
+    rng, sketch = np.random.default_rng(0), Sketch()
+    for count in pixels:
+        values = rng.integers(-40, 41, (128, 1, 1, 64), np.int8)
+        weights = Tensor.constant("weights", values, Quantization.per_tensor(0.002))
+        sketch.add(ops.Conv2D(), source(rng, (1, 1, count, 64)), weights, scale=0.05)
+    return sketch.graph()
+
+
+@pytest.mark.parametrize(
+    ("pixels", "widened"),
+    [
+        ((96, 96), [True, True]),
+        ((96, 96, 96), [True, True, False]),
+        ((48, 600, 96, 300), [False, True, False, True]),
+    ],
+)
+def test_the_layers_that_reuse_their_weights_most_get_the_flash(pixels, widened):
+    model = me.compile(pointwise_layers(*pixels), target="cortex-m4")
+    by_name = sorted(model._program.steps, key=lambda step: step.name)
+    assert ["3x4" in step.kernel.name for step in by_name] == widened
+    assert len(model.image) < len(pixels) * (8192 + 2048) + selection.WEIGHT_GROWTH_LIMIT
+
+
+def test_wait_states_favour_a_tile_that_reads_its_weights_less_often(monkeypatch):
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    add_product(sketch, rng, ops.FullyConnected, source(rng, (2, 512)), (2, 512), "signed")
+    assert kernel_names(me.compile(sketch.graph(), target="cortex-m4")) == ["dense_s8_1x2_k512_dsp"]
+    monkeypatch.setattr(selection, "SPEED", replace(selection.SPEED, wait_cycles=4))
+    names = kernel_names(me.compile(sketch.graph(), target="cortex-m4"))
+    assert names == ["pointwise_s8_2x2_k512_dsp"]
