@@ -25,6 +25,7 @@ _DSP = [
     "thumb.dsp.dwconv_s8",
     "thumb.dsp.pool_s8",
     "thumb.dsp.vadd_s8",
+    "thumb.dsp.vmul_s8",
 ]
 _HELIUM = [f"thumb.helium.{name}" for name in ("gemm_s8", "dwconv_s8", "pool_s8", "vadd_s8")]
 

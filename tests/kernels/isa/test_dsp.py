@@ -156,3 +156,17 @@ def test_very_long_sums_stay_within_reach_of_immediate_offsets():
         )
     add_product(sketch, rng, ops.Conv2D, source(rng, (1, 1, 1301, 4)), (4, 1, 1299, 1), "signed")
     assert_matches_reference(sketch.graph(), target="cortex-m4")
+
+
+@pytest.mark.parametrize("updatable", [False, True])
+def test_mul_is_exact_for_every_pair_of_values(updatable):
+    sketch, pairs = Sketch(), list(np.mgrid[-128:128, -128:128].astype(np.int8))
+    a, b = (variable((256, 256), scale=s, zero_point=z) for s, z in ((0.5, 127), (0.125, -128)))
+    for scale in (2.0**-26, 0.01, 0.0625, 0.125, 4, 17.3, 2.0**27, 2.0**30):
+        sketch.add(ops.Binary("mul"), a, b, scale=scale, zero_point=-3)
+    sketch.add(ops.Binary("mul", "relu6"), b, a, scale=0.07, zero_point=-20)
+    row = Tensor.constant("gate", pairs[1][0], Quantization.per_tensor(1 / 256, -128))
+    sketch.add(ops.Binary("mul"), row, a, scale=0.5)
+    options = {"target": "cortex-m4", "updatable": updatable}
+    model = assert_matches_reference(sketch.graph(), [pairs], **options)
+    assert [name[:13] for name in kernel_names(model)] == ["mul_s8_x8_dsp"] * 10
