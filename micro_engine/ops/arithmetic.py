@@ -223,7 +223,7 @@ class Add(Elementwise):
 
 @dataclass(frozen=True)
 class Binary(Elementwise):
-    """One of `FUNCTIONS`. A comparison gives bool. Only `Add` has tuned kernels for "add"."""
+    """One of `FUNCTIONS`. A comparison gives bool."""
 
     function: str
     activation: Activation = "none"
