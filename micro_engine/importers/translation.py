@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from micro_engine.graph import Graph, Tensor
-from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.graph.element_type import ElementType
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class Translation:
     # quantised layers on integers rather than on floats between Dequantize and Quantize.
     is_canonical: bool = True
     # For each float constant that the file stores as integers, their type.
-    dequantized: Mapping[Tensor, QuantizedType] = field(default_factory=dict)
+    dequantized: Mapping[Tensor, ElementType] = field(default_factory=dict)

@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Emitter, Tensor
-from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.graph.element_type import ElementType
 from micro_engine.importers.node_inputs import NodeInputs
 from micro_engine.importers.onnx.records import FileGraph, FileNode, Stored
 from micro_engine.ops.operands import axis_of
@@ -25,7 +25,7 @@ class Notes:
     """What rules record about constants, for later rules and for passes."""
 
     # For each float constant that was dequantised, the type of its integers.
-    dequantized: dict[Tensor, QuantizedType] = field(default_factory=dict)
+    dequantized: dict[Tensor, ElementType] = field(default_factory=dict)
     # Each constant's type in the file, which may be one that we widen, such as int4.
     stored_types: dict[Tensor, str] = field(default_factory=dict)
 

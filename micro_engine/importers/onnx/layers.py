@@ -29,7 +29,8 @@ def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
     """
     expect_dtype(source, "float32")
     stored = context.scope.notes.dequantized.get(source)
-    if stored and values.size and len(scales := stored.quantization.scales) in (1, len(values)):
+    scales = stored.quantization.scales if stored and stored.quantization else ()
+    if values.size and len(scales) in (1, len(values)):
         step = np.array(scales, np.float32).reshape(-1, *[1] * (values.ndim - 1))
         for dtype in ("int8", "int16"):
             steps = np.rint(values / step).astype(dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor
-from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.graph.element_type import ElementType
 from micro_engine.importers.onnx import elementwise, layers, movement, pooling, reductions
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.dtypes import dtype_name
@@ -59,7 +59,7 @@ def _real(context: NodeContext, index: int, axis: int = 1, block: int = 0) -> Te
     real = context.binary("mul", steps, _spread(scales, x, axis, block))
     if real.data is not None and scales.ndim <= 1:
         found = Quantization(tuple(np.abs(scales).flat), tuple(points.flat), 0)
-        context.scope.notes.dequantized[real] = QuantizedType(x.dtype, found)
+        context.scope.notes.dequantized[real] = ElementType(x.dtype, found)
     return real
 
 

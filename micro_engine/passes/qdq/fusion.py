@@ -15,14 +15,14 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Quantization, Tensor
-from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.traits import data_inputs, traits_of
 from micro_engine.passes.folding import as_affine
 from micro_engine.passes.qdq import integer_forms as forms
 from micro_engine.passes.qdq.integer_forms import Affine, Table
 
 
-def fuse_qdq(dequantized: Mapping[Tensor, QuantizedType], graph: Graph) -> Graph:
+def fuse_qdq(dequantized: Mapping[Tensor, ElementType], graph: Graph) -> Graph:
     """`dequantized` gives, for a float constant that was stored as integers, their type."""
     if not any(isinstance(node.op, ops.Dequantize) for node in graph.nodes):
         return graph
@@ -33,15 +33,15 @@ def fuse_qdq(dequantized: Mapping[Tensor, QuantizedType], graph: Graph) -> Graph
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
 
 
-def _signed(dtype: str, quantization: Quantization | None) -> QuantizedType | None:
+def _signed(dtype: str, quantization: Quantization | None) -> ElementType | None:
     """The int8 or symmetric int16 type for the same real numbers, if there is one."""
     if not quantization or quantization.axis is not None or not quantization.scales[0]:
         return None
     (scale,), (point,) = quantization.scales, quantization.zero_points
     if dtype == "uint8":
-        return QuantizedType("int8", Quantization.per_tensor(scale, point - 128))
+        return ElementType("int8", Quantization.per_tensor(scale, point - 128))
     return (
-        QuantizedType(dtype, quantization)
+        ElementType(dtype, quantization)
         if dtype == "int8" or (dtype, point) == ("int16", 0)
         else None
     )
@@ -58,9 +58,9 @@ def _selected_from(node: Node) -> tuple[Tensor, ...]:
     return data if traits.moves_data or traits.min_max else ()
 
 
-def _wanted(graph: Graph) -> dict[Tensor, QuantizedType]:
+def _wanted(graph: Graph) -> dict[Tensor, ElementType]:
     """The backward walk: each tensor that all its readers quantise alike, and to which type."""
-    asked: dict[Tensor, set[QuantizedType | None]] = defaultdict(
+    asked: dict[Tensor, set[ElementType | None]] = defaultdict(
         set, {t: {None} for t in graph.results}
     )
     wanted = {}
@@ -80,8 +80,8 @@ def _wanted(graph: Graph) -> dict[Tensor, QuantizedType]:
 class _Rewriter:
     """The forward walk. `integers` maps each old tensor that has an integer form to that."""
 
-    wanted: Mapping[Tensor, QuantizedType]
-    dequantized: Mapping[Tensor, QuantizedType]
+    wanted: Mapping[Tensor, ElementType]
+    dequantized: Mapping[Tensor, ElementType]
     draft: Draft = field(default_factory=Draft)
     integers: dict[Tensor, Tensor] = field(default_factory=dict)
     # Float tensors that are a simple function of one integer tensor, and may yet be quantised.
@@ -139,7 +139,7 @@ class _Rewriter:
         return forms.arithmetic(emit, node, [integer for integer in operands if integer], target)
 
     def _selection(
-        self, emit: Emitter, node: Node, selected: tuple[Tensor, ...], target: QuantizedType | None
+        self, emit: Emitter, node: Node, selected: tuple[Tensor, ...], target: ElementType | None
     ) -> Tensor | None:
         """A node that copies or picks, on integers. Without a `target` it must not round."""
         op, found = node.op, {tensor: self._find(emit, tensor) for tensor in selected}

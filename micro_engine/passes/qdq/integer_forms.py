@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization, Tensor
-from micro_engine.graph.quantized_type import QuantizedType
+from micro_engine.graph.element_type import ElementType
 from micro_engine.ops import composite
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import traits_of
@@ -18,7 +18,7 @@ from micro_engine.passes.folding import Layer
 _MAX_BIAS = 1 << 30  # leaves half of an int32 for the products
 
 
-def quantize(emit: Emitter, tensor: Tensor, target: QuantizedType) -> Tensor:
+def quantize(emit: Emitter, tensor: Tensor, target: ElementType) -> Tensor:
     if (tensor.dtype, tensor.type.quantization) == target:
         return tensor
     op = ops.Quantize(target.dtype, "even" if tensor.dtype == "float32" else "away")
@@ -26,7 +26,7 @@ def quantize(emit: Emitter, tensor: Tensor, target: QuantizedType) -> Tensor:
 
 
 def arithmetic(
-    emit: Emitter, node: Node, integers: Sequence[Tensor], target: QuantizedType
+    emit: Emitter, node: Node, integers: Sequence[Tensor], target: ElementType
 ) -> Tensor | None:
     """The node on the integer forms of its operands. Raises `Error` if an operator refuses them."""
     op, source = node.op, integers[0]
@@ -52,7 +52,7 @@ def arithmetic(
 
 
 def _layer(
-    emit: Emitter, op: Layer, source: Tensor, filters: Tensor, bias: Array, target: QuantizedType
+    emit: Emitter, op: Layer, source: Tensor, filters: Tensor, bias: Array, target: ElementType
 ) -> Tensor | None:
     if not (own := filters.type.quantization) or not all(own.scales):
         return None
@@ -80,17 +80,17 @@ def _narrowed(emit: Emitter, source: Tensor, filters: Tensor) -> tuple[Tensor, T
     )
 
 
-def _blend(emit: Emitter, node: Node, source: Tensor, target: QuantizedType) -> Tensor:
+def _blend(emit: Emitter, node: Node, source: Tensor, target: ElementType) -> Tensor:
     """Pooling and resizing keep their input's scale, which may be too coarse for the result."""
     op, own = node.op, source.type
-    if own.scale <= target.quantization.scales[0] or own.dtype != "int8":
+    if own.scale <= target.type().scale or own.dtype != "int8":
         return emit(op, source, *node.inputs[1:])
     if isinstance(op, ops.AveragePool2D) and not np.any(op.padding):
         ones = np.ones((own.shape[3], *op.size, 1), np.int8)
         filters = emit.constant(ones, "int8", Quantization.per_tensor(1 / math.prod(op.size)))
         depthwise = ops.Conv2D(op.strides or op.size)
         return emit(depthwise, source, filters, quantization=target.quantization)
-    fine = quantize(emit, source, QuantizedType("int16", Quantization.per_tensor(own.scale / 128)))
+    fine = quantize(emit, source, ElementType("int16", Quantization.per_tensor(own.scale / 128)))
     return emit(op, fine, *node.inputs[1:])
 
 
@@ -111,7 +111,7 @@ class Affine:
         origins = (*self.origins, *node.origins)
         return Affine(self.source, self.factor * factor, self.term * factor + term, origins)
 
-    def quantize(self, emit: Emitter, target: QuantizedType) -> Tensor | None:
+    def quantize(self, emit: Emitter, target: ElementType) -> Tensor | None:
         emit, source = _with_origins(emit, self.origins), self.source
         factor, term = np.broadcast_arrays(self.factor, self.term)
         varying = [axis for axis in range(-factor.ndim, 0) if factor.shape[axis] > 1]
@@ -167,7 +167,7 @@ class Table:
         origins = (*(origin for table in tables for origin in table.origins), *node.origins)
         return cls(source, values, tuple(dict.fromkeys(origins)))
 
-    def quantize(self, emit: Emitter, target: QuantizedType) -> Tensor:
+    def quantize(self, emit: Emitter, target: ElementType) -> Tensor:
         assert self.source is not None
         emit = _with_origins(emit, self.origins)
         table, indices = quantize(emit, self.values, target), emit(ops.Cast("int16"), self.source)

@@ -10,13 +10,14 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Graph, Node, Quantization, Tensor
+from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.activation import activation_of, real_bounds
 from micro_engine.ops.recurrent import GATE
 from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.quantization import rules
 from micro_engine.passes.quantization.calibration import Statistics
-from micro_engine.passes.quantization.element_types import FLOAT, ElementType, Range
+from micro_engine.passes.quantization.element_types import FLOAT, Range
 from micro_engine.passes.quantization.groups import Group, find_groups, steering
 from micro_engine.passes.quantization.layers import integer_parameters
 from micro_engine.passes.quantization.ranges import needed_ranges, with_room_for_unseen
@@ -126,17 +127,17 @@ class Plan:
         _, ceiling = real_bounds(activation_of(node))
         if self._spans[group].peak <= ceiling < math.inf:  # then saturation is the whole clamp
             self._prescribed.setdefault(
-                group, ElementType.covering(self._spans[group], self._dtype, ceiling)
+                group, self._spans[group].covering_type(self._dtype, ceiling)
             )
         with suppress(Error):  # an operator that lacks this type prescribes nothing
             element_type = rules.prescribed_type(node, self._dtype)
-            if element_type and element_type.holds(self._spans[group]):
+            if element_type and self._spans[group].fits(element_type):
                 self._prescribed.setdefault(group, element_type)
 
     def _shared(self, tensor: Tensor) -> ElementType:
         group = self._group(tensor)
         span = self._spans.get(group) or self.ranges[tensor]
-        return self._prescribed.get(group) or ElementType.covering(span, self._dtype)
+        return self._prescribed.get(group) or span.covering_type(self._dtype)
 
     def _step(self, tensor: Tensor) -> float:
         return self._shared(tensor).type().scale
@@ -145,7 +146,7 @@ class Plan:
         """The element type of the tensor's group if that has `dtype`, and else one of its own."""
         if self._group(tensor) not in self._kept_float and self._shared(tensor).dtype == dtype:
             return self._shared(tensor)
-        return ElementType.covering(self.ranges[tensor], dtype)
+        return self.ranges[tensor].covering_type(dtype)
 
     def _attempt(self, node: Node) -> bool:
         if note := self._obstacle(node):
@@ -185,7 +186,7 @@ class Plan:
             input_types = {tensor: self._in(self._dtype, tensor) for tensor in signals}
             output = FLOAT if role is Role.READS else self._in(self._dtype, first)
             if fixed := rules.prescribed_type(node, self._dtype):
-                require(fixed.holds(self.ranges[first]), "its fixed scale cannot hold its values")
+                require(self.ranges[first].fits(fixed), "its fixed scale cannot hold its values")
                 output = fixed
         if isinstance(op, ops.LstmCell):
             input_types = dict.fromkeys(signals, ElementType("int16", GATE))

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Origin, Port, State, Tensor
 from micro_engine.graph.attributes import subgraphs
+from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.activation import stored_bounds
-from micro_engine.passes.quantization.element_types import FLOAT, ElementType, Range
+from micro_engine.passes.quantization.element_types import FLOAT, Range
 from micro_engine.passes.quantization.planning import Plan
 
 

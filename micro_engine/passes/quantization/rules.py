@@ -8,8 +8,9 @@ from enum import Enum, auto
 from micro_engine import ops
 from micro_engine.graph import Node, Quantization, Tensor
 from micro_engine.graph.attributes import subgraphs
+from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.traits import OutputScale, data_inputs, traits_of
-from micro_engine.passes.quantization.element_types import ElementType, Range
+from micro_engine.passes.quantization.element_types import Range
 
 
 class Role(Enum):
