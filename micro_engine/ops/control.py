@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TypeVar
 
 from micro_engine.errors import Error, about, require
@@ -20,16 +21,32 @@ from micro_engine.graph import (
     verify,
 )
 from micro_engine.graph.attributes import subgraphs
-from micro_engine.ops.traits import Primitive
+from micro_engine.ops.traits import Primitive, Traits
 
 MAX_NESTING = 6  # of subgraphs within subgraphs
 MAX_TURNS = 1 << 20  # iterations of a loop in `evaluate`; the generated C has no such limit
 
 _Item = TypeVar("_Item")
+Run = Callable[[Graph, Sequence[Array]], Sequence[Array]]  # a subgraph's results for its arguments
+
+
+class ControlFlow(Primitive):
+    """An operator that only decides which of its subgraphs run, and on what."""
+
+    def execute(self, node: Node, run: Run, values: Sequence[Array]) -> Sequence[Array]:
+        """The node's outputs for the inputs `values`. It calls `run` for each run of a subgraph."""
+        raise NotImplementedError
+
+    def work(self, node: Node) -> float:
+        return math.inf
+
+    def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
+        evaluator = cache(Evaluator)
+        return tuple(self.execute(node, lambda graph, given: evaluator(graph)(*given), values))
 
 
 @dataclass(frozen=True)
-class While(Primitive):
+class While(ControlFlow):
     """A loop. Both graphs take all the node's inputs, and the body updates the first few.
 
     Those are carried between iterations, and are the node's outputs once the condition is false.
@@ -80,21 +97,22 @@ class While(Primitive):
         )
         return replace(node, op=loop, inputs=kept(node.inputs), outputs=kept(node.outputs))
 
-    def work(self, node: Node) -> float:
-        return math.inf
+    def traits(self, node: Node) -> Traits:
+        entering = zip(node.inputs, self.condition.arguments, self.body.arguments, strict=True)
+        carried = zip(self.body.arguments, self.body.results, node.outputs, strict=False)
+        return Traits(ties=(*entering, *carried))
 
-    def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
+    def execute(self, node: Node, run: Run, values: Sequence[Array]) -> Sequence[Array]:
         carried, fixed = values[: len(node.outputs)], values[len(node.outputs) :]
-        condition, body = Evaluator(self.condition), Evaluator(self.body)
         for _ in range(MAX_TURNS):
-            if not condition(*carried, *fixed)[0].item():
+            if not run(self.condition, (*carried, *fixed))[0].item():
                 return carried
-            carried = body(*carried, *fixed)
+            carried = run(self.body, (*carried, *fixed))
         raise Error(f"{node} has not ended after {MAX_TURNS} turns")
 
 
 @dataclass(frozen=True)
-class If(Primitive):
+class If(ControlFlow):
     """A branch. Inputs: one bool that picks a graph, then the arguments that both graphs take."""
 
     then: Graph
@@ -113,11 +131,13 @@ class If(Primitive):
         )
         return first
 
-    def work(self, node: Node) -> float:
-        return math.inf
+    def traits(self, node: Node) -> Traits:
+        entering = zip(node.inputs[1:], self.then.arguments, self.otherwise.arguments, strict=True)
+        leaving = zip(self.then.results, self.otherwise.results, node.outputs, strict=True)
+        return Traits(ties=(*entering, *leaving))
 
-    def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
-        return Evaluator(self.then if values[0].item() else self.otherwise)(*values[1:])
+    def execute(self, node: Node, run: Run, values: Sequence[Array]) -> Sequence[Array]:
+        return run(self.then if values[0].item() else self.otherwise, values[1:])
 
 
 def subgraph(

@@ -47,7 +47,7 @@ class Quantize(Primitive):
         return Rescaling.of(Multiplier.of(source.scale / output.scale), output)
 
     def traits(self, node: Node) -> Traits:
-        return _CONVERSION
+        return replace(_CONVERSION, keeps_real_values=True)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output = node.inputs[0].type, node.output.type
@@ -79,8 +79,8 @@ class Dequantize(Primitive):
     def traits(self, node: Node) -> Traits:
         found = node.inputs[0].type.quantization
         if found and found.axis is not None:
-            return Traits(output_scale=OutputScale.CONVERTED)
-        return _CONVERSION
+            return Traits(keeps_real_values=True, output_scale=OutputScale.CONVERTED)
+        return replace(_CONVERSION, keeps_real_values=True)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         real, found = values[0].astype(np.float64), node.inputs[0].type.quantization

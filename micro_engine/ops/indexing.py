@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.operands import axis_of, expect_alike, expect_dtype, expect_inputs, moved
-from micro_engine.ops.traits import DATA_MOVEMENT, Primitive, Traits
+from micro_engine.ops.traits import DATA_MOVEMENT, Places, Primitive, Traits
 
 INDEX_TYPES = ("int16", "int32", "int64")
 
@@ -55,7 +55,12 @@ class Gather(Primitive):
         return (moved(inputs[0], (*batch, *before, *picks, *after), quantization),)
 
     def traits(self, node: Node) -> Traits:
-        return replace(DATA_MOVEMENT, data_count=1)
+        keeps_axes = node.inputs[1].type.rank == 1 and not (self.tuples or self.batch_dims)
+        axes = (axis_of(self.axis, node.inputs[0].type.rank),) if keeps_axes else None
+        return replace(DATA_MOVEMENT, data_count=1, axes=axes)
+
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> "Gather":
+        return replace(self, axis=places[self.axis][0])
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         batch, before, indexed, after, _ = self.split(node.inputs)

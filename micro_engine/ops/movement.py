@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.operands import axis_of, broadcast, expect_alike, expect_inputs, moved
-from micro_engine.ops.traits import DATA_MOVEMENT, Primitive, Traits
+from micro_engine.ops.traits import DATA_MOVEMENT, Places, Primitive, Traits
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Reshape(Primitive):
     def traits(self, node: Node) -> Traits:
         channels = node.output.shape[-1:]
         keeps_channels = bool(channels) and channels == node.inputs[0].shape[-1:]
-        return replace(DATA_MOVEMENT, channelwise=keeps_channels)
+        return replace(
+            DATA_MOVEMENT, channelwise=keeps_channels, copies_once=True, keeps_order=True
+        )
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (values[0].reshape(node.output.shape),)
@@ -85,6 +87,9 @@ class Transpose(Strided):
     def view(self, source: Array) -> Array:
         return source.transpose(self.order)
 
+    def traits(self, node: Node) -> Traits:
+        return replace(DATA_MOVEMENT, copies_once=True, permutation=self.order)
+
 
 @dataclass(frozen=True)
 class Slice(Strided):
@@ -108,6 +113,15 @@ class Slice(Strided):
             for r in (range(*arguments) for arguments in self.ranges)
         ]
         return source[(*slices, ...)]
+
+    def traits(self, node: Node) -> Traits:
+        sizes = enumerate(node.inputs[0].shape)
+        cut = tuple(axis for axis, size in sizes if self.ranges[axis] != (0, size, 1))
+        return replace(DATA_MOVEMENT, copies_once=True, axes=cut)
+
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> "Slice":
+        cuts = {places[axis][0]: self.ranges[axis] for axis in self.traits(node).axes or ()}
+        return Slice(tuple(cuts.get(axis, (0, size, 1)) for axis, size in enumerate(shape)))
 
 
 @dataclass(frozen=True)
@@ -154,7 +168,12 @@ class Pad(Primitive):
         return (moved(inputs[0], shape, quantization),)
 
     def traits(self, node: Node) -> Traits:
-        return DATA_MOVEMENT
+        padded = tuple(axis for axis, pair in enumerate(self.amounts) if any(pair))
+        return replace(DATA_MOVEMENT, fill_value=self.value, axes=padded)
+
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> "Pad":
+        pairs = {places[axis][0]: pair for axis, pair in enumerate(self.amounts) if any(pair)}
+        return replace(self, amounts=tuple(pairs.get(axis, (0, 0)) for axis in range(len(shape))))
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         padded = np.full(node.output.shape, self.stored_value(node.inputs[0].type))
@@ -186,7 +205,10 @@ class Concatenate(Primitive):
         return (moved(inputs[0], shape, quantization),)
 
     def traits(self, node: Node) -> Traits:
-        return DATA_MOVEMENT
+        return replace(DATA_MOVEMENT, axes=(axis_of(self.axis, node.output.type.rank),))
+
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> "Concatenate":
+        return Concatenate(*places[self.axis])
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         return (np.concatenate(values, self.axis),)

@@ -65,7 +65,7 @@ class LstmCell(Primitive):
         }
 
     def traits(self, node: Node) -> Traits:
-        return Traits(output_scale=OutputScale.FREE)
+        return Traits(ties=((node.inputs[2], node.outputs[1]),), output_scale=OutputScale.FREE)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         hidden_type, cell_type = (tensor.type for tensor in node.outputs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
+from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.fixed_point import INT32_MAX, Multiplier, rescale_wide, rounding_shift
 from micro_engine.ops.operands import (
     COMPUTED,
@@ -19,7 +19,7 @@ from micro_engine.ops.operands import (
     requantized,
 )
 from micro_engine.ops.scaling import Rescaling, centered
-from micro_engine.ops.traits import OutputScale, Primitive, Traits
+from micro_engine.ops.traits import OutputScale, Places, Primitive, Traits
 
 # Each reduces the last axis. Of bools, "max" is any and "min" is all.
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -91,12 +91,24 @@ class Reduce(Primitive):
 
     def traits(self, node: Node) -> Traits:
         source = node.inputs[0].type
-        keeps_channels = source.rank > 0 and source.rank - 1 not in self.reduced(source)
-        common = Traits(channelwise=keeps_channels, function=self.function)
+        reduced = tuple(self.reduced(source))
+        # An index counts elements in their order, and a quantised product rounds after each factor.
+        rounds = self.function == "prod" and source.quantization
+        any_order = not (self.function.startswith("arg") or rounds)
+        common = Traits(
+            channelwise=source.rank > 0 and source.rank - 1 not in reduced,
+            axes=reduced if any_order or len(reduced) == 1 else None,
+            any_order=any_order,
+            function=self.function,
+        )
         if self.function in ("min", "max"):
             return replace(common, monotone=True, min_max=True, output_scale=OutputScale.KEPT)
         is_arithmetic = self.function in ARITHMETIC
         return replace(common, output_scale=OutputScale.FREE if is_arithmetic else OutputScale.NONE)
+
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> "Reduce":
+        stored = {place for axis in self.axes for place in places[axis]}
+        return replace(self, axes=tuple(sorted(stored)))
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, output = node.inputs[0].type, node.output.type

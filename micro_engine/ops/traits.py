@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from micro_engine.graph import BuiltIn, Node, Tensor
+from micro_engine.graph import BuiltIn, Node, Operator, Shape, Tensor
 from micro_engine.ops.window import Window
+
+Places = tuple[tuple[int, ...], ...]  # for each axis, the stored axes that make it, slowest first
 
 
 class OutputScale(Enum):
@@ -40,15 +42,35 @@ class Traits:
     channelwise: bool = False
     # Raising a data element never lowers an output element.
     monotone: bool = False
-    # Each output element is a copy of a data element or a constant. Positions and indices decide
-    # which, never the values that are copied.
+    # Each output element is a copy of a data element, or is real zero or `fill_value`. Positions
+    # and indices decide which, never the values that are copied.
     moves_data: bool = False
+    # The stored value that the operator fills in, from its field `value`. That field takes any
+    # stored value, or None for real zero.
+    fill_value: float | None = None
+    # There is one input, and each output element is a copy of a different element of it.
+    copies_once: bool = False
+    # The output holds the bytes of the one input, in their order. Its quantisation may differ.
+    keeps_order: bool = False
+    # The output is the one input with its axes permuted: axis i is the input's `permutation[i]`.
+    permutation: tuple[int, ...] | None = None
+    # The operator works along these axes of its data, and alike at every index of the others, so
+    # `with_layout` can adapt it to any layout. The output has the data's axes, or all but these.
+    axes: tuple[int, ...] | None = None
+    # But for float rounding, the order of the data elements along `axes` does not matter.
+    any_order: bool = False
+    # The output stands for the real numbers of the one input, rounded and saturated to its type.
+    keeps_real_values: bool = False
+    # Sets of tensors, of the node and of its subgraphs, in which one value is handed from tensor to
+    # tensor. All in a set have one type, so none can be quantised without the others.
+    ties: tuple[tuple[Tensor, ...], ...] = ()
     # Each output element is the least or the greatest of some data elements and constants.
     min_max: bool = False
     # The output is the first input with a part overwritten, so both should share one buffer.
     updates_in_place: bool = False
     # Input 1 holds constant filters, one for each output channel along its first axis, and input 2,
-    # if there is one, their biases. Before its activation, the output is linear in input 0.
+    # if there is one, their biases. Before its activation, the output is linear in input 0. The
+    # field `dtype` names the type of an integer output, if it is not the input's.
     has_filters: bool = False
     # The operator ends with the clamp that its field `activation` names, and takes any such clamp.
     has_activation: bool = False
@@ -70,14 +92,38 @@ class Primitive(BuiltIn):
         """They may depend on the operator's fields, and on the types of the node's tensors."""
         return Traits()
 
+    def with_layout(self, node: Node, places: Places, shape: Shape) -> Operator:
+        """This operator for data that is stored with `shape`, its axis i in the axes `places[i]`.
+
+        Each operator that declares `Traits.axes` defines this. Each of those axes is one stored
+        axis, unless it declares `any_order` too.
+        """
+        raise NotImplementedError
+
 
 def traits_of(node: Node) -> Traits:
     """A plug-in is not asked, so its author may use any name for a field or a method."""
     return node.op.traits(node) if isinstance(node.op, Primitive) else Traits()
 
 
+def with_layout(node: Node, places: Places, shape: Shape) -> Operator:
+    """`Primitive.with_layout`, for a node that declares `Traits.axes`."""
+    assert isinstance(node.op, Primitive)
+    return node.op.with_layout(node, places, shape)
+
+
 def data_inputs(node: Node) -> tuple[Tensor, ...]:
     return node.inputs[: traits_of(node).data_count]
+
+
+def quantizes(node: Node) -> bool:
+    """Whether all that the node does is to quantise, or to requantise."""
+    return traits_of(node).keeps_real_values and node.output.dtype != "float32"
+
+
+def dequantizes(node: Node) -> bool:
+    """Whether all that the node does is to give its input's real values in float32."""
+    return traits_of(node).keeps_real_values and node.output.dtype == "float32"
 
 
 def with_fields(node: Node, **fields: object) -> Node:

@@ -1,17 +1,28 @@
 """Each trait that an operator declares is held to its NumPy reference."""
 
 import dataclasses
+import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import Quantization, Tensor, TensorType, evaluate_node
+from micro_engine.graph import (
+    Draft,
+    Emitter,
+    Quantization,
+    Tensor,
+    TensorType,
+    evaluate_node,
+    trace,
+)
 from micro_engine.ops import arithmetic, reduction, unary
+from micro_engine.ops.control import subgraph
 from micro_engine.ops.custom import definitions_apart
-from micro_engine.ops.traits import OutputScale, Traits, traits_of, with_fields
+from micro_engine.ops.traits import OutputScale, Traits, traits_of, with_fields, with_layout
 from tests.support.graphs import Sketch, assert_matches_reference, random_values, variable
 from tests.support.operators import example_nodes, node_of
 
@@ -139,8 +150,96 @@ def moves_data(node, traits, rng):
     for label, value in zip(labels, values, strict=True):
         if label is not value:
             relabelled |= zip(label.flat, value.flat, strict=True)
-    expected = [relabelled.get(label, label) for label in run(node, labels).flat]
+    fill = node.output.type.zero_point if traits.fill_value is None else traits.fill_value
+    expected = [({fill: fill} | relabelled)[label] for label in run(node, labels).flat]
     assert run(node, values).ravel().tolist() == expected
+
+
+@check
+def fill_value(node, traits, rng):
+    ones = with_data(node, traits, draw(rng, node), np.ones_like)
+    assert set(run(node, ones).flat) == {1, traits.fill_value}
+    for value, stored in ((-3, -3), (None, node.output.type.zero_point)):
+        assert set(run(with_fields(node, value=value), ones).flat) == {1, stored}
+
+
+@check
+def copies_once(node, traits, rng):
+    (source,) = node.inputs
+    labels = np.arange(source.type.size).astype(source.dtype).reshape(source.shape)
+    result = run(node, [labels])
+    assert np.isin(result, labels).all() and len(np.unique(result)) == result.size
+
+
+@check
+def keeps_order(node, traits, rng):
+    (value,) = draw(rng, node)
+    assert run(node, [value]).tobytes() == value.tobytes()
+
+
+@check
+def permutation(node, traits, rng):
+    (value,) = draw(rng, node)
+    np.testing.assert_array_equal(run(node, [value]), value.transpose(traits.permutation))
+
+
+def assert_same_in_layout(node, traits, values, store, places):
+    """The adapted operator gives the same result, on data that `store` has put into `places`."""
+    stored = with_data(node, traits, values, store)
+    op = with_layout(node, places, stored[0].shape)
+    given, right = run_on(replace(node, op=op), stored), run(node, values)
+    order = [place for group in places for place in group]
+    if right.ndim < len(places):
+        kept = [p for axis, group in enumerate(places) if axis not in traits.axes for p in group]
+        order = [sorted(kept).index(place) for place in kept]
+    np.testing.assert_allclose(given.transpose(order).reshape(right.shape), right, 1e-6)
+
+
+@check
+def axes(node, traits, rng):
+    """Every order of the axes is tried, and then each of the other axes is split in two."""
+    values, rank = draw(rng, node), node.inputs[0].type.rank
+    others = [axis for axis in range(rank) if axis not in traits.axes]
+    for order in itertools.permutations(range(rank)):
+        places = tuple((order.index(axis),) for axis in range(rank))
+        assert_same_in_layout(node, traits, values, partial(np.transpose, axes=order), places)
+    for axis in others:
+        assert_same_in_layout(node, traits, values, *split(node, axis))
+
+
+def split(node, axis):
+    """A function that stores `axis` as two axes, the slower one last, and the places after it."""
+    rank, slower = node.inputs[0].type.rank, 2 - node.inputs[0].shape[axis] % 2
+
+    def store(value):
+        shape = (*value.shape[:axis], slower, -1, *value.shape[axis + 1 :])
+        return np.moveaxis(value.reshape(shape), axis, -1)
+
+    return store, tuple((rank, each) if each == axis else (each,) for each in range(rank))
+
+
+@check
+def any_order(node, traits, rng):
+    values = draw(rng, node)
+    for axis in traits.axes:
+        shuffled = with_data(node, traits, values, partial(rng.permuted, axis=axis))
+        np.testing.assert_allclose(run(node, shuffled), run(node, values), 1e-6)
+        assert_same_in_layout(node, traits, values, *split(node, axis))
+
+
+@check
+def keeps_real_values(node, traits, rng):
+    (value,), output = draw(rng, node), node.output.type
+    right, step = real(value, node.inputs[0].type), 1e-6
+    if output.dtype != "float32":
+        assert output.quantization
+        right, step = np.clip(right, *real(np.array(output.limits), output)), output.scale
+    np.testing.assert_allclose(real(run(node, [value]), output), right, atol=step)
+
+
+@check
+def ties(node, traits, rng):
+    assert all(len({tensor.type for tensor in tie}) == 1 for tie in traits.ties)
 
 
 @check
@@ -273,6 +372,13 @@ def test_an_operator_has_each_trait_that_it_declares(trait):
         (ops.Softmax(), {"channelwise": True}),
         (ops.Unary("abs", 0.5), {"monotone": True}),
         (ops.MaxPool2D((2, 2)), {"moves_data": True}),
+        (ops.Pad(((0, 0), (1, 0), (0, 2), (1, 1)), 100), {"fill_value": 99}),
+        (ops.BroadcastTo((2, 4, 3)), {"copies_once": True}),
+        (ops.Transpose((0, 3, 1, 2)), {"keeps_order": True}),
+        (ops.Transpose((0, 3, 1, 2)), {"permutation": (0, 2, 3, 1)}),
+        (ops.Reduce("sum", (1,)), {"axes": (2,)}),
+        (ops.Reduce("argmax", (1,)), {"any_order": True}),
+        (ops.Cast("int32"), {"keeps_real_values": True}),
         (ops.AveragePool2D((2, 2)), {"min_max": True}),
         (ops.CumulativeSum(1), {"updates_in_place": True}),
         (ops.MatMul(), {"has_filters": True}),
@@ -286,6 +392,36 @@ def test_a_false_claim_fails_its_check(op, claim):
     (trait,) = claim
     with pytest.raises(AssertionError):
         CHECKS[trait](node, replace(traits_of(node), **claim), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("kind", ["loop", "true", "false"])
+def test_a_loop_or_a_branch_hands_each_value_on_within_a_tie(kind):
+    """All inputs have one type and differ in value, so only the right pairs pass."""
+    emit = Emitter(Draft(), "control")
+    inputs = [variable((), "float32") for _ in range(3)]
+    values = [np.array(value, np.float32) for value in (1, 20, 300)]
+    step = subgraph(emit, inputs, lambda e, a, b, c: [e(ops.Add(), a, c), e(ops.Add(), b, b)])
+    if kind == "loop":
+        test = subgraph(emit, inputs, lambda e, a, b, c: [e(ops.Binary("less"), a, b)])
+        node = node_of(ops.While(test, step), inputs)
+    else:
+        other = subgraph(emit, inputs, lambda e, a, b, c: [e(ops.Add(), a, b), e(ops.Add(), c, c)])
+        node = node_of(ops.If(step, other), [variable((), "bool"), *inputs])
+        values.insert(0, np.array(kind == "true"))
+    ties = traits_of(node).ties
+    latest = dict(zip(node.inputs, values, strict=True))
+
+    def assert_handed_on(tensors, given):
+        for tensor, value in zip(tensors, given, strict=True):
+            assert any(latest.get(each) == value for tie in ties if tensor in tie for each in tie)
+
+    def run_subgraph(graph, arguments):
+        if not set(graph.arguments) <= set(latest):  # the first run of this subgraph
+            assert_handed_on(graph.arguments, arguments)
+        latest.update(trace(graph, arguments))
+        return [latest[tensor] for tensor in graph.results]
+
+    assert_handed_on(node.outputs, node.op.execute(node, run_subgraph, values))
 
 
 def test_a_plugin_promises_nothing_whatever_its_fields_are_called():
