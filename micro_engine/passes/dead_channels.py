@@ -101,7 +101,7 @@ def _narrowed(
     if output in kept:
         shape = (*output.shape[:-1], len(kept[output]))
         narrowed[output] = Tensor(output.name, replace(output.type, shape=shape))
-        op = ops.Reshape(shape) if isinstance(op, ops.Reshape) else op
+        op = ops.Reshape(shape) if traits_of(node).keeps_order else op
     constants = list(node.inputs[1:])
     if traits_of(node).has_filters:
         weights, bias = layer or (node.inputs[1].value, biases(node).astype(np.int32))

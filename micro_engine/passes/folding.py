@@ -6,20 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
+from micro_engine.ops.activation import activation_of
 from micro_engine.ops.product import biases
+from micro_engine.ops.traits import traits_of
 
 MAX_ELEMENTS = 1 << 22  # of a layer's output, each of which is traced to its channel
 _MAX_MOVES = 12  # reshapes, transposes and slices between the layer and the arithmetic
 
-Layer = ops.Conv2D | ops.FullyConnected
-
 
 def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
     """x, a factor and a term, if the node gives `x * factor + term` in the shape of x."""
-    op = node.op
-    if not isinstance(op, ops.Add | ops.Binary) or op.activation != "none":
+    function = traits_of(node).function
+    if function not in ("add", "sub", "mul", "div") or activation_of(node) != "none":
         return None
     is_swapped = node.inputs[0].data is not None
     x, constant = node.inputs[:: -1 if is_swapped else 1]
@@ -28,7 +27,7 @@ def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
     value, one, zero = constant.value.astype(np.float64), np.ones(()), np.zeros(())
     if not np.isfinite(value).all():
         return None
-    match op.function:
+    match function:
         case "add":
             return x, one, value
         case "sub":
@@ -64,10 +63,10 @@ def _chain(tensor: Tensor, producers: Mapping[Tensor, Node]) -> list[Node]:
     chain: list[Node] = []
     while (node := producers.get(tensor)) and len(chain) <= _MAX_MOVES:
         chain.insert(0, node)
-        if isinstance(node.op, Layer):
-            is_open = node.op.activation == "none" and node.output.type.size <= MAX_ELEMENTS
+        if traits_of(node).has_filters:
+            is_open = activation_of(node) == "none" and node.output.type.size <= MAX_ELEMENTS
             return chain if is_open else []
-        if not isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice):
+        if not traits_of(node).copies_once:
             break
         tensor = node.inputs[0]
     return []

@@ -42,7 +42,7 @@ def _pads_after_reshapes(graph: Graph) -> Iterator[Node]:
 
 def _swapped(pad: Node, reshape: Node) -> tuple[Node, Node] | None:
     """A Reshape and then a Pad with the same result, if `reshape` only adds an axis of size 1."""
-    if not (isinstance(pad.op, ops.Pad) and isinstance(reshape.op, ops.Reshape)):
+    if not (isinstance(pad.op, ops.Pad) and traits_of(reshape).keeps_order):
         return None
     source, old, new = pad.inputs[0], pad.output.shape, reshape.output.shape
     added = [i for i, size in enumerate(new) if size == 1 and new[:i] + new[i + 1 :] == old]

@@ -8,7 +8,6 @@ from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
 from micro_engine.ops.traits import traits_of
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-_KEEP_AXES = ops.Concatenate | ops.Pad | ops.Slice | ops.Reduce | ops.Gather
 
 
 def channels_last(graph: Graph) -> Graph:
@@ -45,8 +44,7 @@ def _has_channels_first(graph: Graph, tensor: Tensor) -> bool:
         return False
     alike, orders = _with_same_axes(graph, tensor), set()  # of the transposes out of `alike`
     for node in graph.nodes:
-        if isinstance(node.op, ops.Transpose):
-            order = node.op.order
+        if order := traits_of(node).permutation:
             orders |= {order} if node.inputs[0] in alike else set()
             orders |= {tuple(map(order.index, sorted(order)))} if node.output in alike else set()
     return _TO_NHWC in orders or (
@@ -71,8 +69,10 @@ def _with_same_axes(graph: Graph, start: Tensor) -> set[Tensor]:
 
 
 def _keeps_axes(node: Node, tensor: Tensor) -> bool:
-    if isinstance(node.op, ops.Reshape):  # a sequence may become an image of one line, and back
+    traits = traits_of(node)
+    if traits.keeps_order:  # a sequence may become an image of one line, and back
         short, long = sorted((tensor.shape, node.output.shape), key=len)
         return long in (short, (*short[:2], 1, *short[2:]))
-    keeps = traits_of(node).elementwise or isinstance(node.op, _KEEP_AXES)
+    # Gather counts in all its forms: in a table lookup, the output has the axes of the indices.
+    keeps = traits.elementwise or traits.axes is not None or isinstance(node.op, ops.Gather)
     return keeps and tensor.type.rank == node.output.type.rank

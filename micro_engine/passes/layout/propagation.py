@@ -13,9 +13,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Port, State, Tensor
-from micro_engine.ops.operands import axis_of
-from micro_engine.ops.traits import data_inputs, traits_of
-from micro_engine.passes.layout.views import Mover, Places, View
+from micro_engine.ops.traits import Places, data_inputs, dequantizes, traits_of, with_layout
+from micro_engine.passes.layout.views import Mover, View
 
 
 def propagate_layout(graph: Graph) -> Graph:
@@ -134,38 +133,31 @@ class _Layout:
 
     def _on_views(self, node: Node) -> View | None:
         """The node's output, if it can be computed without materialising its inputs."""
-        op, views = node.op, list(map(self.view, node.inputs))
+        op, traits, views = node.op, traits_of(node), list(map(self.view, node.inputs))
         if not all(tensor.type.size for tensor in node.inputs):
             return None
+        if traits.permutation is not None:
+            return views[0].transposed(traits.permutation)
+        if traits.keeps_order:
+            view, own = views[0], node.output.type.quantization
+            if own != view.tensor.type.quantization:
+                view = self._apply(node, ops.Reshape(view.tensor.shape), view.places, view.tensor)
+            return self.mover.reshaped(view, node.output.shape)
+        if dequantizes(node) and node.output in self.results:
+            return None  # integers are cheaper to move
         match op:
-            case ops.Transpose():
-                return views[0].transposed(op.order)
-            case ops.Reshape():
-                view, own = views[0], node.output.type.quantization
-                if own != view.tensor.type.quantization:
-                    relabel = ops.Reshape(view.tensor.shape)
-                    view = self._apply(node, relabel, view.places, view.tensor)
-                return self.mover.reshaped(view, node.output.shape)
-            case ops.Dequantize() if node.output in self.results:
-                return None  # integers are cheaper to move
             case ops.Gather() if node.inputs[0].type.rank == 1 and not op.tuples:  # a table
                 table = self.mover.materialize(views[0])
                 return self._apply(node, op, views[1].places, table, views[1].tensor)
-            case ops.Gather() if not (op.tuples or op.batch_dims):
-                return self._gather(node, op, *views)
-            case ops.Concatenate():
-                return self._concatenate(node, op, views)
             case ops.Pad():
-                return self._pad(node, op, views[0])
-            case ops.Slice():
-                return self._slice(node, op, views[0])
-            case ops.Reduce():
-                return self._reduce(node, op, views[0])
+                views = [self._for_convolution(views[0], node.output)]
             case ops.FullyConnected() if op.keep_dims:
                 return self._dense(node, op, views[0])
             case ops.MatMul():
                 return self._product(node, op, views[1])
-        if not traits_of(node).elementwise:
+        if traits.axes is not None:
+            return self._along_axes(node, traits.axes, views)
+        if not traits.elementwise:
             return None
         compact = list(map(self._before_broadcast, data_inputs(node)))
         return self._elementwise(node, compact) or self._elementwise(node, views[: len(compact)])
@@ -173,20 +165,13 @@ class _Layout:
     def _before_broadcast(self, tensor: Tensor) -> View:
         """The view from before a BroadcastTo, which an elementwise operator can do without."""
         node = self.producers.get(tensor)
-        while (
-            node and isinstance(node.op, ops.Reshape) and node.output.shape == node.inputs[0].shape
-        ):
+        while node and traits_of(node).keeps_order and node.output.shape == node.inputs[0].shape:
             node = self.producers.get(node.inputs[0])
         if node and isinstance(node.op, ops.BroadcastTo):
             source = node.inputs[0]
             if source.type.quantization == tensor.type.quantization:
                 return self.view(source)
         return self.view(tensor)
-
-    def _single(self, view: View, axes: Sequence[int]) -> View:
-        """The view, moved if need be so that each of `axes` is a single axis of its tensor."""
-        is_single = all(len(view.places[axis]) == 1 for axis in axes)
-        return view if is_single else self.mover.simplified(view)
 
     def _elementwise(self, node: Node, views: Sequence[View]) -> View | None:
         """`views` are those of the node's data. Its parameters, such as a table, stay as is."""
@@ -200,27 +185,33 @@ class _Layout:
         ]
         return self._apply(node, node.op, leader.places, *inputs, *node.inputs[len(views) :])
 
-    def _concatenate(self, node: Node, op: ops.Concatenate, views: Sequence[View]) -> View:
-        axis = axis_of(op.axis, node.output.type.rank)
-        leader = self._single(min(views, key=_leader_order), [axis])
-        inputs = [self.mover.like(view, leader) for view in views]
-        return self._apply(node, ops.Concatenate(*leader.places[axis]), leader.places, *inputs)
-
-    def _pad(self, node: Node, op: ops.Pad, view: View) -> View:
-        changes = {axis: pair for axis, pair in enumerate(op.amounts) if any(pair)}
-        view = self._single(self._for_convolution(view, node.output), list(changes))
-        amounts = [(0, 0)] * view.tensor.type.rank
-        for axis, pair in changes.items():
-            amounts[view.places[axis][0]] = pair
-        return self._apply(node, replace(op, amounts=tuple(amounts)), view.places, view.tensor)
+    def _along_axes(self, node: Node, axes: Sequence[int], views: Sequence[View]) -> View | None:
+        """Adapts the operator to the layout of its data. Its parameters are materialised."""
+        data, any_order = views[: len(data_inputs(node))], traits_of(node).any_order
+        leader = min(data, key=_leader_order)
+        if not any_order and any(len(leader.places[axis]) != 1 for axis in axes):
+            leader = self.mover.simplified(leader)
+        places, stored = leader.places, [place for axis in axes for place in leader.places[axis]]
+        if any_order and not stored:
+            return None
+        op = with_layout(node, places, leader.tensor.shape)
+        if node.output.type.rank < len(places):  # the output lacks `axes`
+            places = tuple(
+                tuple(place - sum(each < place for each in stored) for place in group)
+                for axis, group in enumerate(places)
+                if axis not in axes
+            )
+        inputs = [self.mover.like(view, leader) for view in data]
+        parameters = map(self.mover.materialize, views[len(data) :])
+        return self._apply(node, op, places, *inputs, *parameters)
 
     def _for_convolution(self, view: View, padded: Tensor) -> View:
         """The view in the layout of a convolution that reads `padded`, so that the Pad fuses."""
         seen, tensor, trial = View.of(padded), padded, Mover(Emitter(Draft(), padded.name))
         while (node := self.readers.get(tensor)) and not isinstance(node.op, ops.Conv2D):
-            if isinstance(node.op, ops.Transpose):
-                seen = seen.transposed(node.op.order)
-            elif isinstance(node.op, ops.Reshape):
+            if (order := traits_of(node).permutation) is not None:
+                seen = seen.transposed(order)
+            elif traits_of(node).keeps_order:
                 seen = trial.reshaped(seen, node.output.shape)
             else:
                 return view
@@ -233,37 +224,6 @@ class _Layout:
             for axis in range(len(view.places))
         )
         return View(self.mover.materialize(View(view.tensor, places)), inverse)
-
-    def _slice(self, node: Node, op: ops.Slice, view: View) -> View:
-        cuts = {axis: r for axis, r in enumerate(op.ranges) if r != (0, view.shape[axis], 1)}
-        view = self._single(view, list(cuts))
-        ranges = [(0, size, 1) for size in view.tensor.shape]
-        for axis, taken in cuts.items():
-            ranges[view.places[axis][0]] = taken
-        return self._apply(node, ops.Slice(tuple(ranges)), view.places, view.tensor)
-
-    def _gather(self, node: Node, op: ops.Gather, view: View, indices: View) -> View | None:
-        if len(indices.places) != 1:
-            return None
-        view = self._single(view, [op.axis])
-        op = replace(op, axis=view.places[op.axis][0])
-        return self._apply(node, op, view.places, view.tensor, self.mover.materialize(indices))
-
-    def _reduce(self, node: Node, op: ops.Reduce, view: View) -> View | None:
-        reduced = op.reduced(node.inputs[0].type)
-        if op.function.startswith("arg"):
-            view = self._single(view, reduced)
-        gone = sorted(place for axis in reduced for place in view.places[axis])
-        if not gone:
-            return None
-        places = view.places
-        if not op.keep_dims:
-            places = tuple(
-                tuple(place - sum(each < place for each in gone) for place in group)
-                for axis, group in enumerate(places)
-                if axis not in reduced
-            )
-        return self._apply(node, replace(op, axes=tuple(gone)), places, view.tensor)
 
     def _product(self, node: Node, op: ops.MatMul, right: View) -> View | None:
         """Folds a pending transpose of the second operand into the attribute `transposed`."""

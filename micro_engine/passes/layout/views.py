@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from micro_engine import ops
 from micro_engine.graph import Emitter, Shape, Tensor
 from micro_engine.graph.types import MAX_RANK
-
-Places = tuple[tuple[int, ...], ...]
+from micro_engine.ops.traits import Places
 
 
 @dataclass(frozen=True)

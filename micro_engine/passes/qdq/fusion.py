@@ -16,7 +16,8 @@ from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
-from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.ops.activation import activation_of
+from micro_engine.ops.traits import data_inputs, dequantizes, quantizes, traits_of, with_fields
 from micro_engine.passes.folding import as_affine
 from micro_engine.passes.qdq import integer_forms as forms
 from micro_engine.passes.qdq.integer_forms import Affine, Table
@@ -24,7 +25,7 @@ from micro_engine.passes.qdq.integer_forms import Affine, Table
 
 def fuse_qdq(dequantized: Mapping[Tensor, ElementType], graph: Graph) -> Graph:
     """`dequantized` gives, for a float constant that was stored as integers, their type."""
-    if not any(isinstance(node.op, ops.Dequantize) for node in graph.nodes):
+    if not any(map(dequantizes, graph.nodes)):
         return graph
     rewriter = _Rewriter(_wanted(graph), dequantized)
     for node in graph.nodes:
@@ -50,12 +51,10 @@ def _signed(dtype: str, quantization: Quantization | None) -> ElementType | None
 def _selected_from(node: Node) -> tuple[Tensor, ...]:
     """The inputs whose elements the node only copies or picks, which commutes with rounding."""
     traits, data = traits_of(node), data_inputs(node)
-    match node.op:
-        case ops.Select():  # not its condition
-            return data[1:]
-        case ops.Reshape() if node.output.type.quantization != data[0].type.quantization:
-            return ()  # the stored values stay, but stand for other real numbers
-    return data if traits.moves_data or traits.min_max else ()
+    if traits.keeps_order and node.output.type.quantization != data[0].type.quantization:
+        return ()  # the stored values stay, but stand for other real numbers
+    numbers = tuple(tensor for tensor in data if tensor.dtype != "bool")  # not a condition
+    return numbers if traits.moves_data or traits.min_max else ()
 
 
 def _wanted(graph: Graph) -> dict[Tensor, ElementType]:
@@ -69,7 +68,7 @@ def _wanted(graph: Graph) -> dict[Tensor, ElementType]:
         if len(asked[output]) == 1 and (target := asked[output].pop()):
             wanted[output] = target
         passed = _selected_from(node)
-        if isinstance(node.op, ops.Quantize):
+        if quantizes(node):
             passed, target = node.inputs, _signed(output.dtype, output.type.quantization)
         for tensor in node.inputs:
             asked[tensor].add(target if tensor in passed and tensor.dtype == "float32" else None)
@@ -124,10 +123,10 @@ class _Rewriter:
 
     def _on_integers(self, emit: Emitter, node: Node) -> Tensor | None:
         """Emits the node on integers, if it has such a form, and returns the result."""
-        op, output = node.op, node.outputs[0]
-        if isinstance(op, ops.Dequantize):
+        output = node.outputs[0]
+        if dequantizes(node):
             return self._find(emit, node.inputs[0])
-        if isinstance(op, ops.Quantize):
+        if quantizes(node):
             target, source = _signed(output.dtype, output.type.quantization), node.inputs[0]
             return target and forms.quantize(emit, self.integers.get(source, source), target)
         target = self.wanted.get(output)
@@ -142,27 +141,26 @@ class _Rewriter:
         self, emit: Emitter, node: Node, selected: tuple[Tensor, ...], target: ElementType | None
     ) -> Tensor | None:
         """A node that copies or picks, on integers. Without a `target` it must not round."""
-        op, found = node.op, {tensor: self._find(emit, tensor) for tensor in selected}
+        found = {tensor: self._find(emit, tensor) for tensor in selected}
         integers = {tensor: integer for tensor, integer in found.items() if integer}
         own = {(integer.dtype, integer.type.quantization) for integer in integers.values()}
-        adds_values = (isinstance(op, ops.Pad) and op.value is not None) or (
-            isinstance(op, ops.Relu) and op.activation != "relu"
-        )
+        fill = traits_of(node).fill_value
+        adds_values = fill is not None or activation_of(node) not in ("none", "relu")
         if len(own) != 1 or len(integers) < len(found) or adds_values:
             if not (target and integers):
                 return None
             integers = {
                 t: forms.quantize(emit, integer or t, target) for t, integer in found.items()
             }
-            if isinstance(op, ops.Pad) and op.value is not None:
-                value = forms.quantize(emit, emit.constant(op.value, "float32"), target)
-                op = replace(op, value=value.value.item())
-        return emit(op, *(integers.get(tensor, tensor) for tensor in node.inputs))
+            if fill is not None:
+                value = forms.quantize(emit, emit.constant(fill, "float32"), target)
+                node = with_fields(node, value=value.value.item())
+        return emit(node.op, *(integers.get(tensor, tensor) for tensor in node.inputs))
 
     def _follow(self, node: Node) -> Table | Affine | None:
         """Extends a chain of elementwise float nodes, which may become one integer operator."""
         output = node.outputs[0]
-        if output.dtype != "float32" or isinstance(node.op, ops.Dequantize):
+        if output.dtype != "float32" or dequantizes(node):
             return None
         if affine := as_affine(node):
             x, factor, term = affine

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from micro_engine import ops
 from micro_engine.graph import Graph, Port, Tensor
+from micro_engine.ops.traits import traits_of
 
 
 def quantize_inputs(graph: Graph) -> Graph:
@@ -15,7 +15,7 @@ def quantize_inputs(graph: Graph) -> Graph:
     types = defaultdict(set, {tensor: {tensor.type} for tensor in graph.results})
     for node in graph.nodes:
         for tensor in node.inputs:
-            relabels = isinstance(node.op, ops.Reshape) and node.output.shape == tensor.shape
+            relabels = traits_of(node).keeps_order and node.output.shape == tensor.shape
             types[tensor].add(node.output.type if relabels else tensor.type)
     agreed = {tensor: types[tensor].pop() for _, tensor in graph.inputs if len(types[tensor]) == 1}
     new = {t: Tensor(t.name, type_) for t, type_ in agreed.items() if type_ != t.type}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization
 from micro_engine.graph.element_type import ElementType
 from micro_engine.ops import composite
 from micro_engine.ops.product import biases
-from micro_engine.ops.traits import traits_of
-from micro_engine.passes.folding import Layer
+from micro_engine.ops.traits import OutputScale, traits_of
 
 _MAX_BIAS = 1 << 30  # leaves half of an int32 for the products
 
@@ -29,21 +29,21 @@ def arithmetic(
     emit: Emitter, node: Node, integers: Sequence[Tensor], target: ElementType
 ) -> Tensor | None:
     """The node on the integer forms of its operands. Raises `Error` if an operator refuses them."""
-    op, source = node.op, integers[0]
-    if isinstance(op, Layer):
+    op, traits, source = node.op, traits_of(node), integers[0]
+    if traits.has_filters:
         return _layer(emit, op, source, node.inputs[1], biases(node), target)
     if any(each.dtype != target.dtype for each in integers):
         return None
+    if traits.channelwise and traits.output_scale is OutputScale.KEPT:
+        return quantize(emit, _blend(emit, node, source, target), target)
+    if traits.function in ("div", "prod", "rsqrt"):
+        return None  # their integer forms are coarse, or stop at a zero
     match op:
         case ops.Softmax():  # int8 has one fixed scale; any other is requantised from int16
             is_own = target.quantization == Quantization.per_tensor(2**-8, -128)
             return quantize(
                 emit, emit(replace(op, dtype=None if is_own else "int16"), source), target
             )
-        case ops.AveragePool2D() | ops.Resize():
-            return quantize(emit, _blend(emit, node, source, target), target)
-        case ops.Binary(function="div") | ops.Reduce(function="prod") | ops.Unary("rsqrt"):
-            return None  # their integer forms are coarse, or stop at a zero
         case ops.Unary() if target.dtype == "int16":
             return None  # its table would be several steps off
         case ops.Add() | ops.Binary() | ops.Unary() | ops.Reduce() | ops.MatMul():
@@ -52,7 +52,7 @@ def arithmetic(
 
 
 def _layer(
-    emit: Emitter, op: Layer, source: Tensor, filters: Tensor, bias: Array, target: ElementType
+    emit: Emitter, op: Any, source: Tensor, filters: Tensor, bias: Array, target: ElementType
 ) -> Tensor | None:
     if not (own := filters.type.quantization) or not all(own.scales):
         return None
@@ -156,13 +156,14 @@ class Table:
         """The result of an elementwise node, if its operands are tables over one tensor."""
         tables = [table for table in operands if table]
         sources = {table.source for table in tables if table.source}
-        is_elementwise = traits_of(node).elementwise or isinstance(node.op, ops.Reshape)
+        traits = traits_of(node)
+        is_elementwise = traits.elementwise or traits.keeps_order
         if not is_elementwise or len(tables) < len(operands) or len(sources) != 1:
             return None
         source, values = sources.pop(), tables[0].values
         if source.shape != node.output.shape:
             return None
-        if not isinstance(node.op, ops.Reshape):
+        if not traits.keeps_order:
             values = Emitter(Draft(), node.name)(node.op, *(table.values for table in tables))
         origins = (*(origin for table in tables for origin in table.origins), *node.origins)
         return cls(source, values, tuple(dict.fromkeys(origins)))

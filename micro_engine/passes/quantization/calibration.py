@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Array, Graph, Tensor, trace
+from micro_engine.ops.control import ControlFlow
 from micro_engine.passes.quantization.element_types import Range
 
 History = dict[Tensor, list[Array]]  # every value that each tensor took in one run
@@ -30,16 +31,13 @@ class Recorder:
 
 
 def _record(graph: Graph, arguments: Sequence[Array], history: History) -> list[Array]:
-    values = trace(graph, arguments)  # raises for an endless loop, so the one below ends
+    values = trace(graph, arguments)
     for tensor, value in values.items():
         history[tensor].append(value)
     for node in graph.nodes:
-        given = [values[tensor] for tensor in node.inputs]
-        if isinstance(node.op, ops.If):
-            _record(node.op.then if given[0].item() else node.op.otherwise, given[1:], history)
-        elif isinstance(node.op, ops.While):
-            while _record(node.op.condition, given, history)[0].item():
-                given[: len(node.outputs)] = _record(node.op.body, given, history)
+        if isinstance(node.op, ControlFlow):
+            given = [values[tensor] for tensor in node.inputs]
+            node.op.execute(node, partial(_record, history=history), given)
     return [values[tensor] for tensor in graph.results]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import subgraphs
+from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.prune import prune
 from micro_engine.passes.quantization import rules
@@ -34,17 +35,9 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
 
 def _links(node: Node) -> Iterator[Sequence[Tensor]]:
     """The sets of tensors that this one node ties together."""
-    match node.op:
-        case ops.While(condition, body):
-            yield from zip(node.inputs, condition.arguments, body.arguments, strict=True)
-            yield from zip(body.arguments, body.results, node.outputs, strict=False)
-        case ops.If(then, otherwise):
-            yield from zip(node.inputs[1:], then.arguments, otherwise.arguments, strict=True)
-            yield from zip(then.results, otherwise.results, node.outputs, strict=True)
-        case ops.LstmCell():
-            yield node.inputs[2], node.outputs[1]
-        case _ if rules.role_of(node) in (Role.PICKS, Role.SHARES):
-            yield *rules.signals(node), node.output
+    yield from traits_of(node).ties
+    if rules.role_of(node) in (Role.PICKS, Role.SHARES):
+        yield *rules.signals(node), node.output
 
 
 def steering(loop: ops.While) -> Iterator[Tensor]:

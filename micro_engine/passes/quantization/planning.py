@@ -196,8 +196,8 @@ class Plan:
             input_types[each].applied_to(each) if each in input_types else each
             for each in node.inputs
         ]
-        if isinstance(op, ops.Pad) and op.value is not None:
-            op = replace(op, value=int(output.store(np.array(op.value))) if op.value else None)
+        if (fill := traits_of(node).fill_value) is not None:
+            op = replace(op, value=int(output.store(np.array(fill))) if fill else None)
         if traits_of(node).has_filters:
             source = node.inputs[0]
             if self._shared(first).dtype == "int16" != self._dtype:

@@ -8,7 +8,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Graph, Node, Tensor
-from micro_engine.ops.traits import traits_of, with_fields
+from micro_engine.ops.traits import dequantizes, traits_of, with_fields
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.nesting import all_nodes, everywhere, map_nodes
@@ -19,7 +19,7 @@ from micro_engine.passes.small_weights import is_float_layer, real_filters
 def prepare(graph: Graph) -> Graph:
     require(
         any(
-            node.outputs[0].dtype == "float32" and not isinstance(node.op, ops.Dequantize)
+            node.outputs[0].dtype == "float32" and not dequantizes(node)
             for node in all_nodes(graph)
         ),
         "the model computes nothing in float, so there is nothing to quantise",
