@@ -26,6 +26,12 @@ def render(template: str, /, **values: object) -> str:
     return _ENVIRONMENT.get_template(f"{template}.jinja").render(values)
 
 
+@cache
+def macro(template: str, name: str) -> object:
+    """A macro of one template, to hand to others."""
+    return getattr(_ENVIRONMENT.get_template(f"{template}.jinja").module, name)
+
+
 def cmake_dir() -> Path:
     """The folder in which CMake's `find_package(micro_engine)` finds `micro_engine_add_model`."""
     return TEMPLATES / "cmake"

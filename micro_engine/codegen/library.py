@@ -42,6 +42,7 @@ def generate(program: Program, image: bytes) -> Files:
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
         "pieces": [(users.get(piece), _wrap_comments(resolve(piece.text))) for piece in pieces],
         "microkernels": microkernels,
+        "notes": dict.fromkeys(note for piece in pieces for note in piece.notes),
         "kernels": [(resolve(kernel.name), signature(kernel)) for kernel in program.kernels],
     }
     texts = {
@@ -88,8 +89,10 @@ def _users(program: Program) -> dict[Code, list[str]]:
         if step.kernel:
             sources = " ".join(str(tensor.type) for tensor in step.inputs if tensor.data is None)
             results = " ".join(str(tensor.type) for tensor in step.outputs)
-            name = step.name if len(step.name) <= 48 else f"...{step.name[-45:]}"
-            users.setdefault(step.kernel, []).append(comment(f"{name}: {sources} -> {results}"))
+            name = step.name if len(step.name) <= 40 else f"...{step.name[-37:]}"
+            op = "".join(f"op {origin.node}, " for origin in step.origins[:1])
+            line = comment(f"{op}{name}: {sources} -> {results}")
+            users.setdefault(step.kernel, []).append(line)
     return users
 
 

@@ -3,6 +3,8 @@
 A microkernel's file has a function `microkernels(layer)`, whose annotation names the kind of layer.
 It yields nothing for a layer that it does not accept, and else one of these records for each
 variant. The kind of layer and the record's class together choose the driver.
+
+A microkernel's cycles are counted from its instructions, by its core's timing tables.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,12 +19,18 @@ from micro_engine.program import Code
 GEMM = Prototype(
     "gemm_fn",
     "const void *input, const void *weights, int8_t *output, int32_t count",
-    "Computes all filters for `count` pixels, or for `count` tiles where its own comment says so.",
+    "Computes all filters for `count` pixels.",
+)
+GEMM_TILES = GEMM._replace(
+    name="gemm_tiles_fn", contract="Computes all filters for `count` whole tiles of pixels."
 )
 COPY = Prototype(
     "copy_fn",
     "void *buffer, const int8_t *input, int32_t count",
     "Copies `count` bytes of input to the im2col buffer, in the form that the GEMM reads.",
+)
+COPY_TILES = COPY._replace(
+    name="copy_tiles_fn", contract="Copies the input of `count` tiles to the im2col buffer."
 )
 FILL = Prototype(
     "fill_fn",
@@ -97,9 +105,10 @@ class Im2colGemm(NamedTuple):
     microkernels: Callable[[Im2col], Iterable[BufferedMicrokernel]]
     tile: int  # the buffer holds a multiple of this many pixels
     copy: Code
-    fill: Code | None  # None: `copy` pairs neighbouring windows in SWAR lanes, for tiles of three
+    fill: Code | None
     copy_cycles: float  # for each byte of input
     widening: int = 1  # the bytes of the buffer for each byte of input
+    is_paired: bool = False  # `copy` puts two pixels in each word, and writes the padding too
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Source text: C is rendered from templates, and assembly is written by generators of lines."""
 
+import inspect
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from micro_engine.kernels.parameters import declare
 from micro_engine.ops.scaling import Lifting, Rescaling
 from micro_engine.program import Code, Register, unique_name
-from micro_engine.resources import TEMPLATES, render
+from micro_engine.resources import TEMPLATES, macro, render
 
 Lines = Iterator[str]
 RegisterMap = Iterable[tuple[str | Sequence[str], str, str]]  # registers, their name, their role
@@ -46,7 +47,9 @@ def c_code(
     **values: Hashable,
 ) -> Code:
     """The template `kernels/TEMPLATE.c`, which defines `name`, with the helpers that it calls."""
-    text = render(f"kernels/{template}.c", name=name, **values)
+    text = render(
+        f"kernels/{template}.c", name=name, kernel=macro("kernels/kernel", "kernel"), **values
+    )
     helpers = [
         _TYPES.get(word) or c_code(f"helpers/{word}", f"me_{word}")
         for word in dict.fromkeys(re.findall(r"\bme_(\w+)", "" if is_users else text))
@@ -64,7 +67,12 @@ def c_function(
 
 
 def asm_function(
-    title: str, prototype: Prototype, comment: str, registers: RegisterMap, lines: Iterable[str]
+    title: str,
+    prototype: Prototype,
+    comment: str,
+    registers: RegisterMap,
+    lines: Iterable[str],
+    *notes: str,
 ) -> Code:
     """A microkernel in assembly, with C's calling convention. Layers share those of one text."""
     body = "".join(f"{'' if line.endswith(':') else '    '}{line}\n" for line in lines)
@@ -73,9 +81,10 @@ def asm_function(
         for physical, name, role in registers
         if physical
     )
-    name = unique_name(title, comment, body, table)
+    notes = tuple(inspect.cleandoc(each) for each in notes if each)
+    name = unique_name(title, comment, body, table, notes)
     declaration = f"/* {comment} */\n{prototype.result} {name}({prototype.parameters});\n"
-    return Code(name, declaration, assembly=body, registers=table)
+    return Code(name, declaration, assembly=body, registers=table, notes=notes)
 
 
 def named(name: str, *registers: str) -> list[str]:

@@ -32,6 +32,7 @@ class Code:
     needs: tuple["Code", ...] = ()
     assembly: str = ""  # the function's instructions, on physical registers
     registers: tuple[Register, ...] = ()
+    notes: tuple[str, ...] = ()  # explanations, each printed once however many functions have it
     is_users: bool = False  # a plug-in's C, which may call functions that are not among `needs`
 
 

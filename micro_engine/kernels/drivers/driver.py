@@ -16,28 +16,28 @@ Functions = Mapping[str, tuple[Prototype, Code | None]]  # by the driver's name 
 
 def bind(
     template: str,
-    title: str,
     layer: Layer,
     microkernel: Microkernel,
     functions: Functions,
     operands: Mapping[str, Operand],
     parameters: Record,
-    *,
     rows: Rows,
     cycles: float = 0,
     scratch_bytes: int = 0,
+    title: str = "",
 ) -> Candidate:
     """The kernel is a one-line function that calls `drivers/TEMPLATE` with `functions`.
 
-    So all layers share one copy of the driver. The kernel is named as its microkernel is, with
-    `title` for the first word. `cycles` are the driver's own, beside the microkernel's.
+    So all layers share one copy of the driver. The kernel has its microkernel's name, but opens
+    with `title`, or else with the template's first word. `cycles` are the driver's own.
     """
     is_clamped = layer.output.dtype == "int8" and not microkernel.clamps
     low, high = layer.bounds if is_clamped else (-128, 127)
     shared = Candidate.of(
         f"drivers/{template}",
         f"drive_{template}",
-        {"output_row_bytes": rows.output_bytes, "low": low, "high": high, **parameters},
+        {"output_row_bytes": rows.output_bytes, "activation_min": low, "activation_max": high}
+        | dict(parameters),
         list(operands.values()),
         cycles=cycles + microkernel.cycles,
         rows=replace(rows, keeps_scratch=False),
@@ -47,17 +47,25 @@ def bind(
         arguments=", ".join(f"{kind.name} *{role}" for role, (kind, _) in functions.items()),
         operands=", ".join(f"ARG_{name.upper()}" for name in operands),
     )
-    title += "_" + microkernel.code.name.partition("_")[2].rpartition("__")[0]
+    title = (
+        (title or template.partition("_")[0])
+        + "_"
+        + microkernel.code.name.partition("_")[2].rpartition("__")[0]
+    )
     called = tuple((role, code) for role, (_, code) in functions.items())
     return replace(shared, kernel=_entry(title, shared.kernel, called))
 
 
-def packed_weights(layer: Layer, microkernel: Microkernel, passes: float) -> Packed:
-    """Beside its weights, a filter has a bias, and if it is quantised a multiplier and a shift."""
+def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int) -> Operand:
+    """They are read once for each tile of `pixels`.
+
+    Beside its weights, a filter has a bias, and if it is quantised a multiplier and a shift.
+    """
     assert microkernel.pack
     weights = layer.node.inputs[1].type
     constants = weights.shape[0] * (12 if weights.quantization else 4)
-    return Packed(microkernel.pack, weights.bytes * microkernel.weight_widening + constants, passes)
+    size = weights.bytes * microkernel.weight_widening + constants
+    return Packed(microkernel.pack, size, passes=pixels / microkernel.tile)
 
 
 @cache

@@ -5,7 +5,7 @@ from itertools import dropwhile
 
 import numpy as np
 
-from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.candidate import Candidate, Operand
 from micro_engine.kernels.drivers.driver import bind
 from micro_engine.kernels.layers import Elementwise
 from micro_engine.kernels.microkernel import BINARY, Microkernel
@@ -16,25 +16,29 @@ def binary(layer: Elementwise, microkernel: Microkernel) -> Iterator[Candidate]:
     """For operands of one shape, or where one of them repeats along the leading axes."""
     (a, b), output = layer.operands, layer.output
     whole = [tensor if tensor.type.size == output.size else None for tensor in (a, b)]
-    rows, calls = last_axis_rows(layer.node.output), 1
+    count, calls = last_axis_rows(layer.node.output), 1
     if not all(whole):
         row = (a if whole[1] else b).type
         shape = tuple(dropwhile(lambda size: size == 1, row.shape))
         if not any(whole) or output.shape[output.rank - len(shape) :] != shape:
             return
-        rows = calls = output.size // row.size
+        count = calls = output.size // row.size
     constants = microkernel.pack() if microkernel.pack else np.zeros(1, np.int8)
     if constants is None:
         return
-    a_step, b_step = (output.bytes // rows if tensor else 0 for tensor in whole)
+    a_step, b_step = (output.bytes // count if tensor else 0 for tensor in whole)
+    functions, steps = {"binary": (BINARY, microkernel.code)}, {"a_step": a_step, "b_step": b_step}
+    operands: dict[str, Operand] = {"a": a, "b": b, "constants": constants}
+    rows, cycles = matching_rows(count, whole, layer.node.output, reads_first=True), 60 + 50 * calls
     yield bind(
         "elementwise",
-        layer.function,
         layer,
         microkernel,
-        {"binary": (BINARY, microkernel.code)},
-        {"a": a, "b": b, "constants": constants},
-        {"a_step": a_step, "b_step": b_step},
-        rows=matching_rows(rows, whole, layer.node.output, reads_first=True),
-        cycles=60 + 50 * calls,
+        functions,
+        operands,
+        steps,
+        rows,
+        cycles,
+        0,
+        layer.function,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from micro_engine.kernels.candidate import Candidate, Operand
+from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.drivers.driver import bind, packed_weights
 from micro_engine.kernels.layers import Gemm, Im2col, MatMul
 from micro_engine.kernels.microkernel import DOT, GATHER, GEMM, IndirectGemm, Microkernel
@@ -17,27 +17,21 @@ _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that 
 
 def in_place(layer: Gemm, microkernel: Microkernel) -> Iterator[Candidate]:
     """For a pointwise layer, whose input already is the GEMM's left matrix."""
-    source, weights = layer.node.inputs[0], _weights(layer, microkernel)
-    yield bind(
-        "dense",
-        "dense",
-        layer,
-        microkernel,
-        {"gemm": (GEMM, microkernel.code)},
-        {"input": source, "weights": weights},
-        {"pixel_bytes": layer.pixel_bytes},
-        rows=matching_rows(layer.pixels, [source], layer.node.output, block=microkernel.tile),
-    )
+    source, functions = layer.node.inputs[0], {"gemm": (GEMM, microkernel.code)}
+    operands = {"input": source, "weights": packed_weights(layer, microkernel, layer.pixels)}
+    parameters = {"pixel_bytes": layer.pixel_bytes}
+    rows = matching_rows(layer.pixels, [source], layer.node.output, block=microkernel.tile)
+    yield bind("dense", layer, microkernel, functions, operands, parameters, rows)
 
 
 def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     """For int8 layers. It points the microkernel's `gather` at the inputs of three pixels."""
     source, output, channels = layer.node.inputs[0], layer.node.output, layer.channels
-    operands: dict[str, Operand] = {"input": source, "weights": _weights(layer, microkernel)}
+    operands = {"input": source, "weights": packed_weights(layer, microkernel, layer.pixels)}
     parameters: dict[str, object] = {"pixel_bytes": channels, "output_pixel_bytes": layer.filters}
-    scratch_bytes = 4 * microkernel.buffer_words
+    scratch = 4 * microkernel.buffer_words
     if layer.is_pointwise:
-        title, loads = "pointwise", 50
+        kind, loads = "pointwise_indirect", 50
         rows = matching_rows(layer.pixels, [source], output, reads_first=True)
     else:
         # Read as one line, an image one pixel wide has a few long runs instead of many short ones.
@@ -46,11 +40,11 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
         is_one_run = x.dilation == 1 and layer.groups == 1 and layer.depth < _LONG_RUN
         run_bytes, across = (x.taps * layer.depth, 1) if is_one_run else (layer.depth, x.taps)
         edge_bytes = run_bytes * y.taps if is_one_run and (x.before or x.after) else 0
-        title, loads = "conv2d", 120 + across * (30 + 35 * y.taps)
+        kind, loads = "conv2d_indirect", 120 + across * (30 + 35 * y.taps)
         # A group writes all the lines that a tile spans before the next group reads for the first.
         further_lines = -(-(microkernel.tile - 1) // x.outputs) * (layer.groups > 1)
         rows = window_rows(source, output, y, block=1 + further_lines)
-        scratch_bytes += 4 * (3 * across * y.taps + 1 + y.taps) + 3 * edge_bytes
+        scratch += 4 * (3 * across * y.taps + 1 + y.taps) + 3 * edge_bytes
         operands["padding"] = np.full(run_bytes, layer.input.zero_point, np.int8)
         parameters |= {
             "y": y,
@@ -64,22 +58,13 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
             "group_output_bytes": layer.group_filters,
             "buffer_words": microkernel.buffer_words,
         }
-    yield bind(
-        f"{title}_indirect",
-        title,
-        layer,
-        microkernel,
-        {
-            "gather": (GATHER, microkernel.gather),
-            "gemm": (GEMM, microkernel.remainder or microkernel.code),
-            "gemm_double": (GEMM, microkernel.remainder and microkernel.code),
-        },
-        operands,
-        parameters,
-        rows=rows,
-        cycles=-(-layer.pixels // 3) * layer.groups * loads * microkernel.load_cycles,
-        scratch_bytes=scratch_bytes,
-    )
+    functions = {
+        "gather": (GATHER, microkernel.gather),
+        "gemm": (GEMM, microkernel.remainder or microkernel.code),
+        "gemm_double": (GEMM, microkernel.remainder and microkernel.code),
+    }
+    cycles = -(-layer.pixels // 3) * layer.groups * loads * microkernel.load_cycles
+    yield bind(kind, layer, microkernel, functions, operands, parameters, rows, cycles, scratch)
 
 
 def matmul(layer: MatMul, microkernel: Microkernel) -> Iterator[Candidate]:
@@ -89,7 +74,6 @@ def matmul(layer: MatMul, microkernel: Microkernel) -> Iterator[Candidate]:
     if (left.type.size, right.type.size) != (matrices * rows * depth, matrices * depth * columns):
         return
     yield bind(
-        "matmul",
         "matmul",
         layer,
         microkernel,
@@ -110,7 +94,3 @@ def matmul(layer: MatMul, microkernel: Microkernel) -> Iterator[Candidate]:
         cycles=45 * layer.output.size + 8 * (left.type.size + right.type.size),
         scratch_bytes=2 * (depth + depth % 2) * (2 + columns + columns % 2),
     )
-
-
-def _weights(layer: Gemm, microkernel: Microkernel) -> Operand:
-    return packed_weights(layer, microkernel, passes=layer.pixels / microkernel.tile)

@@ -29,15 +29,15 @@ def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
     pointer_bytes = 4 if microkernel.code.assembly else 8  # C may be built for the host
     yield bind(
         template,
-        _TITLES[layer.function],
         layer,
         microkernel,
         {"window": (WINDOW, microkernel.code)},
-        _operands(layer, microkernel, passes=layer.pixels / microkernel.tile),
+        _operands(layer, microkernel, layer.pixels),
         {"y": y, "x": x, "pixel_bytes": layer.pixel_bytes, "inner_end": inner_end},
         rows=rows,
         cycles=layer.images * y.outputs * line_calls * (80 + 14 * layer.taps),
         scratch_bytes=pointer_bytes * layer.taps,
+        title=_TITLES[layer.function],
     )
 
 
@@ -46,23 +46,23 @@ def by_lines(layer: Window, microkernel: LineMicrokernel) -> Iterator[Candidate]
     lines = layer.images * layer.y.outputs
     yield bind(
         "window_lines",
-        _TITLES[layer.function],
         layer,
         microkernel,
         {"line": (LINE, microkernel.code), "contiguous": (LINE, microkernel.contiguous)},
-        _operands(layer, microkernel, passes=lines),
+        _operands(layer, microkernel, pixels=lines),
         {"y": layer.y, "line_bytes": layer.x.inputs * layer.pixel_bytes},
         rows=window_rows(layer.node.inputs[0], layer.node.output, layer.y),
         cycles=90 * lines,
+        title="depthwise",
     )
 
 
-def _operands(layer: Window, microkernel: Microkernel, passes: float) -> dict[str, Operand]:
+def _operands(layer: Window, microkernel: Microkernel, pixels: int) -> dict[str, Operand]:
     """The padding is a value that changes no result: a line of it if whole lines are missing, and
     else a pixel. A pool gets it as its weights too, and so can tell which taps are padding."""
     lowest = -np.inf if layer.has_dtype("float32") else -128
     neutral = {"dwconv": layer.input.zero_point, "maxpool": lowest, "avgpool": 0}[layer.function]
-    pixels = layer.x.inputs if layer.y.before or layer.y.after else 1
-    padding = Tensor.constant("padding", np.full(pixels * layer.channels, neutral, layer.dtypes[0]))
-    weights = packed_weights(layer, microkernel, passes) if microkernel.pack else padding
+    size = layer.channels * (layer.x.inputs if layer.y.before or layer.y.after else 1)
+    padding = Tensor.constant("padding", np.full(size, neutral, layer.dtypes[0]))
+    weights = packed_weights(layer, microkernel, pixels) if microkernel.pack else padding
     return {"input": layer.node.inputs[0], "weights": weights, "padding": padding}

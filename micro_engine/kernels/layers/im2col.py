@@ -1,13 +1,13 @@
 """The layout of an im2col buffer: the input of a few output pixels, copied into scratch.
 
-It is a partial im2col. The buffer has one segment for each row of the window, in which
+It is a partial im2col. The buffer has one segment for each input line of the window, in which
 neighbouring windows share their columns, so nothing is copied twice along a line:
 
     segment 0:  a0 a1 a2 a3 a4      with a 3x3 window, pixel 0 reads columns 0 to 2 of each,
     segment 1:  b0 b1 b2 b3 b4      pixel 1 reads columns 1 to 3,
     segment 2:  c0 c1 c2 c3 c4      and pixel 2 reads columns 2 to 4
 
-A dilated or grouped window, whose row is not one run of memory, has a segment for each tap.
+A dilated or grouped window, whose taps are not one run of memory, has a segment for each tap.
 Padding is written into the buffer, so microkernels never test for a border.
 """
 
@@ -42,17 +42,17 @@ class Im2col:
         self.y, self.x = y, x
         self.is_one_line = layer.images == y.inputs == 1 and y.is_identity  # a 1-D convolution
 
-        # Each row of the window has one segment with all its taps, or one for each tap.
-        self.row_segments = 1 if x.dilation == 1 and layer.groups == 1 else x.taps
-        self.segment_taps, segments = x.taps // self.row_segments, y.taps * self.row_segments
+        # Each line that a window reads has one segment with all its taps, or one for each tap.
+        self.line_segments = 1 if x.dilation == 1 and layer.groups == 1 else x.taps
+        self.segment_taps, segments = x.taps // self.line_segments, y.taps * self.line_segments
         self.height = segments + (lines - 1) * y.stride  # the segments of one filling
         self.step = layer.pixel_bytes * (1 if layer.is_pointwise else x.stride)  # between windows
         span = self.segment_taps * layer.pixel_bytes
-        self.pitch = -(-((pixels - 1) * self.step + span) // 4) * 4  # between segments
+        self.input_pitch = -(-((pixels - 1) * self.step + span) // 4) * 4  # between segments
         # The extra four are for microkernels that read past a window, against weights of zero.
-        self.bytes = (self.height * self.pitch + 4) * widening
+        self.bytes = (self.height * self.input_pitch + 4) * widening
 
-        read = span // layer.groups, self.pitch if segments > 1 else 0, self.step
+        read = span // layer.groups, self.input_pitch if segments > 1 else 0, self.step
         outputs = layer.filters * layer.output.element_bytes
         sizes = segments, *(widening * size for size in read), outputs // layer.groups, outputs
         self.shape = GemmShape._make(sizes)

@@ -81,6 +81,7 @@ def _combine(
             (name, C_TYPES[type_.dtype], formulas.promoted(type_))
             for name, type_ in zip(names, types, strict=True)
         ),
+        arguments=" ".join([*names, *(f"{name}_axes" for name in names)]).upper(),
         result=C_TYPES[output.dtype],
         formula=formula,
         invalid=invalid,

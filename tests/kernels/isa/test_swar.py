@@ -157,11 +157,11 @@ def test_add_is_exact_for_every_pair_of_inputs():
 
 
 def test_the_largest_average_is_exact_for_every_sum():
-    cases, sums = Cases("rv32imc"), np.arange(-128 * 180, 127 * 180 + 1)
-    sums = sums[np.isin(sums % 180, (89, 90, 91))]  # either side of each rounding
-    cases.add(ops.AveragePool2D((12, 15)), variable((1, 12, 15, len(sums)), scale=1.0))
-    values = (sums + np.arange(180)[:, None]) // 180
-    cases.check([[values.reshape(1, 12, 15, -1).astype(np.int8)]])
+    cases, sums = Cases("rv32imc"), np.arange(-128 * 255, 127 * 255 + 1)
+    sums = sums[np.isin(sums % 255, (127, 128))]  # either side of each rounding
+    cases.add(ops.AveragePool2D((17, 15)), variable((1, 17, 15, len(sums)), scale=1.0))
+    values = (sums + np.arange(255)[:, None]) // 255
+    cases.check([[values.reshape(1, 17, 15, -1).astype(np.int8)]])
 
 
 @each_target

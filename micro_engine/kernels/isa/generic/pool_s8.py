@@ -5,25 +5,20 @@ from collections.abc import Iterator
 from micro_engine.kernels.layers import Window
 from micro_engine.kernels.microkernel import WINDOW, Microkernel
 from micro_engine.kernels.source import c_function
+from micro_engine.program import Code
 
-# The template's reciprocal divides exactly while 129 * taps^2 < 2^22. The other limit bounds the
-# indirection buffer.
-_MOST_TAPS = {"avgpool": 180, "maxpool": 1024}
+_MOST_TAPS = {"avgpool": 256, "maxpool": 1024}  # the limit of `me_average`, and one on scratch
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    if not layer.has_dtype("int8") or layer.taps > _MOST_TAPS.get(layer.function, 0):
-        return
-    taps, channels, lanes = layer.taps, layer.channels, min(layer.channels, 4)
-    code = c_function(
-        "generic/pool_s8",
-        f"{layer.function}_s8_{taps}p{lanes}c_c",
-        WINDOW,
-        average=layer.function == "avgpool",
-        taps=taps,
-        channels=channels,
-        lanes=lanes,
-        stride=layer.stride_bytes,
-    )
-    block = taps * (4 + 3 * lanes) + 8 * lanes
-    yield Microkernel(code, layer.pixels * -(-channels // lanes) * block)
+    if layer.has_dtype("int8") and layer.taps <= _MOST_TAPS.get(layer.function, 0):
+        lanes = min(layer.channels, 4)
+        block = layer.taps * (4 + 3 * lanes) + 8 * lanes
+        yield Microkernel(code(layer, "c"), layer.pixels * -(-layer.channels // lanes) * block)
+
+
+def code(layer: Window, suffix: str) -> Code:
+    lanes, average = min(layer.channels, 4), layer.function == "avgpool"
+    title = f"{layer.function}_s8_{layer.taps}p{lanes}c_{suffix}"
+    sizes = {"taps": layer.taps, "channels": layer.channels, "stride": layer.stride_bytes}
+    return c_function("generic/pool_s8", title, WINDOW, average=average, lanes=lanes, **sizes)

@@ -31,7 +31,7 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[Microkernel | Im2col
     def on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
         if buffer.pixels == buffer.lines == 1:  # then the buffer is one run, with gaps
             shape = buffer.shape
-            yield _variant(BufferedMicrokernel, layer, machine, shape.length, buffer.pitch)
+            yield _variant(BufferedMicrokernel, layer, machine, shape.length, buffer.input_pitch)
 
     if layer.has_dtype("int8") and layer.is_pointwise:
         yield _variant(Microkernel, layer, machine, layer.depth, layer.depth)

@@ -21,7 +21,10 @@ _CONDITIONS = {
 def fallback(unit: str, template: str, *needs: Code, **values: str) -> Code:
     """The function in `template`, which is compiled only without `unit`, once for all layers."""
     name = "_".join([template.partition("/")[2], *values.get("kind", "").split(), "without", unit])
-    code = c_code(template, name, needs, unit=unit, **values)
+    return without(unit, c_code(template, name, needs, unit=unit, **values))
+
+
+def without(unit: str, code: Code) -> Code:
     return replace(code, text=f"#if !({_CONDITIONS[unit]})\n{code.text}#endif\n")
 
 

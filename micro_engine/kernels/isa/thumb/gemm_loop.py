@@ -22,19 +22,12 @@ class Tile(Protocol):
 
     @property
     def pixels(self) -> int: ...
-
     @property
-    def output_bytes(self) -> int:
-        """What a block of filters gives a pixel."""
-
+    def output_bytes(self) -> int: ...  # what a block of filters gives a pixel
     @property
-    def step_bytes(self) -> int:
-        """What one step reads of a pixel's input."""
-
+    def step_bytes(self) -> int: ...  # what one step reads of a pixel's input
     @property
-    def unrolled(self) -> int:
-        """The most steps in a loop's body."""
-
+    def unrolled(self) -> int: ...  # the most steps in a loop's body
     @property
     def saves_vectors(self) -> bool: ...
 

@@ -11,13 +11,8 @@ from functools import cache, partial
 import numpy as np
 
 from micro_engine.graph import Array
-from micro_engine.kernels.isa.thumb.assembly import (
-    MAX_OFFSET,
-    REGISTERS,
-    Stack,
-    add_constant,
-    set_constant,
-)
+from micro_engine.kernels.isa.thumb import assembly
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue, epilogues
 from micro_engine.kernels.layers import Window
 from micro_engine.kernels.microkernel import LINE, LineMicrokernel
@@ -25,6 +20,16 @@ from micro_engine.kernels.packing import as_bytes, pack_blocks
 from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.ops.window import Axis
 from micro_engine.program import Code
+
+_NOTE = """
+The packed weights of a 3x3 depthwise layer open with three words: their size, the padding in both
+halves, and the zero point. Then each channel has, for weights w[line][column], these words:
+  0-2  w[0][column] and w[1][column], for SMLAD       5  the epilogue's multiplier
+  3    w[2][0] and w[2][1]                            6  its addend, or its shifts
+  4    w[2][2] in the upper half                      7  the bias, unless the epilogue is fitted
+With the fitted epilogue, word 4 as a whole is also the accumulator's first value: the compiler
+searched for constants whose first value has that upper half.
+"""
 
 _UNROLLED_OUTPUTS = 8
 _LEAST_FOR_CONTIGUOUS = 2000  # outputs that it has to serve, since it doubles the code
@@ -56,17 +61,10 @@ def microkernels(layer: Window) -> Iterator[LineMicrokernel]:
 def _is_within_offsets(x: Axis, channels: int, contiguous: bool) -> bool:
     """Whether immediate offsets reach all the inputs and outputs of a loop's body."""
     inputs = min(x.inputs, 2 * _UNROLLED_OUTPUTS * x.stride + 4) + 2 * x.inputs * contiguous - 1
-    return channels * max(inputs, min(x.outputs, 2 * _UNROLLED_OUTPUTS + 4)) <= MAX_OFFSET
+    return channels * max(inputs, min(x.outputs, 2 * _UNROLLED_OUTPUTS + 4)) <= assembly.MAX_OFFSET
 
 
 def _pack(layer: Window, epilogue: Int8Epilogue) -> Array | None:
-    """Its size, the padding in both halves of a word, and the zero point. Then for each channel:
-    three words with each column's upper two weights, a word with the lowest row's first two, one
-    with the last weight in its upper half, and the epilogue's two words.
-
-    With `Fitted`, the fifth word as a whole is also the accumulator's first value: `fit` finds one
-    whose upper half is that weight. Otherwise the bias follows, as an eighth word.
-    """
     requant = layer.requantization
     last = requant.weights[:, 8] << 16
     if not (constants := epilogue.constants(requant, near=last, span=1 << 16)):
@@ -86,21 +84,24 @@ def _code(x: Axis, channels: int, epilogue: Int8Epilogue, contiguous: bool) -> C
         LINE,
         f"A line of {x.outputs} pixels of {channels} channels, with stride {x.stride}"
         f"{', from lines that follow each other in memory' * contiguous}. Each column is loaded "
-        f"once, and added to every output that needs it. The epilogue is {epilogue.name}.",
+        f"once, and added to every output that needs it. It requantises by {epilogue.name}.",
         [
             (emitter.out, "output", "this channel of the next outputs"),
-            (emitter.upper, "upper", "a column's upper two inputs"),
-            (emitter.lowest, "lowest", "its lowest input"),
+            (emitter.upper, "x01", "a column's inputs from lines 0 and 1"),
+            (emitter.lowest, "x2", "its input from line 2"),
             (emitter.done, "acc_done", "the accumulator of the output that has all three columns"),
             (emitter.two, "acc_two", "that of the output that has two"),
             (emitter.one, "acc_one", "that of the output that has one"),
-            (emitter.weights[:3], "w_column", "each column's upper two weights"),
-            (emitter.weights[3], "w_lowest", "the lowest row's first two weights"),
-            (emitter.weights[4], "w_last", "its third, on top; if fitted, also the first value"),
+            (emitter.weights[:3], "w_column", "words 0 to 2 of the channel's weights"),
+            (emitter.weights[3], "w20_w21", "word 3"),
+            (emitter.weights[4], "w22", "word 4"),
             (emitter.pointers, "line", "this channel of the input lines"),
-            (emitter.rest[1:] * contiguous, "fitted", "the epilogue's multiplier and addend"),
+            (emitter.rest[1:2] * contiguous, "multiplier", "word 5"),
+            (emitter.rest[2:] * contiguous, "addend", "word 6"),
         ],
         emitter.stack.around(emitter.channels_loop()),
+        _NOTE,
+        epilogue.note,
     )
 
 
@@ -131,7 +132,7 @@ class _Emitter:
         yield note("For each channel:")
         yield "1:"
         spilled = self._SPILLED[: 2 if isinstance(self.epilogue, Fitted) else 3]
-        spares = named("constant", self.done, self.two, self.one)[: len(spilled)]
+        spares = named("word", self.done, self.two, self.one)[: len(spilled)]
         held = list(self.rest[1:]) if self.contiguous else spares
         for index, register in enumerate((*self.weights, *held)):
             yield f"ldr {register}, [{packed}, #{4 * index}]"
@@ -187,7 +188,7 @@ class _Emitter:
 
     def _outputs(self, outputs: range) -> Lines:
         for output in outputs:
-            yield note(f"Finish output {output}, and start on the next:")
+            yield note(f"The last columns of output {output}:")
             for column in range(3 - self.x.stride, 3):
                 yield from self._column(output * self.x.stride + column)
             yield from self._requantize()
@@ -195,7 +196,7 @@ class _Emitter:
 
     def _column(self, column: int) -> Lines:
         """`column` counts from the first one of padding."""
-        x, upper, lowest, (middle,) = self.x, self.upper, self.lowest, named("middle", self.done)
+        x, upper, lowest, (middle,) = self.x, self.upper, self.lowest, named("x1", self.done)
         if x.before <= column < x.before + x.inputs:
             offset = (column - x.before - self.moved * x.stride) * self.channels
             for row, value in enumerate((upper, middle, lowest)):
@@ -220,7 +221,7 @@ class _Emitter:
                 yield f"smlab{half} {to}, {lowest}, {word}, {to}"
 
     def _requantize(self) -> Lines:
-        pair = self.rest[1:] if self.contiguous else named("constant", self.upper, self.lowest)
+        pair = self.rest[1:] if self.contiguous else named("word", self.upper, self.lowest)
         if not self.contiguous:
             yield f"ldr {pair[0]}, {self.stack['multiplier']}"
             if not isinstance(self.epilogue, Fitted):

@@ -125,7 +125,7 @@ def _code(taps: int, channels: int, stride: int, epilogue: Epilogue) -> Code:
         f"dwconv_s8_{taps}p4c_dsp",
         WINDOW,
         f"`count` pixels of {channels} channels, four at a time. PKHBT and PKHTB put each "
-        f"channel's inputs from two taps side by side for SMLAD. The epilogue is {epilogue.name}.",
+        f"channel's inputs from two taps together for SMLAD. It requantises by {epilogue.name}.",
         [
             (indirection, "indirection", "a pointer to each tap of the first pixel"),
             (weights, "weights", "this block of the packed weights"),
@@ -138,4 +138,5 @@ def _code(taps: int, channels: int, stride: int, epilogue: Epilogue) -> Code:
             (accumulators, "acc", "the accumulators of four channels"),
         ],
         stack.around(body()),
+        epilogue.note,
     )

@@ -1,17 +1,4 @@
-"""The loop nest that the GEMM microkernels share, and its SMLAD steps.
-
-A step is one word of int16 input, so two values of k. A word of weights holds those two for two
-filters, a and b, in one of two ways:
-
-  plain     a and b are bytes. Two SXTB16 unpack them, and any weights will do.
-  overlaid  each halfword is 256 * b + a. SMLAD on the word as it is loaded accumulates 256 * B + A,
-            one SXTB16 and a second SMLAD accumulate A, and a subtraction at the end leaves 256 * B.
-            That saves an SXTB16 in each step, and holds while 256 * B fits an int32.
-
-The packed weights open with their size, the bytes of an output pixel, and the zero point. Then each
-block of filters has its accumulators' first values, its weights, its epilogue's two words for each
-filter, and the step to the next block's outputs.
-"""
+"""The loop nest that the GEMM microkernels share, and its SMLAD steps. `NOTE` has the layout."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -24,9 +11,22 @@ from micro_engine.kernels.microkernel import GEMM
 from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
 
+NOTE = """
+The packed weights of a GEMM open with three words: their size, the bytes of an output pixel, and
+the zero point. Then each block of filters has its accumulators' first values, its weights in the
+order of k, the epilogue's two words for each filter, and the distance to the next block's outputs.
+
+For SMLAD, a step takes one word of int16 input, so two values of k. A word of weights holds those
+two for two filters, a and b, whose accumulators are A and B, in one of two ways:
+  plain     a and b are bytes. Two SXTB16 unpack them, and any weights will do.
+  overlaid  each halfword is 256 * b + a. SMLAD on the word as it is loaded sums 256 * B + A, one
+            SXTB16 and a second SMLAD sum A, and a subtraction at the end leaves 256 * B. That saves
+            an SXTB16 in each step. The compiler has checked that 256 * B fits an int32.
+"""
+
 INPUT, WEIGHTS = "r0", "r1"  # these and SPARE are low registers, whose loads are half the size
 SPARE, ACCUMULATORS = REGISTERS[2:6], REGISTERS[6:]
-(OUTPUT,), (STEP,) = named("output", SPARE[0]), named("step", SPARE[1])  # after the epilogue
+(OUTPUT,), (DISTANCE,) = named("output", SPARE[0]), named("distance", SPARE[1])
 STACK = Stack("output", "stride", "zero_point", "weights", "count", "end", "iterations")
 
 
@@ -55,8 +55,8 @@ class Tile:
         return 14 + self.filters * (3.5 + self.pixels * (self.epilogue.cycles + 1.5))
 
     def __str__(self) -> str:
-        weights = "overlaid (256 * b + a)" if self.overlaid else "plain"
-        return f"Weights of filters a and b are {weights}; the epilogue is {self.epilogue.name}."
+        weights = "overlaid" if self.overlaid else "plain"
+        return f"It has {weights} weights, and requantises by {self.epilogue.name}."
 
 
 class Emitter:
@@ -110,7 +110,7 @@ class Emitter:
                 yield from self.multiply(a, inputs, word, free[-1], first)
 
     def store(self) -> Lines:
-        """The epilogue. Leaves the block's address in OUTPUT, and the way to the next in STEP."""
+        """The epilogue. Sets OUTPUT to the block's address, and DISTANCE to how far the next is."""
         tile, (second,), (stride,) = self.tile, named("second", SPARE[2]), named("stride", SPARE[3])
         accumulators = tile.accumulators[: tile.stored]
         scaled = [tile.overlaid and number % 2 == 1 for number in range(tile.stored)]
@@ -122,7 +122,7 @@ class Emitter:
         self.offset += 8 * tile.filters
         yield f"ldr {OUTPUT}, {STACK['output']}"
         yield f"ldr {stride}, {STACK['stride']}"
-        yield self.next_word(STEP)
+        yield self.next_word(DISTANCE)
         if tile.pixels == 2:
             yield f"adds {second}, {OUTPUT}, {stride}"
         for pixel, pointer in enumerate((OUTPUT, second)[: tile.pixels]):
@@ -155,14 +155,14 @@ class Emitter:
         else:
             yield from STACK.count_down("iterations", spare, label)
 
-    def function(self, title: str, comment: str, tile_bytes: int) -> Code:
+    def function(self, title: str, comment: str, tile_bytes: int, *notes: str) -> Code:
         """The loops over tiles, `tile_bytes` of input apart, and over blocks of filters."""
         steps, (count,) = list(self.accumulate()), named("count", "r3")
 
         def body() -> Lines:
             yield f"str {OUTPUT}, {STACK['output']}"
             yield f"str {count}, {STACK['count']}"
-            yield note("The header of the packed weights:")
+            yield note("The header of the packed weights, of which an epilogue may not need all:")
             for offset, name in ((4, "stride"), (8, "zero_point")):
                 yield f"ldr r2, [{WEIGHTS}, #{offset}]"
                 yield f"str r2, {STACK[name]}"
@@ -179,11 +179,13 @@ class Emitter:
             yield from add_constant(INPUT, INPUT, -self.moved)
             yield note("Requantise and store:")
             yield from self.store()
-            yield note("The step to the next block's outputs is positive, except after the last:")
+            yield note(
+                "The distance to the next block's outputs is positive, except after the last:"
+            )
             yield from add_constant(WEIGHTS, WEIGHTS, self.offset)
-            yield f"adds {OUTPUT}, {OUTPUT}, {STEP}"
+            yield f"adds {OUTPUT}, {OUTPUT}, {DISTANCE}"
             yield f"str {OUTPUT}, {STACK['output']}"
-            yield f"cmp {STEP}, #0"
+            yield f"cmp {DISTANCE}, #0"
             yield "bgt 2b"
             yield from self.next_tile()
             yield f"str {OUTPUT}, {STACK['output']}"
@@ -198,7 +200,8 @@ class Emitter:
             ((*SPARE, *ACCUMULATORS[used:]), "tmp", "temporaries: x is input, w is weights"),
             (ACCUMULATORS[:used], "acc", self.accumulator_roles),
         ]
-        return asm_function(title, GEMM, comment, registers, STACK.around(body()))
+        lines, notes = STACK.around(body()), (NOTE, *notes, self.tile.epilogue.note)
+        return asm_function(title, GEMM, comment, registers, lines, *notes)
 
 
 class BufferEmitter(Emitter):

@@ -1,33 +1,35 @@
-"""Int8 GEMM, three pixels by two filters in two 64-bit SMLALs: 0.75 cycles a multiply-accumulate.
-
-It uses SWAR lanes. A word of the im2col buffer holds the same input of two neighbouring pixels,
-x0 + (x1 << 21), and a word of weights those of two filters, a + (b << 22), which doubles their size
-in flash. With A0 for filter a's accumulator at pixel 0, and so on, the two 64-bit sums are:
-
-    from pixels 0 and 1:    A0 + ((A1 + 2 * B0) << 21) + (B1 << 43)
-    from pixels 1 and 2:    A1 + ((A2 + 2 * B1) << 21) + (B2 << 43)
-
-A1 and B1 each stand alone in one sum, and are subtracted from the middle lane of the other. Every
-accumulator starts at an offset that keeps it from going negative. All is valid while no lane can
-overflow, which `_pack` checks on the layer's weights.
-"""
+"""Int8 GEMM, three pixels by two filters in two SMLALs: 0.75 cycles a multiply-accumulate."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, count_off
 from micro_engine.kernels.isa.thumb.dsp import gemm_loop, requantize
-from micro_engine.kernels.isa.thumb.dsp.gemm_loop import SPARE, STACK, WEIGHTS, BufferEmitter, Tile
+from micro_engine.kernels.isa.thumb.dsp.gemm_loop import ACCUMULATORS, SPARE, BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue
 from micro_engine.kernels.layers import Gemm, GemmShape, Im2col, Requantization
 from micro_engine.kernels.microkernel import COPY, COPY_PAIRS, BufferedMicrokernel, Im2colGemm
 from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
 from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
+
+_NOTE = """
+The 3x4 GEMM multiplies in SWAR lanes. An input word holds neighbouring pixels, x0 + (x1 << 21),
+and a word of weights two filters, a + (b << 22), so each weight takes two bytes. With Ai for the
+accumulator of filter a at pixel i, and Bi for b's, two SMLALs a step make the 64-bit sums
+
+    lo01, hi01 = A0 + (mid01 << 21) + (B1 << 43), where mid01 = A1 + 2 * B0
+    lo12, hi12 = A1 + (mid12 << 21) + (B2 << 43), where mid12 = A2 + 2 * B1
+
+The middle lanes hold two accumulators each, so they have 22 bits, and the outer ones 21. Then
+B0 = (mid01 - A1) / 2, and A2 = mid12 - 2 * B1. Each accumulator starts at an offset that keeps it
+positive, and the compiler has checked on these weights that no input overflows a lane. In the
+packed weights, the distance to the next block follows the constants of the first two filters.
+"""
 
 PIXELS, FILTERS = 3, 4
 LANE_BITS = 21
@@ -41,15 +43,14 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
     least = Im2col(layer, PIXELS)
     if (
         layer.has_dtype("int8")
-        and layer.groups == least.row_segments == 1
+        and layer.groups == least.line_segments == 1
         and layer.taps * layer.depth in _K
         and layer.pixels >= _LEAST_PIXELS
         and FILTERS <= layer.filters <= _MOST_CHANNELS
         and least.step <= _MOST_CHANNELS
-        and (layer.is_pointwise or not least.is_one_line)
     ):
         copy, cycles = (_pair_pixels(layer.depth), 2.75) if layer.is_pointwise else (_pair(), 4.9)
-        yield Im2colGemm(_on_buffer, PIXELS, copy, None, cycles, widening=4)
+        yield Im2colGemm(_on_buffer, PIXELS, copy, None, cycles, widening=4, is_paired=True)
 
 
 def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
@@ -72,12 +73,11 @@ def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
 
 
 def _pack(requant: Requantization, epilogue: Int8Epilogue) -> Array | None:
-    """As `gemm_loop` has it, but the step stands between the constants of two pairs of filters."""
     least, greatest = requant.extremes
     if not (constants := epilogue.constants(requant, near=-least, span=1 << 18)):
         return None
     initial, words = constants.initial, constants.pairs
-    if not isinstance(epilogue, Fitted):  # a third word then iterations the offset into the bias
+    if not isinstance(epilogue, Fitted):  # a third word then turns the offset into the bias
         initial, words = -least, np.column_stack([initial + least, words])
     blocks = block_filters(len(initial), FILTERS)
     a, b, top = blocks[:, 0::2], blocks[:, 1::2], greatest + initial
@@ -100,18 +100,16 @@ def _pack(requant: Requantization, epilogue: Int8Epilogue) -> Array | None:
 def _code(shape: GemmShape, tile_bytes: int, epilogue: Int8Epilogue) -> Code:
     return _Emitter(shape, epilogue).function(
         f"gemm_s8_{PIXELS}x{FILTERS}_k{shape.segments * shape.length // 4}_dsp",
-        f"All filters for `count` tiles of {PIXELS} pixels, in SWAR lanes. An input word is "
-        f"x0 + (x1 << 21) for two pixels, and a weight word a + (b << 22) for two filters. SMLAL "
-        f"on pixels 0 and 1 sums A0 + ((A1 + 2 * B0) << 21) + (B1 << 43), and likewise on pixels 1 "
-        f"and 2. The epilogue separates the lanes, and requantises by {epilogue.name}.",
+        f"All filters for `count` tiles of {PIXELS} pixels. It requantises by {epilogue.name}.",
         tile_bytes,
+        _NOTE,
     )
 
 
 class _Emitter(BufferEmitter):
     """It steps as a tile of two pixels does, since three pixels make two words of input."""
 
-    accumulator_roles = "for each two filters, the low and then the high words of two 64-bit sums"
+    accumulator_roles = "lo01, lo12, hi01 and hi12 of filters a and b, and then of c and d"
 
     def __init__(self, shape: GemmShape, epilogue: Int8Epilogue) -> None:
         super().__init__(Tile(2, FILTERS, FILTERS, True, epilogue), shape, _UNROLLED)
@@ -121,40 +119,42 @@ class _Emitter(BufferEmitter):
         return super().initialize(all_pixels=True)
 
     def multiply(self, a: int, inputs: Sequence[str], word: str, other: str, first: bool) -> Lines:
-        lows, highs = self.tile.accumulators[a : a + 2]
-        for low, high, value in zip(lows, highs, inputs, strict=True):
-            yield f"smlal {low}, {high}, {value}, {word}"
+        lo01, lo12, hi01, hi12 = self._sums(a)
+        yield f"smlal {lo01}, {hi01}, {inputs[0]}, {word}"
+        yield f"smlal {lo12}, {hi12}, {inputs[1]}, {word}"
+
+    def _sums(self, a: int) -> list[str]:
+        places = zip(("lo01", "lo12", "hi01", "hi12"), ACCUMULATORS[2 * a :], strict=False)
+        return [named(f"{'abcd'[a : a + 2]}_{name}", register)[0] for name, register in places]
 
     def store(self) -> Lines:
-        output, step = gemm_loop.OUTPUT, gemm_loop.STEP
-        for pair in range(FILTERS // 2):
-            lows, highs = self.tile.accumulators[2 * pair : 2 * pair + 2]
-            # Each of these ends up as the accumulator of a filter at a pixel, and is named so.
-            places = (*lows, SPARE[3], SPARE[2], *highs)
-            roles = (f"filter{2 * pair + n // 3}_pixel{n % 3}" for n in range(6))
-            a0, a1, a2, b0, b1, b2 = (named(*each)[0] for each in zip(roles, places, strict=True))
-            yield note(
-                f"Separate the lanes of filters {2 * pair} and {2 * pair + 1}, mostly in place:"
+        output, distance = gemm_loop.OUTPUT, gemm_loop.DISTANCE
+        for pair, letters in enumerate(("AB", "CD")):
+            lo01, lo12, hi01, hi12 = self._sums(2 * pair)
+            (mid01,), (mid12,) = named("mid01", SPARE[2]), named("mid12", SPARE[3])
+            places = zip(
+                product(letters, "012"), (lo01, lo12, mid12, mid01, hi01, hi12), strict=True
             )
-            yield f"lsrs {a2}, {a1}, #21"
-            yield f"add {a2}, {a2}, {b2}, lsl #11"
-            yield f"ubfx {a1}, {a1}, #0, #21"
-            yield f"rsb {b0}, {a1}, {a0}, lsr #21"
-            yield f"add {b0}, {b0}, {b1}, lsl #11"
-            yield f"ubfx {b0}, {b0}, #1, #21"
-            yield f"ubfx {a0}, {a0}, #0, #21"
-            yield f"lsr {b1}, {b1}, #11"
-            yield f"lsr {b2}, {b2}, #11"
-            yield f"sub {a2}, {a2}, {b1}, lsl #1"
-            yield f"ubfx {a2}, {a2}, #0, #21"
+            a0, a1, a2, b0, b1, b2 = (named("".join(name), at)[0] for name, at in places)
+            yield note(f"Separate the lanes of filters {' and '.join(letters)}, and requantise:")
+            yield f"lsrs {mid12}, {lo12}, #21"
+            yield f"add {mid12}, {mid12}, {hi12}, lsl #11"
+            yield f"ubfx {a1}, {lo12}, #0, #21"
+            yield f"rsb {mid01}, {a1}, {lo01}, lsr #21"
+            yield f"add {mid01}, {mid01}, {hi01}, lsl #11"
+            yield f"ubfx {b0}, {mid01}, #1, #21"
+            yield f"ubfx {a0}, {lo01}, #0, #21"
+            yield f"lsr {b1}, {hi01}, #11"
+            yield f"lsr {b2}, {hi12}, #11"
+            yield f"sub {mid12}, {mid12}, {b1}, lsl #1"
+            yield f"ubfx {a2}, {mid12}, #0, #21"
             filters = (a0, a1, a2), (b0, b1, b2)
             if pair:  # the first pair's registers are free by now
-                spare = [each for group in self.tile.accumulators[:2] for each in group]
-                yield self.next_word(step)
-                yield from self._requantize(filters, spare)
+                yield self.next_word(distance)
+                yield from self._requantize(filters, ACCUMULATORS[:4])
             else:
-                yield from self._requantize(filters, (output, step))
-                yield f"ldr {output}, {STACK['output']}"
+                yield from self._requantize(filters, (output, distance))
+                yield f"ldr {output}, {gemm_loop.STACK['output']}"
             for number, values in enumerate(filters, 2 * pair):
                 for pixel, value in enumerate(values):
                     yield f"strb {value}, [{output}, #{pixel * self.stride + number}]"
@@ -162,7 +162,7 @@ class _Emitter(BufferEmitter):
     def _requantize(self, filters: Sequence[Sequence[str]], spare: Sequence[str]) -> Lines:
         epilogue, pair = self.epilogue, named("constant", *spare[:2])
         if isinstance(epilogue, Fitted):
-            pairs, scaled = (WEIGHTS, self.offset), [False, False]
+            pairs, scaled = (gemm_loop.WEIGHTS, self.offset), [False, False]
             yield from requantize.requantize_block(epilogue, filters, scaled, pairs, spare, "")
             self.offset += 8 * len(filters)
             return
@@ -170,7 +170,7 @@ class _Emitter(BufferEmitter):
             yield self.next_word(pair[0])
             yield from (f"add {value}, {pair[0]}" for value in values)
             yield from map(self.next_word, pair)
-            yield from epilogue.in_two_registers(values, pair, STACK["zero_point"])
+            yield from epilogue.in_two_registers(values, pair, gemm_loop.STACK["zero_point"])
 
     def next_tile(self) -> Lines:
         return add_constant(gemm_loop.OUTPUT, gemm_loop.OUTPUT, PIXELS * self.stride)

@@ -33,7 +33,12 @@ class Fitted:
 
     shift: int
 
-    name = "a fitted multiply-add"
+    name = "the fitted epilogue"
+    note = """
+    The fitted epilogue is ssat8((high_word(accumulator * multiplier) + addend) >> shift), and is
+    exact. The compiler searched for each filter's first accumulator value, multiplier and addend,
+    and proved that they give TFLite Micro's output for every input. They hold bias and zero points.
+    """
     value_dependent = True
     cycles = 2
 
@@ -58,6 +63,7 @@ class TwoRoundings:
     any_scale: bool  # also for multipliers of 1 or more, which shift left first
 
     name = "TFLite Micro's two roundings"
+    note = ""
 
     @property
     def value_dependent(self) -> bool:
@@ -104,6 +110,7 @@ class ToInt16:
     any_scale: bool  # as for `TwoRoundings`, if it is not wide
 
     name = "TFLite Micro's rounding to int16"
+    note = ""
     value_dependent = True
     cycles = 5
 

@@ -56,7 +56,7 @@ def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
         if (_steps(shape) - _steps(joined)) * 2 * shape.outputs > 4 * shape.segments:
             gather, shape, copying = _Gather(shape, buffer.bytes), joined, 4 * shape.segments
     # A gather's copies lie at a fixed offset from the line that the call is for.
-    lower_lines = (buffer.lines - 1) * buffer.y.stride * buffer.pitch
+    lower_lines = (buffer.lines - 1) * buffer.y.stride * buffer.input_pitch
     lines = layer.groups * layer.pixels // buffer.line_pixels
     for epilogue in requantize.epilogues(layer.requantization):
         tile = _best_tile(_Tile(2, LANES, epilogue, gather=gather), shape, buffer.line_pixels)

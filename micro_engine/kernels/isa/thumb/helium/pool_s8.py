@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from micro_engine.kernels.isa.generic import pool_s8 as generic
 from micro_engine.kernels.isa.thumb import window_loop
-from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
+from micro_engine.kernels.isa.thumb.fallback import with_fallback, without
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR, access, limit_lanes
 from micro_engine.kernels.isa.thumb.window_loop import FREE, OUTPUT, WindowShape
 from micro_engine.kernels.layers import Window
@@ -21,7 +22,9 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
     if layer.has_dtype("int8") and (average or layer.function == "maxpool"):
         blocks = layer.pixels * -(-layer.channels // (8 if average else VECTOR))
         cycles = blocks * (4 * layer.taps + (18 if average else 10))
-        yield Microkernel(_code(WindowShape.of(layer), average), cycles)
+        plain = without("helium", generic.code(layer, "without_helium"))
+        code = with_fallback(_code(WindowShape.of(layer), average), "helium", plain)
+        yield Microkernel(code, cycles)
 
 
 @cache
@@ -50,16 +53,17 @@ def _code(shape: WindowShape, average: bool) -> Code:
             yield "vmovnt.i32 q0, q1"
         yield from access("vstrb", "q0", f"[{OUTPUT}], #{count}", count, block)
 
-    code = window_loop.window_function(
+    return window_loop.window_function(
         f"{kind}_s8_{shape.taps}p{block}c_helium",
         shape,
         block,
-        [(reciprocal, "reciprocal", "2^30 / taps"), ("q0", "acc", "the sums or the maxima")],
+        [
+            (reciprocal, "reciprocal", "2^30 / taps, rounded up"),
+            ("q0", "acc", "the sums or the maxima"),
+        ],
         unrolled=_UNROLLED_PAIRS,
         prepare=prepare(),
         start=[f"vmov.i8 q0, #{0 if average else 0x80}"],
         accumulate=accumulate,
         epilogue=epilogue(),
     )
-    sizes = {"taps": shape.taps, "channels": shape.pixel_bytes, "stride": shape.stride_bytes}
-    return with_fallback(code, "helium", fallback("helium", "fallback/pool_s8", kind=kind), **sizes)
