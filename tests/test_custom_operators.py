@@ -269,3 +269,24 @@ def test_scratch_is_planned_apart_from_the_operands(target):
 def test_an_operator_may_use_the_names_of_scratch_for_its_own_ends(declaration, members):
     source = f"{declaration} float *kept = memcpy(scratch, input0, sizeof scratch);"
     assert assert_matches_reference(reversing(source, **members)).arena_bytes == 16 + 16
+
+
+def test_a_plugins_c_stays_as_written_and_its_names_reach_no_other_kernel():
+    class Twice(me.CustomOperator):
+        helpers = """
+            #define ARG_INPUT 0
+            typedef float (*gemm_fn)(float);
+            /* a */ static float f(float x) { float a_very_long_name_for_an_offset = 3; return 2 * x -a_very_long_name_for_an_offset; } /* b */
+        """  # noqa: E501
+        source = "gemm_fn g = f; for (int i = ARG_INPUT; i < 4; i++) output0[i] = g(input0[i]);"
+
+        def output_types(self, inputs, quantization):
+            return [inputs[0]]
+
+        def compute(self, values, inputs, outputs):
+            return [2 * values[0] - 3]
+
+    builder = me.GraphBuilder("net", (1, 4)).set_input("Twice", "Input")
+    builder.add_op("weights", "Constant", value=np.ones((4, 4), np.float32))
+    builder.set_inputs("FullyConnected", ["Twice", "weights"]).set_output("FullyConnected")
+    assert_matches_reference(builder.build(), target="cortex-m4")

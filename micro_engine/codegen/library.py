@@ -1,6 +1,5 @@
 """Renders the library's files."""
 
-import re
 from dataclasses import dataclass
 
 from micro_engine.codegen.assembly import listing, wrap
@@ -30,7 +29,8 @@ class _PortView:
 
 def generate(program: Program, image: bytes) -> Files:
     name, resolve = program.name, program.symbols.resolve
-    pieces, users = with_needs(program.kernels), _users(program)
+    # Plug-ins come last, so that their macros cannot reach other kernels.
+    pieces, users = sorted(with_needs(program.kernels), key=lambda p: p.is_users), _users(program)
     microkernels = [listing(piece, resolve(piece.name)) for piece in pieces if piece.assembly]
     values = {
         "marker": MARKER,
@@ -40,7 +40,7 @@ def generate(program: Program, image: bytes) -> Files:
         "image_bytes": len(image),
         "runtime_version": constant("runtime_version"),
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
-        "pieces": [(users.get(piece), _wrap_comments(resolve(piece.text))) for piece in pieces],
+        "pieces": [(users.get(piece), resolve(_c_text(piece))) for piece in pieces],
         "microkernels": microkernels,
         "notes": dict.fromkeys(note for piece in pieces for note in piece.notes),
         "kernels": [(resolve(kernel.name), signature(kernel)) for kernel in program.kernels],
@@ -96,10 +96,12 @@ def _users(program: Program) -> dict[Code, list[str]]:
     return users
 
 
-def _wrap_comments(source: str) -> str:
-    """Breaks each comment that has a long line to itself, as those of microkernels do."""
-    long_comment = re.compile(r"(?m)^/\* (.{95,}) \*/$")
-    return long_comment.sub(lambda found: "/* " + "\n * ".join(wrap(found[1])) + " */", source)
+def _c_text(piece: Code) -> str:
+    """The declaration of a function in assembly opens with a comment on one line, of any length."""
+    if not piece.assembly:
+        return piece.text
+    purpose, _, rest = piece.text.removeprefix("/* ").partition(" */")
+    return "/* " + "\n * ".join(wrap(purpose)) + f" */{rest}"
 
 
 def _lines(image: bytes) -> list[str]:

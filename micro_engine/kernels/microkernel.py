@@ -17,53 +17,53 @@ from micro_engine.kernels.source import Prototype
 from micro_engine.program import Code
 
 GEMM = Prototype(
-    "gemm_fn",
+    "me_gemm_fn",
     "const void *input, const void *weights, int8_t *output, int32_t count",
     "Computes all filters for `count` pixels.",
 )
 GEMM_TILES = GEMM._replace(
-    name="gemm_tiles_fn", contract="Computes all filters for `count` whole tiles of pixels."
+    name="me_gemm_tiles_fn", contract="Computes all filters for `count` whole tiles of pixels."
 )
 COPY = Prototype(
-    "copy_fn",
+    "me_copy_fn",
     "void *buffer, const int8_t *input, int32_t count",
     "Copies `count` bytes of input to the im2col buffer, in the form that the GEMM reads.",
 )
 COPY_TILES = COPY._replace(
-    name="copy_tiles_fn", contract="Copies the input of `count` tiles to the im2col buffer."
+    name="me_copy_tiles_fn", contract="Copies the input of `count` tiles to the im2col buffer."
 )
 FILL = Prototype(
-    "fill_fn",
+    "me_fill_fn",
     "void *buffer, int32_t value, int32_t count",
     "Writes padding to the im2col buffer, in the place of `count` bytes of input.",
 )
 COPY_PAIRS = Prototype(
-    "copy_pairs_fn",
+    "me_copy_pairs_fn",
     "int32_t *buffer, const int8_t *low, const int8_t *high, int32_t count",
     "Puts `count` inputs of each of two windows into the low and the high lane of as many words.",
 )
 GATHER = Prototype(
-    "gather_fn",
+    "me_gather_fn",
     "int32_t *buffer, const int8_t *const *runs, int32_t count, int32_t pitch",
     "Takes `runs` three at a time, up to a NULL, and packs `count` inputs of each into lanes.",
 )
 WINDOW = Prototype(
-    "window_fn",
+    "me_window_fn",
     "const int8_t *const *indirection, const void *weights, int8_t *output, int32_t count",
     "Computes `count` neighbouring pixels. `indirection` points to each tap of the first one.",
 )
 LINE = Prototype(
-    "line_fn",
+    "me_line_fn",
     "const int8_t *const *lines, const void *weights, int8_t *output",
     "Computes a whole line of output from three lines of input.",
 )
 BINARY = Prototype(
-    "binary_fn",
+    "me_binary_fn",
     "const int8_t *a, const int8_t *b, int8_t *output, int32_t bytes, const void *constants",
     "Combines `bytes` bytes of `a` and of `b`, element by element. `output` may be either.",
 )
 DOT = Prototype(
-    "dot_fn",
+    "me_dot_fn",
     "const int16_t *rows, const int16_t *columns, int32_t *accumulators",
     "Stores the four dot products of two rows and two columns.",
 )

@@ -13,6 +13,7 @@ from micro_engine.lowering.objective import FLASH_PRICES
 from micro_engine.options import Options
 from micro_engine.program import Program, Step
 
+_PRICES = (0, *FLASH_PRICES[::2])  # of flash. Each takes a build, so every other one is tried.
 _LAYERS_NAMED = 6
 
 
@@ -20,7 +21,7 @@ def lower_within_limits(graph: Graph, options: Options) -> Program:
     if options.ram_limit is None and options.flash_limit is None:
         return lower(graph, options)
     too_much_ram, too_much_flash = list[Program](), dict[Program, int]()
-    for price in (0, *FLASH_PRICES) if options.flash_limit is not None else (0,):
+    for price in _PRICES if options.flash_limit is not None else (0,):
         for plan in _in_order(Plans(graph, options, price)):
             if options.ram_limit is not None and ram_bytes(plan) > options.ram_limit:
                 too_much_ram.append(plan)

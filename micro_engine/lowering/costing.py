@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from micro_engine.graph import Node, Tensor
 from micro_engine.kernels import Candidate, Cost, Packed
 from micro_engine.kernels.cost import code_bytes
@@ -53,12 +55,15 @@ class Costing:
         return constants | {piece.name for piece in pieces}
 
     def _constants(self, node: Node, candidate: Candidate) -> Iterator[tuple[Hashable, int]]:
-        """Their sizes, under keys that are equal where nodes have the very same constant."""
-        for operand in candidate.inputs:
+        """Their sizes, under keys that are equal where nodes share them. Only weights are taken
+        to be shared, since whether other constants are can depend on their values."""
+        weights = node.inputs[1].data if node in self._packing_keys else None
+        for index, operand in enumerate(candidate.inputs):
             if isinstance(operand, Packed):
                 yield self._packing_keys[node], operand.bytes
             elif (data := operand.data if isinstance(operand, Tensor) else operand) is not None:
-                yield (data.ctypes.data, data.nbytes), data.nbytes
+                is_weights = weights is not None and np.may_share_memory(data, weights)
+                yield node.inputs[1] if is_weights else (node, index), data.nbytes
 
 
 def _packed_from(node: Node) -> Hashable:

@@ -14,9 +14,11 @@ from micro_engine.options import Options
 from micro_engine.program import Step
 from micro_engine.targets import find_target
 
-# The limit on flash that holds when the user gives none: how much packing may add to a model's
-# weights, by widening them or by repeating shared ones. An interpreter's code takes more than this.
-WEIGHT_GROWTH_LIMIT = 20 * 1024
+# Limits on flash that hold beside any that the user gives: how much packing may add to a model's
+# weights. All that are widened may add less than an interpreter's code would, and each tensor that
+# several layers share may add a few copies of itself.
+WIDENING_LIMIT = 20 * 1024
+REPEATING_LIMIT = 32 * 1024
 
 
 class Selection:
@@ -32,7 +34,13 @@ class Selection:
         self._objectives = dict.fromkeys(self._candidates, replace(SPEED, flash_price=flash_price))
         self._steps: dict[Candidate, Step | None] = {}
         self._chosen: dict[Step, tuple[Node, Candidate]] = {}
-        self._limit_weight_growth()
+        readers: dict[Tensor, list[Node]] = {}  # of each tensor of weights that packing makes grow
+        for node in self._candidates:
+            if self._growth([node]):
+                readers.setdefault(node.inputs[1], []).append(node)
+        self._limit([nodes for nodes in readers.values() if len(nodes) == 1], WIDENING_LIMIT)
+        for nodes in (nodes for nodes in readers.values() if len(nodes) > 1):
+            self._limit([nodes], REPEATING_LIMIT)
 
     def fastest(self, node: Node, accept: Callable[[Candidate], bool]) -> tuple[Step, Candidate]:
         return self._best(node, filter(accept, self._candidates[node]), self._objectives[node])
@@ -75,26 +83,22 @@ class Selection:
                 return step, candidate
         raise AssertionError(f"every kernel for {node.name!r} is value-dependent")
 
-    def _limit_weight_growth(self) -> None:
-        """Raises the price of flash for the weights that grow, until all fit the limit. So those
-        that gain the fewest cycles for each byte are the first to give their bytes up."""
+    def _growth(self, nodes: Iterable[Node]) -> float:
+        chosen = ((node, self.fastest(node, lambda each: True)[1]) for node in nodes)
+        return sum(self._costing.weight_growth(*pair) for pair in chosen)
 
-        def growth(nodes: Iterable[Node]) -> float:
-            chosen = ((node, self.fastest(node, lambda each: True)[1]) for node in nodes)
-            return sum(self._costing.weight_growth(*pair) for pair in chosen)
-
-        readers: dict[Tensor, list[Node]] = {}  # layers that share weights are priced together
-        for node in self._candidates:
-            if growth([node]):
-                readers.setdefault(node.inputs[1], []).append(node)
-        total = sum(map(growth, readers.values()))
+    def _limit(self, groups: list[list[Node]], most_bytes: int) -> None:
+        """Raises the price of flash, group by group, until their weights grow by no more than that.
+        So those that gain the fewest cycles for each byte are the first to give their bytes up."""
+        total = sum(map(self._growth, groups))
         for price in FLASH_PRICES:
-            for nodes in reversed(readers.values()):  # later layers usually have fewer pixels
-                if total <= WEIGHT_GROWTH_LIMIT:
+            for nodes in reversed(groups):  # later layers usually have fewer pixels
+                if total <= most_bytes:
                     return
-                if price > self._objectives[nodes[0]].flash_price and (before := growth(nodes)):
+                is_higher = price > self._objectives[nodes[0]].flash_price
+                if is_higher and (before := self._growth(nodes)):
                     self._objectives |= dict.fromkeys(nodes, replace(SPEED, flash_price=price))
-                    total += growth(nodes) - before
+                    total += self._growth(nodes) - before
 
 
 def _step(

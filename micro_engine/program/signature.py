@@ -12,15 +12,16 @@ from functools import cache
 from micro_engine.program.code import Code, with_needs
 from micro_engine.resources import runtime_files
 
+_LITERAL = r""" "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' """
+_COMMENT = re.compile(rf"({_LITERAL}) | /\*.*?\*/ | //[^\n]*", re.DOTALL | re.VERBOSE)
 _TOKEN = re.compile(
-    r"""
-      /\*.*?\*/ | //[^\n]*                           # comments, which are dropped
-    | ( "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
-      | \bcall\s*->\s*\w+                            # a member of me_call is not the kernel's name
-      | \.?\d(?:[eEpP][+-]|[\w.])* | \w+
-      | \+\+ | -- | && | \|\| | -> | \#\# | (?:<<|>>|[-+*/%&|^<>=!])=? | \S )
+    rf"""
+      {_LITERAL} | \s+
+    | \bcall\s*->\s*\w+                              # a member of me_call is not the kernel's name
+    | \.?\d(?:[eEpP][+-]|[\w.])* | \w+
+    | \+\+ | -- | && | \|\| | -> | (?:<<|>>|[-+*/%&|^<>=!])=? | \S
     """,
-    re.DOTALL | re.VERBOSE,
+    re.VERBOSE,
 )
 
 # The names that generated C uses without defining them, other than the runtime's me_ and ME_.
@@ -58,14 +59,18 @@ def canonical_tokens(kernel: Code) -> list[str]:
 
     words: list[str] = []
     for piece in pieces:
-        words += map(canonical, _tokens(piece.text))
-        words += _tokens(piece.assembly)
+        words += map(canonical, _tokens(piece.text, keeps_spaces=piece.is_users))
+        words += _tokens(piece.assembly, keeps_spaces=False)
     return words
 
 
-def _tokens(source: str) -> list[str]:
-    marked = re.sub(r"(?m)^[ \t]*#.*", lambda line: f"{line[0]}\n@", source)
-    return [token for token in _TOKEN.findall(marked) if token]
+def _tokens(source: str, keeps_spaces: bool) -> list[str]:
+    """Whether there is a space between two tokens can matter to a plug-in's macros."""
+    spliced = re.sub(r"(\\|\?\?/)\r?\n", "", source)
+    bare = _COMMENT.sub(lambda found: found[1] or " ", spliced)
+    marked = re.sub(r"(?m)^\s*#.*", lambda line: f"{line[0]} @", bare).strip()
+    tokens = [" " if token.isspace() else token for token in _TOKEN.findall(marked)]
+    return [token for token in tokens if keeps_spaces or token != " "]
 
 
 def _is_borrowed(name: str) -> bool:

@@ -57,7 +57,7 @@ def test_the_layers_that_reuse_their_weights_most_get_the_flash(pixels, widened)
     model = me.compile(pointwise_layers(*pixels), target="cortex-m4")
     by_name = sorted(model._program.steps, key=lambda step: step.name)
     assert ["3x4" in step.kernel.name for step in by_name] == widened
-    assert len(model.image) < len(pixels) * (8192 + 2048) + selection.WEIGHT_GROWTH_LIMIT
+    assert len(model.image) < len(pixels) * (8192 + 2048) + selection.WIDENING_LIMIT
 
 
 def test_wait_states_favour_a_tile_that_reads_its_weights_less_often(monkeypatch):
@@ -67,3 +67,23 @@ def test_wait_states_favour_a_tile_that_reads_its_weights_less_often(monkeypatch
     monkeypatch.setattr(selection, "SPEED", replace(selection.SPEED, wait_cycles=4))
     names = kernel_names(me.compile(sketch.graph(), target="cortex-m4"))
     assert names == ["pointwise_s8_2x2_k512_dsp"]
+
+
+@pytest.mark.parametrize(("turns", "tuned"), [(8, True), (10, False)])
+def test_shared_weights_are_repeated_up_to_a_limit(turns, tuned):
+    names = kernel_names(me.compile(unrolled(turns), target="cortex-m4"))
+    assert ["_dsp" in name for name in names] == [tuned] * turns
+
+
+def test_an_updatable_choice_does_not_depend_on_whether_equal_biases_are_one_tensor():
+    def kernels(merged):
+        sketch, x = Sketch(), variable((1, 4), "float32")
+        shared = Tensor.constant("bias", np.zeros(4096, np.float32))
+        for _ in range(4):
+            weights = Tensor.constant("weights", np.ones((4096, 4), np.float32))
+            bias = shared if merged else Tensor.constant("bias", shared.value.copy())
+            sketch.add(ops.FullyConnected(), x, weights, bias)
+        return kernel_names(me.compile(sketch.graph(), target="cortex-m4", updatable=True))
+
+    assert kernels(merged=True) == kernels(merged=False)
+    assert all("_vfp" in name for name in kernels(merged=True))

@@ -101,6 +101,20 @@ def test_a_plug_in_may_call_any_function_so_its_names_count_but_not_its_comments
     assert signature(reworded) == signature(sine)
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("#define F(x) -1\n", "#define F (x) -1\n"),
+        ("out = 1; // a\nout = 2;", "out = 1; // a \\\nout = 2;"),
+        ("#define N 1 /*\n*/\n+ 2\n", "#define N 1 /*\n*/ + 2\n"),
+        ("size = sizeof TEXT(a+b);", "size = sizeof TEXT(a + b);"),
+        ('puts("/* a */");', 'puts("/* b */");'),
+    ],
+)
+def test_what_a_plug_ins_preprocessor_can_tell_apart_counts(texts):
+    assert len({signature(Code("gain", text, is_users=True)) for text in texts}) == 2
+
+
 def test_no_kernel_borrows_a_name_that_its_signature_leaves_out(tmp_path):
     """With each name that a signature replaces replaced in the C too, every kernel still builds."""
     found = {

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from micro_engine.graph import Array, Quantization
-from micro_engine.graph.element_type import ElementType as ElementType
+from micro_engine.graph.element_type import ElementType
 
 # An int16 tensor can hold twice the range that calibration saw. That bit of precision costs little,
 # since most of an int16 layer's error comes from its int8 weights.

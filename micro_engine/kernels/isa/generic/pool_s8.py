@@ -7,7 +7,8 @@ from micro_engine.kernels.microkernel import WINDOW, Microkernel
 from micro_engine.kernels.source import c_function
 from micro_engine.program import Code
 
-_MOST_TAPS = {"avgpool": 256, "maxpool": 1024}  # the limit of `me_average`, and one on scratch
+# The template's reciprocal divides exactly while 129 * taps^2 < 2^24. The other bounds scratch.
+_MOST_TAPS = {"avgpool": 256, "maxpool": 1024}
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
