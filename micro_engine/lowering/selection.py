@@ -31,6 +31,11 @@ class Selection:
             with about(str(node)):
                 self._candidates[node] = self._allowed(kernels.candidates(node, target))
         self._costing = Costing(self._candidates, options.updatable)
+        self._costs = {
+            each: self._costing.cost(node, each)
+            for node, found in self._candidates.items()
+            for each in found
+        }
         self._objectives = dict.fromkeys(self._candidates, replace(SPEED, flash_price=flash_price))
         self._steps: dict[Candidate, Step | None] = {}
         self._chosen: dict[Step, tuple[Node, Candidate]] = {}
@@ -74,8 +79,7 @@ class Selection:
         self, node: Node, candidates: Iterable[Candidate], objective: Objective
     ) -> tuple[Step, Candidate]:
         """The best whose packing succeeds. Ties go to the first."""
-        costs = {each: objective(self._costing.cost(node, each)) for each in candidates}
-        for candidate in sorted(costs, key=costs.__getitem__):
+        for candidate in sorted(candidates, key=lambda each: objective(self._costs[each])):
             if candidate not in self._steps:
                 self._steps[candidate] = _step(candidate, node.name, node.outputs, node.origins)
             if step := self._steps[candidate]:

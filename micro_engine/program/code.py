@@ -35,6 +35,9 @@ class Code:
     notes: tuple[str, ...] = ()  # explanations, each printed once however many functions have it
     is_users: bool = False  # a plug-in's C, which may call functions that are not among `needs`
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # far cheaper than hashing all that it needs
+
 
 def unique_name(title: str, *contents: object) -> str:
     """For one of several pieces that may share a title. `Symbols` takes the digest off again."""
