@@ -59,7 +59,7 @@ me_span me_output_span(const me_call *call, uint32_t index) {
 
 /* The schedule */
 
-/* The search begins at the image's own index, where the linked image finds each kernel at once. */
+/* Finds a kernel by signature. The search starts at `index`, where the linked image's kernel is. */
 static const me_kernel *find_kernel(const me_engine *engine, uint32_t index) {
     const me_kernel_info *infos = me_image_records(engine->image, ME_SECTION_KERNEL_INFOS);
     uint32_t place = index;
@@ -106,14 +106,14 @@ static me_status advance(me_engine *engine, uint32_t end) {
     return status;
 }
 
-/* NULL for an input without one. */
+/* The input's slot in the arena, or NULL if it has none. */
 static uint8_t *input_slot(const me_engine *engine, uint32_t index) {
     const uint32_t slot = me_image_port(engine->image, index)->slot;
     return slot == ME_NO_SLOT ? NULL : engine->arena + slot;
 }
 
-/* An input is needed if any op reads it. A refusal must not leave the last run's outputs on offer,
- * where they would pass for those of this one. */
+/* An input is needed if any op reads it. If one is missing, the last run's outputs must
+ * become unreadable, or they would be mistaken for this run's. */
 static me_status begin_run(me_engine *engine) {
     const me_description *model = me_image_description(engine->image);
     const me_input_ops *readers = me_image_records(engine->image, ME_SECTION_INPUT_OPS);

@@ -20,7 +20,7 @@ extern "C" {
 #define ME_MAX_INPUTS 16
 #define ME_MAX_RANK 8
 
-/* Of an arena, a state buffer and an image, in bytes. ME_ALIGNED declares such an array. */
+/* Byte alignment of an arena, a state buffer and an image. ME_ALIGNED declares such an array. */
 #define ME_ALIGNMENT 8
 #if defined(__GNUC__)
 #define ME_ALIGNED __attribute__((aligned(8)))
@@ -35,7 +35,7 @@ extern "C" {
 #endif
 
 /* A build may define ME_IMAGE_SECTION, ME_KERNEL_SECTION and ME_ARENA_SECTION as the names of linker
- * sections, without quotes. ME_ARENA declares an array that is aligned and lies in the last. */
+ * sections, without quotes. ME_ARENA declares an array that is aligned and in ME_ARENA_SECTION. */
 #define ME_QUOTE_(text) #text
 #define ME_IN_SECTION_(name) __attribute__((section(ME_QUOTE_(name))))
 #ifdef ME_ARENA_SECTION
@@ -138,8 +138,8 @@ me_status me_init(me_engine *engine, const me_config *config);
 me_status me_register_input_data(me_engine *engine, uint32_t index, const void *data,
                                  const int32_t *dims);
 
-/* Gives the arena's own slot for input `index`, to be filled before the next run. That run uses
- * it up, so call this before each one. It ends the life of the previous run's outputs.
+/* Gives the arena's own slot for input `index`, to be filled before the next run. That run
+ * consumes it, so call this before each one. It invalidates the previous run's outputs.
  * A model may be compiled without a slot for an input, which then has to be registered. */
 me_status me_get_input_buffer(me_engine *engine, uint32_t index, void **buffer);
 
@@ -155,7 +155,7 @@ me_status me_get_output_data(const me_engine *engine, uint32_t index, const void
                              const int32_t **dims, uint32_t *rank);
 
 /* Gives output `index` of node `op` of the source model, after a run or between its steps.
- * One that has been overwritten, or is never stored whole, is a status. */
+ * Returns an error if that output has been overwritten, or is never stored whole. */
 me_status me_get_op_output_data(const me_engine *engine, uint32_t op, uint32_t index,
                                 const void **data, const int32_t **dims, uint32_t *rank);
 

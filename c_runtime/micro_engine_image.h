@@ -1,7 +1,7 @@
 /* The bytes of a model image. Private to the runtime.
  *
  * This is the format's only definition: the compiler reads its layout from this file.
- * All is little-endian. A field marked "at" is an offset from the image's first byte.
+ * Fields are little-endian. A field marked "at" is an offset from the image's first byte.
  */
 #ifndef MICRO_ENGINE_IMAGE_H
 #define MICRO_ENGINE_IMAGE_H
@@ -36,7 +36,7 @@ typedef enum me_section_id {
     ME_SECTION_OUTPUT_INFOS, /* an me_output_info for each model output */
     ME_SECTION_KERNEL_INFOS, /* an me_kernel_info for each kernel needed */
     ME_SECTION_SCHEDULE,     /* me_instructions */
-    ME_SECTION_CONSTANTS,    /* bytes: weights, kernel parameters and dims */
+    ME_SECTION_CONSTANTS,    /* bytes: weights, other constants and kernel parameters */
     ME_SECTION_DEBUG,        /* an me_debug_info for each step; may be absent */
     ME_SECTION_COUNT
 } me_section_id;
@@ -84,7 +84,7 @@ typedef struct me_port {
 
 typedef struct me_op_context {
     uint32_t node;       /* the source node, or ME_NO_NODE */
-    uint16_t kernel;     /* index of a kernel info; ME_NO_KERNEL for a view, which never runs */
+    uint16_t kernel;     /* index of a kernel info; ME_NO_KERNEL for a view or a jump's test */
     uint16_t reserved;
     uint16_t input_count;
     uint16_t output_count;
@@ -164,10 +164,10 @@ typedef struct me_origin {
     uint32_t name; /* at: a string */
 } me_origin;
 
-/* The part of me_verify_image that takes no time: alignment, magic, version and length. */
+/* The cheap checks of me_verify_image: alignment, magic, version and length. */
 me_status me_check_image_header(const void *image, size_t bytes);
 
-/* me_init with only that part. */
+/* me_init with only those checks on the image. */
 me_status me_init_trusted(me_engine *engine, const me_config *config);
 
 /* Accessors. They trust the image: me_verify_image is what checks one. */

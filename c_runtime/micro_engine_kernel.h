@@ -24,7 +24,7 @@ void *memset(void *to, int value, size_t bytes);
 /* One call of a kernel: it is to compute rows [first_row, first_row + rows) of its work. */
 typedef struct me_call {
     const void *parameters;
-    void *scratch; /* 8-byte aligned; keeps its contents between the calls of one step */
+    void *scratch; /* 8-byte aligned; kept between a step's calls, unless the kernel opts out */
     int32_t first_row;
     int32_t rows;
 

@@ -1,4 +1,4 @@
-/* Conversion between real values and quantised tensors, for the edges of a model. */
+/* Conversion between real values and quantised tensors, for a model's inputs and outputs. */
 #include "micro_engine.h"
 
 static me_status check(const me_tensor_info *info, const void *from, const void *to) {

@@ -1,4 +1,4 @@
-/* Checks an image from elsewhere before the engine trusts it.
+/* Checks an image that was not linked in, before the engine trusts it.
  * Firmware that only calls NAME_init links none of this file. */
 #include "micro_engine_image.h"
 
@@ -109,7 +109,7 @@ static bool names_an_output(const uint8_t *image, uint32_t op, uint32_t output) 
            output < me_image_op(image, op)->output_count;
 }
 
-/* The engine insists on an input only if ops are listed for it, so no reader may be left out. */
+/* The engine requires an input only if it has listed readers, so every reader must be listed. */
 static bool is_listed_reader(const uint8_t *image, uint32_t input, uint32_t op) {
     const me_input_ops *readers = me_image_records(image, ME_SECTION_INPUT_OPS);
     if (!list_is_sound(image, readers[input].ops, readers[input].count, sizeof(uint16_t))) {
@@ -224,7 +224,7 @@ me_status me_verify_image(const void *image, size_t bytes) {
 }
 
 me_status me_init(me_engine *engine, const me_config *config) {
-    /* The linked image is as sound as the code beside it, and a CRC would delay every start. */
+    /* The linked image is as trustworthy as the firmware, and a CRC would delay every start. */
     if (engine != NULL && config != NULL && config->image != config->linked_image) {
         const me_status status = me_verify_image(config->image, config->image_bytes);
         engine->image = NULL;

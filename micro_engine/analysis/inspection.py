@@ -48,7 +48,7 @@ class ModelReport:
     layers: tuple[LayerReport, ...]
     macs: int
     weight_bytes: int  # a constant that layers share counts once
-    unsupported: dict[str, list[int]]  # the layers of each kind of operator that has no rule
+    unsupported: dict[str, list[int]]  # layer indices, by unsupported operator type
     refusal: str | None  # why it cannot be imported
 
 
@@ -95,7 +95,7 @@ def _of_graph(graph: Graph) -> ModelReport:
 def _of_file(
     file: File, graph: Graph | None, options: Options, custom: CustomOperators
 ) -> ModelReport:
-    """The file's own operators. With a graph, its inferred shapes replace the stored ones."""
+    """A .tflite file's own operators. Shapes inferred in `graph` replace the stored ones."""
     main = file.subgraphs[0]
     tensors = list(map(_file_tensor, main.tensors))
     macs: Counter[int] = Counter()
@@ -131,7 +131,7 @@ def _of_file(
 
 
 def _of_onnx(data: bytes, path: Path, graph: Graph | None, options: Options) -> ModelReport:
-    """The file's own nodes, in its own layout. A type that cannot be inferred is "?"."""
+    """An ONNX file's nodes, in the file's layout. A type that cannot be inferred is "?"."""
     file = onnx.read_file(data, path, options)
     main, (tensors, nodes) = file.main, onnx.survey(file, options)
     held = {*main.constants, *(n for node in main.nodes if not node.reads for n in node.outputs)}
@@ -194,7 +194,7 @@ def _weight_bytes(graph: Graph) -> int:
 
 
 def node_macs(node: Node) -> int:
-    """Each subgraph counts once, since only a run can tell how often it is entered."""
+    """Multiply-accumulates. A subgraph counts once: only a run can tell how often it executes."""
     inner = sum(node_macs(each) for graph in subgraphs(node).values() for each in graph.nodes)
     return inner + _macs(type(node.op).__name__, node.inputs, node.outputs)
 
@@ -202,7 +202,7 @@ def node_macs(node: Node) -> int:
 def _macs(
     kind: str, inputs: Sequence[Tensor | TensorReport], outputs: Sequence[Tensor | TensorReport]
 ) -> int:
-    """`kind` is one of our operators or of a .tflite file's. Padding counts like any input."""
+    """`kind` is a micro-engine or a TFLite operator name. MACs on padding are counted too."""
     if len(inputs) < 2 or not outputs:
         return 0
     filters, results = inputs[1].shape, math.prod(outputs[0].shape)

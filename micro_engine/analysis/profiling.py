@@ -16,7 +16,7 @@ from micro_engine.program import Instruction, Step, flatten
 
 @dataclass(frozen=True)
 class LayerProfile:
-    index: int | None  # in the source model; None for a copy that no layer asked for
+    index: int | None  # in the source model; None for a copy that the compiler inserted
     name: str
     fused: tuple[str, ...]  # the other source layers that it includes
     kernels: tuple[str, ...]  # the costliest first
@@ -33,7 +33,7 @@ class Profile:
     cost: int
     longest_step: int  # the costliest single call of me_step
     ram: int  # arena, state, engine and the stack's bound
-    flash: int | None  # image and code; None where the target is no core
+    flash: int | None  # image and code; None for the host and portable targets
     layers: tuple[LayerProfile, ...]
 
 
@@ -83,14 +83,17 @@ def summarize(model: Model, trace: Trace) -> Profile:
 
 
 def _called(schedule: Sequence[Instruction], start: int, trace: Trace) -> list[int]:
-    """The position of each call. A step ends at the next call, so only the first needs finding."""
+    """The schedule position of each kernel call in `trace`.
+
+    A reading holds the position of the next call, so only the first has to be searched for.
+    """
     after = trace.readings[0].position
     first = next(at for at in _reachable(schedule, start) if after in _reachable(schedule, at + 1))
     return [first, *(reading.position for reading in trace.readings[:-1])]
 
 
 def _reachable(schedule: Sequence[Instruction], position: int) -> Iterator[int]:
-    """Where jumps alone can lead."""
+    """The calls, or the schedule's end, that `position` leads to by following only jumps."""
     if position == len(schedule) or schedule[position].action == "call":
         yield position
         return

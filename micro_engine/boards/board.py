@@ -25,7 +25,7 @@ class Uart:
 
 @dataclass(frozen=True)
 class Board:
-    """Text that the file leaves out is empty."""
+    """A string that the board file omits is empty here."""
 
     name: str
     summary: str

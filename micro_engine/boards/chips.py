@@ -1,4 +1,4 @@
-"""The chips that have start-up code, and the register values that a board's settings come to."""
+"""The chips that have start-up code, and the register values computed from a board file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ _BAUD_TOLERANCE = 0.015
 
 @dataclass(frozen=True)
 class Chip:
-    template: str  # empty where the user brings the C
+    template: str  # empty if the user supplies the chip's C file
     targets: tuple[str, ...]
     settings: Callable[[Board], Settings]
-    boots_at: int | None = None  # where flash must start, if nothing else can work
+    boots_at: int | None = None  # where flash must start, if the chip can boot from nowhere else
     timer_exception: int = 15  # SysTick, on Arm
     has_vtor: bool = True
     uf2_family: int = 0
@@ -29,8 +29,8 @@ class _Uart(NamedTuple):
     address: int
     tx: Sequence[str] = ()  # the pins that it can use; none where they are fixed
     rx: Sequence[str] = ()
-    enable: tuple[int, int] = (0, 0)  # the offset of the register that starts it, and the bit
-    function: int = 0  # its number in a pin's multiplexer
+    enable: tuple[int, int] = (0, 0)  # its clock-enable or reset register's offset, and its bit
+    function: int = 0  # its alternate-function number in the pin multiplexer
     bus_divider: int = 1
 
 
@@ -56,7 +56,7 @@ def _find_uart(board: Board, uarts: Mapping[str, _Uart]) -> _Uart:
 
 
 def _divisor(board: Board, hertz: float, least: int, most: int) -> int:
-    """Of `hertz`, down to the baud rate."""
+    """The UART divisor that turns a clock of `hertz` into the board's baud rate."""
     divisor = round(hertz / board.uart.baud)
     require(
         least <= divisor <= most and abs(hertz / divisor / board.uart.baud - 1) <= _BAUD_TOLERANCE,

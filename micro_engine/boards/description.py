@@ -27,7 +27,7 @@ def shipped_boards() -> list[str]:
 
 
 def load_board(board: str | os.PathLike[str]) -> Board:
-    """By the name of a shipped board, or from a .toml file."""
+    """Loads a shipped board by its name, or any board from a .toml file."""
     require(isinstance(board, str | os.PathLike), f"a board is a name or a path, not {board!r}")
     path = _SHIPPED / f"{board}.toml" if board in shipped_boards() else Path(board)
     require(
@@ -48,7 +48,7 @@ def load_board(board: str | os.PathLike[str]) -> Board:
 
 
 class _Table:
-    """Hands out checked values. A key without a default is required."""
+    """A TOML table whose getters validate each value. A key without a default is required."""
 
     def __init__(self, values: dict[str, Any], prefix: str, keys: str) -> None:
         self._values, self._prefix = values, prefix

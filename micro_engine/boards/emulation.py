@@ -23,7 +23,7 @@ _PROGRAMS = {
 
 
 def qemu_command(board: Board) -> list[str]:
-    """The next `-serial` is the board's UART."""
+    """QEMU's command line. The next `-serial` option appended to it is the board's UART."""
     require(board.qemu_machine, f"{board.name} cannot be emulated: it has no QEMU machine")
     name, package = _PROGRAMS[board.core.architecture]
     program = shutil.which(name)
@@ -37,9 +37,9 @@ def qemu_command(board: Board) -> list[str]:
 
 
 class EmulatedBoard:
-    """QEMU connects its UART to a socket on loopback."""
+    """Firmware running on QEMU, which connects the board's UART to a loopback socket."""
 
-    patience = 30.0  # a busy computer can stall it for long, and its end is noticed at once
+    patience = 30.0  # seconds; a busy host can stall QEMU, and an exit is noticed at once anyway
 
     def __init__(self, firmware: Firmware) -> None:
         self.baud = firmware.board.uart.baud
@@ -95,7 +95,7 @@ class EmulatedBoard:
 
 
 def _start(command: list[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
-    """Firmware polls for ever, so a QEMU that outlived us would keep a processor busy."""
+    """Starts QEMU under guardian.py. Firmware polls for ever, so an orphan would hog a CPU."""
     guarded = [sys.executable, "-I", "-S", str(_GUARDIAN), *command]
     return subprocess.Popen(guarded, stdin=subprocess.PIPE, stdout=log, stderr=log)
 

@@ -1,4 +1,4 @@
-"""The packages that only work with hardware needs are imported where they are used."""
+"""Guards imports of the optional `flash` packages, which only real hardware needs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -16,7 +16,7 @@ from micro_engine.resources import render
 from micro_engine.targets import TARGETS
 from micro_engine.toolchain import build, cross_compiler, load_elf
 
-# What the firmware takes beside the model, at most. The tests hold every board to these.
+# Upper bounds on the firmware's memory beyond the model's. Tests check them for every board.
 _MONITOR_STACK_BYTES = 384  # with an interrupt's frame
 _ENGINE_EXTRA_BYTES = 320  # what an Engine allocates: guards, results and padding
 _RAM_RESERVE = _MONITOR_STACK_BYTES + _ENGINE_EXTRA_BYTES + 320
@@ -33,7 +33,7 @@ class Firmware:
 
 
 def compile_options(board: Board, options: dict[str, Any]) -> dict[str, Any]:
-    """`options`, with the board's core and within its memory."""
+    """`options`, with the board's core as the default target and limits capped to its memory."""
     room = {
         "ram_limit": max(board.ram.bytes - _RAM_RESERVE, 0),
         "flash_limit": max(board.flash.bytes - _FLASH_RESERVE, 0),
@@ -56,7 +56,7 @@ def check_target(target: str, board: Board) -> None:
 
 
 def fingerprint(model: Model) -> bytes:
-    """Differs between any two models that differ in weights, plan or kernels."""
+    """A hash of the generated files. It changes with the model's weights, plan or kernels."""
     digests = (hashlib.sha256(data).digest() for _, data in sorted(model._files.items()))
     return hashlib.sha256(b"".join(digests)).digest()[: protocol.FINGERPRINT_BYTES]
 
@@ -89,7 +89,7 @@ def build_firmware(model: Model, board: Board) -> Firmware:
 
 
 def firmware_sources(model: Model, board: Board) -> Files:
-    """All but the model's library. Only numbers from the board's file get into them."""
+    """The sources beside the model's library. Templates take only numbers from the board file."""
     chip, stack_bytes = find_chip(board), (model._program.stack_bytes or 0) + _MONITOR_STACK_BYTES
     values = chip.settings(board) | {
         "board": board,

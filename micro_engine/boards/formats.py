@@ -21,7 +21,7 @@ def encode(firmware: Firmware, suffix: str) -> bytes:
 
 
 def save(firmware: Firmware, folder: Path) -> list[Path]:
-    """The board's name keeps the .bin apart from a library's image of the same model."""
+    """Writes each format. The board's name in the stem avoids a clash with the model's .bin."""
     suffixes = ["elf", "bin", "hex"] + ["uf2"] * (firmware.board.drive_format == "uf2")
     stem = f"{firmware.name}-{firmware.board.name}"
     files = {folder / f"{stem}.{suffix}": encode(firmware, suffix) for suffix in suffixes}

@@ -1,4 +1,4 @@
-"""A script: runs a command until its own input ends, as it does however its parent dies."""
+"""Runs a command, and kills it on a byte or EOF on stdin. EOF comes however the parent dies."""
 
 import os
 import signal

@@ -44,7 +44,7 @@ _LONGEST_FRAME = 2 * (DATA_BYTES + 24)
 class Mark(IntEnum):
     """Inside a frame, each of these is sent as ESCAPE and then itself xor 0x20."""
 
-    BEAT = 0x7C  # sent eight times a second during a call
+    BEAT = 0x7C  # a heartbeat, sent eight times a second during a call
     ESCAPE = 0x7D
     FLAG = 0x7E  # on both sides of a frame
 
@@ -71,15 +71,15 @@ class Identity(NamedTuple):
 
 
 class Line(Protocol):
-    """A way to a board's UART. Its failures are `Error`s."""
+    """A byte stream to and from a board's UART. Failures raise `Error`."""
 
     baud: int
-    patience: float  # the seconds without a sign of life after which the board counts as gone
+    patience: float  # the timeout: seconds with no reply or heartbeat before giving up
 
     def send(self, data: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """What has arrived, after a short wait if nothing has."""
+        """The bytes received so far. If there are none, it waits briefly for some."""
 
     def close(self) -> None: ...
 
@@ -161,7 +161,7 @@ class Link:
         raise Error(self._complaint(kind, heard, busy))
 
     def _has_beat(self, arrived: bytes) -> bool:
-        """A beat counts after a frame or another beat, where noise will hardly put one."""
+        """A heartbeat counts only after a frame or another heartbeat, so noise rarely fakes one."""
         recent = self._last_byte + arrived
         self._last_byte = recent[-1:]
         return bool(re.search(rb"[\x7c\x7e]\x7c", recent))

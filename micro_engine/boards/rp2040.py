@@ -1,4 +1,4 @@
-"""The block at the start of an RP2040's flash, without which its ROM starts nothing."""
+"""The RP2040's second-stage boot block (boot2), which its ROM needs at the start of flash."""
 
 from micro_engine.resources import render
 from micro_engine.targets import Core

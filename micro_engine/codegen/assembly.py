@@ -1,4 +1,4 @@
-"""A microkernel as its reader sees it: a register map, and instructions on named registers."""
+"""Formats a microkernel's assembly for reading: a register map, and named registers."""
 
 import re
 import textwrap
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from micro_engine.program import Code, Register
 
-# Arm's r0, lr, s0 and q0, and RISC-V's a0, t0, s0 and ra. The s32 of vmax.s32 is none.
+# Arm's r0, lr, s0 and q0, and RISC-V's a0, t0, s0 and ra. Not the s32 of vmax.s32.
 _REGISTER = re.compile(r"(?<![\w.#-])(?:[ratsq]\d+|lr|ra)(?![\w-])")
 _NAMED = re.compile(r"(\w+)/\*=(\w+)\*/")  # as `kernels.source.named` writes it
 _KEEPS_NAMES = re.compile(r"\s*(/\*|v?push |v?pop |bx |\w+ r\d!, \{r\d-)")
@@ -23,7 +23,7 @@ def listing(code: Code, symbol: str) -> Listing:
     lines = code.assembly.splitlines(keepends=True)
     used = set(_REGISTER.findall("".join(line for line in lines if not _KEEPS_NAMES.match(line))))
     names = {p: name for each in code.registers for p, name in each.names.items() if p in used}
-    roles: dict[str, list[str]] = {}  # the registers that have each passing role
+    roles: dict[str, list[str]] = {}  # the physical registers behind each temporary alias
     for physical, role in dict.fromkeys(_NAMED.findall(code.assembly)):
         roles.setdefault(role, []).append(physical)
     passing = [Register(tuple(physical), role, "") for role, physical in roles.items()]

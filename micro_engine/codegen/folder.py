@@ -20,10 +20,10 @@ _STAGING = ".micro-engine-staging"
 
 
 def write_folder(folder: Path, name: str, files: Files) -> None:
-    """All is written aside before anything is replaced, so a failure changes nothing.
+    """Every file is staged before any is replaced, so a failure changes nothing.
 
-    A file of the user's is never replaced. In the place of a source it is a refusal, and in that
-    of a manifest, the README or an example it simply stays.
+    A user's file is never overwritten. One that has a source file's name is an error. One that
+    has the name of a manifest, the README or an example is kept, and ours is skipped.
     """
     packaging = packaging_files(name, Image(files[f"{name}.bin"]))
     try:
@@ -43,7 +43,7 @@ def write_folder(folder: Path, name: str, files: Files) -> None:
 
 
 def _lock(folder: Path) -> FileLock:
-    """Compiles into one folder take turns. The lock is kept elsewhere, to leave nothing in it."""
+    """Serialises compiles into one folder. The lock file is elsewhere, to keep it clean."""
     key = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).hexdigest()
     return FileLock(Path(tempfile.gettempdir(), f"micro-engine-{key[:32]}.lock"), mode=0o666)
 
@@ -61,7 +61,7 @@ def _is_free(path: Path) -> bool:
 
 
 def _check_macros(sources: Path, name: str, header: bytes) -> None:
-    """Models named `kws` and `KWS` clash, and so can `a`, through a port's name, with `a_input`."""
+    """Refuses macro clashes: model `kws` with `KWS`, or an input of model `a` with `a_input`."""
 
     def macros(text: bytes) -> set[bytes]:
         return set(re.findall(rb"^#define (\w+)", text, re.MULTILINE))
@@ -73,7 +73,7 @@ def _check_macros(sources: Path, name: str, header: bytes) -> None:
 
 
 def _remove_stale(folder: Path, name: str, files: Files) -> None:
-    """What an earlier compile of this model wrote, or another version of the runtime."""
+    """Deletes files left by an earlier compile of this model, or by another runtime version."""
     earlier = {folder / path for path in optional_files(name)}
     earlier.update(folder.glob("src/micro_engine*.[ch]"))
     for path in earlier - {folder / path for path in files}:
@@ -88,7 +88,7 @@ def _install(folder: Path, files: Files, header: str) -> None:
     # Files that stay the same keep their dates, which spares the user's build some work.
     changed = {path: data for path, data in files.items() if old.get(path) != data}
     staging = folder / _STAGING
-    shutil.rmtree(staging, ignore_errors=True)  # that of a compile that was killed
+    shutil.rmtree(staging, ignore_errors=True)  # left by a compile that was killed
     try:
         for parent in (*missing, staging):
             parent.mkdir(exist_ok=True)
@@ -103,8 +103,8 @@ def _install(folder: Path, files: Files, header: str) -> None:
 
 
 def _swap(folder: Path, changed: Files, header: str) -> None:
-    """The header goes first and returns last, so old and new files never build together, even
-    after a kill. Anything less than a kill undoes the moves."""
+    """Moves staged files into place. The header is removed first and restored last, so a mix of
+    old and new files never builds, even after a kill. Any exception rolls the moves back."""
     away, back = [], []
     for number, path in enumerate(dict.fromkeys([header, *changed]) if changed else ()):
         old, new = folder / _STAGING / f"{number}.old", folder / _STAGING / f"{number}.new"

@@ -61,7 +61,7 @@ def generate(program: Program, image: bytes) -> Files:
 
 
 def optional_files(name: str) -> list[str]:
-    """Those that one compile of a model writes and the next may not."""
+    """The files that one compile of a model may write and the next may not."""
     return [f"src/{name}_loops.S"]
 
 
@@ -97,7 +97,7 @@ def _users(program: Program) -> dict[Code, list[str]]:
 
 
 def _c_text(piece: Code) -> str:
-    """The declaration of a function in assembly opens with a comment on one line, of any length."""
+    """The piece's C. For an assembly function, the one-line comment on its prototype is wrapped."""
     if not piece.assembly:
         return piece.text
     purpose, _, rest = piece.text.removeprefix("/* ").partition(" */")

@@ -1,4 +1,4 @@
-"""Turns text from a user's file into C identifiers and comments, so that it stays text."""
+"""Sanitises names from a user's file into C identifiers and comments, so none can inject code."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _SUFFIXES = ("_image", "_kernels", "_loops")
 
 def _is_reserved(name: str) -> bool:
     name = name.lower()
-    is_device = bool(re.fullmatch("con|prn|aux|nul|(com|lpt)[0-9]", name))  # no file on Windows
+    is_device = bool(re.fullmatch("con|prn|aux|nul|(com|lpt)[0-9]", name))  # reserved by Windows
     return is_device or name in _HEADERS.split() or name.endswith(_SUFFIXES) or _is_runtimes(name)
 
 

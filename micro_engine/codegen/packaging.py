@@ -1,4 +1,4 @@
-"""What makes a folder of sources a library for CMake, Zephyr, ESP-IDF, Arduino and PlatformIO."""
+"""The library's manifests and examples, for CMake, Zephyr, ESP-IDF, Arduino and PlatformIO."""
 
 from micro_engine.codegen.library import MARKER, Files
 from micro_engine.image import Image

@@ -1,4 +1,4 @@
-"""A program in the shape of a graph, so that the same writers show it. Frames become subgraphs."""
+"""Converts a program to a graph, so that the graph dumpers can print it. Frames are subgraphs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -48,7 +48,7 @@ def as_graph(program: Program) -> Graph:
 
 
 def _graph(name: str, nodes: Iterable[Node]) -> Graph:
-    """Its inputs are what it reads before writing it, and its outputs all that it writes."""
+    """A graph of `nodes`. Inputs are the tensors read before any write; outputs, all written."""
     nodes = tuple(nodes)
     read: dict[Tensor, Port] = {}
     written: dict[Tensor, Port] = {}
@@ -59,7 +59,7 @@ def _graph(name: str, nodes: Iterable[Node]) -> Graph:
 
 
 def _nodes(program: Program, frame: lowered.Frame) -> Iterator[Node]:
-    """A step that is called several times stands where it is first called."""
+    """The frame's items as nodes. A step called several times appears once, at its first call."""
     calls: dict[lowered.Step, list[Call]] = {}
     for item in frame.items:
         if isinstance(item, Call):

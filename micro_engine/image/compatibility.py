@@ -11,7 +11,7 @@ from micro_engine.program import Program, signature
 
 
 def check_compatible(program: Program, shipped: Path) -> None:
-    """Firmware has its image's kernels and memory, and code for its inputs and outputs."""
+    """Raises unless `program` fits the kernels, memory, inputs and outputs of `shipped`."""
     with about(str(shipped)):
         old = Image(read_model(shipped))
     reasons = [

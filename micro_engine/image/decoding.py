@@ -26,7 +26,7 @@ _LISTS = {
     "origins": ("me_origin", "origin_count"),
 }
 _STRINGS = {"name", "target", "me_debug_info.kernel"}
-_ENUMS = {"type", "source", "region", "action"}  # each is an `me_` and its own name
+_ENUMS = {"type", "source", "region", "action"}  # the C enum of each field is me_<field>
 _ABSENT = {"slot": "no_slot", "node": "no_node", "kernel": "no_kernel", "overwritten": "never"}
 
 

@@ -42,7 +42,7 @@ class Image:
         self.description = descriptions[0]
 
     def section_at(self, name: str) -> int:
-        """0 for a section that is absent."""
+        """The section's offset in the image, or 0 if it is absent."""
         return int(self.header.sections[constant(f"section_{name}")])
 
     def records(self, section: str, struct: str) -> list[Any]:

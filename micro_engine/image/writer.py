@@ -70,7 +70,7 @@ class _Writer:
         self.sections = [0] * constant("section_count")
 
     def image(self, debug: bool) -> bytes:
-        # Each section is written whole before the next, so the pool comes before its users.
+        # Each section is written whole before the next, so constants precede the ops using them.
         self.write_description()
         self.write_op_contexts(*self.write_constants())
         self.write_bindings()
@@ -168,7 +168,7 @@ class _Writer:
         self.data += section.close(records)
 
     def stored(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """A view of a model input lies wherever the user has put that, so it has no record."""
+        """Outputs that get a record. A view of a model input has none: the user sets its place."""
         return [tensor for tensor in outputs if self.model_input(tensor) is None]
 
     def model_input(self, tensor: Tensor) -> int | None:

@@ -1,4 +1,4 @@
-"""What a program takes of a chip's RAM and flash, and the fastest program that a chip can hold."""
+"""A program's RAM and flash footprint, and the search for the fastest program that fits."""
 
 from micro_engine.limits.footprint import flash_bytes, ram_bytes
 from micro_engine.limits.search import lower_within_limits

@@ -14,7 +14,7 @@ def ram_bytes(program: Program) -> int:
 
 
 def flash_bytes(program: Program, image: bytes) -> int:
-    """Measured: the image and all code that a run links, as Clang builds it at -O2."""
+    """The flash of the image and all code that a run links, measured on a Clang -O2 build."""
     core = program.target.core
     require(core, "flash can be measured only for a --target that names a core")
     assert core is not None

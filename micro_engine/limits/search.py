@@ -13,7 +13,8 @@ from micro_engine.lowering.objective import FLASH_PRICES
 from micro_engine.options import Options
 from micro_engine.program import Program, Step
 
-_PRICES = (0, *FLASH_PRICES[::2])  # of flash. Each takes a build, so every other one is tried.
+# Flash prices, in cycles per byte. Trying one costs a build, so every second one is skipped.
+_PRICES = (0, *FLASH_PRICES[::2])
 _LAYERS_NAMED = 6
 
 
@@ -32,7 +33,7 @@ def lower_within_limits(graph: Graph, options: Options) -> Program:
             too_much_flash[program] = flash_bytes(program, serialize(program, debug=options.debug))
             if too_much_flash[program] <= options.flash_limit:
                 return program
-            break  # a slower plan with these kernels only has a longer schedule
+            break  # slower plans at this price only lengthen the schedule, so raise the price
     if too_much_flash:
         least = min(too_much_flash, key=too_much_flash.__getitem__)
         raise Error(_flash_message(least, too_much_flash[least], options))
@@ -40,7 +41,7 @@ def lower_within_limits(graph: Graph, options: Options) -> Program:
 
 
 def _in_order(plans: Plans) -> Iterator[Program]:
-    """Best first. The other plans are worked out only if the first is turned down."""
+    """The plans, best first. The rest are computed only if the preferred one is rejected."""
     yield plans.preferred
     yield from plans.all()
 

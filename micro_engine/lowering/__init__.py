@@ -13,7 +13,7 @@ from micro_engine.options import Options
 from micro_engine.program import Program
 
 # No kernel recurses or has a frame that grows with its layer, so one bound serves every model on
-# a 32-bit core, built with optimisation. The tests hold each emulated run to it.
+# a 32-bit core, built with optimisation. Tests check each emulated run against it.
 STACK_BYTES = 768
 
 # RAM budgets to plan for, as multiples of the least RAM that is estimated to be possible.
@@ -31,7 +31,7 @@ def prove(program: Program) -> Program:
 
 
 class Plans:
-    """Ways to run one graph that trade speed for RAM. None has been proved yet.
+    """Programs for one graph that trade speed for RAM. The memory checker has not yet seen them.
 
     `flash_price` trades speed for flash: it is the cycles that each byte has to save.
     """
@@ -48,7 +48,7 @@ class Plans:
 
     @property
     def preferred(self) -> Program:
-        """The one that `--optimize` asks for."""
+        """The plan that `--optimize` asks for."""
         return self.smallest if self._options.optimize == "ram" else self.fastest
 
     @cached_property
@@ -63,12 +63,12 @@ class Plans:
         return min(close, key=lambda plan: plan.cycles)
 
     def all(self) -> list[Program]:
-        """Fastest first."""
+        """Every plan, fastest first."""
         others = self._streamed((*_SMALLEST, *_ROOMIER))
         return [self.fastest, *sorted(others, key=lambda plan: plan.cycles)]
 
     def _streamed(self, budgets: tuple[float, ...]) -> Iterator[Program]:
-        if self._options.debug:  # every tensor is to exist whole
+        if self._options.debug:  # --debug keeps every tensor whole, so no ring buffers
             return
         streaming = self._streaming
         partitions = (streaming.partition(share * streaming.least_ram) for share in budgets)

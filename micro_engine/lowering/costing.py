@@ -32,12 +32,12 @@ class Costing:
         packed = [each for each in candidate.inputs if isinstance(each, Packed)]
         read = sum(constants.values()) + sum(each.bytes * (each.passes - 1) for each in packed)
         flash = self._code_shares[kernel] + self._share(constants.items())
-        # Rows that a kernel writes ahead keep its output that much further from its input.
+        # Rows written ahead cannot overlap the input, so they cost RAM and count as scratch.
         ahead = (candidate.rows.block - 1) * candidate.rows.output_bytes
         return Cost(candidate.cycles, read, flash, candidate.scratch_bytes + ahead)
 
     def weight_growth(self, node: Node, candidate: Candidate) -> float:
-        """The bytes by which its packed weights exceed the constants of the reference kernel."""
+        """Bytes of flash that the candidate's packed weights take beyond the reference kernel's."""
         packed = [each.bytes for each in candidate.inputs if isinstance(each, Packed)]
         if not packed:
             return 0
@@ -55,8 +55,8 @@ class Costing:
         return constants | {piece.name for piece in pieces}
 
     def _constants(self, node: Node, candidate: Candidate) -> Iterator[tuple[Hashable, int]]:
-        """Their sizes, under keys that are equal where nodes share them. Only weights are taken
-        to be shared, since whether other constants are can depend on their values."""
+        """(key, bytes) of each constant; nodes that share one give the same key. Only weights
+        count as shared, since sharing of other constants can depend on their values."""
         weights = node.inputs[1].data if node in self._packing_keys else None
         for index, operand in enumerate(candidate.inputs):
             if isinstance(operand, Packed):
@@ -67,7 +67,7 @@ class Costing:
 
 
 def _packed_from(node: Node) -> Hashable:
-    """Weights are packed together with their layer's bias and scales. So the layers of an unrolled
-    recurrence, which share weights, share packed weights only if those are equal too."""
+    """A key that is equal for nodes with identical packed weights. Packing includes the bias and
+    scales, so the layers of an unrolled RNN share packed weights only if those match too."""
     source, weights, *bias = node.inputs
     return node.op, source.type, weights, *(each.value.tobytes() for each in bias), node.output.type

@@ -26,7 +26,7 @@ from micro_engine.targets import find_target
 
 
 def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Program, Selection]:
-    """A program on the fastest kernels, whose memory is not yet planned, and the other choices."""
+    """A program on the fastest kernels, with memory unplanned, and the `Selection` behind it."""
     bodies: dict[Node, list[Body]] = {}
     selection = Selection(_computing_nodes(graph.nodes, bodies), options, flash_price)
     writer = _Writer(options, selection, bodies)
@@ -39,7 +39,7 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
 
     main = [item for node in graph.nodes for item in writer.node(node)]
     outputs = tuple(Port(name, writer.in_arena(tensor, main)) for name, tensor in graph.outputs)
-    # A next value that lies in the state buffer is saved first, since states may swap values.
+    # A next state that is itself in the state buffer goes via the arena, since states may swap.
     updates = [
         (writer.in_arena(following, main), current)
         for current, following, _ in graph.states
@@ -62,9 +62,9 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
 
 
 def _computing_nodes(nodes: Iterable[Node], bodies: dict[Node, list[Body]]) -> Iterator[Node]:
-    """All that need a kernel. It binds the two subgraphs of each loop and branch, into `bodies`."""
+    """The nodes that need a kernel. Adds the subgraphs of each While and If to `bodies`."""
     for node in nodes:
-        if isinstance(node.op, ops.While):  # its outputs are the tensors that it carries
+        if isinstance(node.op, ops.While):  # its outputs are the loop-carried tensors
             arguments = (*node.outputs, *node.inputs[len(node.outputs) :])
             graphs = node.op.condition, node.op.body
         elif isinstance(node.op, ops.If):
@@ -124,7 +124,7 @@ class _Writer:
         return [Branch(test, then, otherwise)]
 
     def _frame(self, node: Node, name: str, body: Body, *, named: bool = False) -> Frame:
-        """Computes `body` into the node's outputs. With `named`, some step outputs each."""
+        """Computes `body` into the node's outputs. With `named`, each gets a producing step."""
         reuse = Reuse(body, node.outputs, self.places)
         items = [item for each in body.nodes for item in self.node(each, reuse)]
         moves = []
@@ -135,7 +135,7 @@ class _Writer:
                 items.append(
                     Call.whole(Step(output.name, None, (result,), (output,), node.origins))
                 )
-        # A result that lies where another is about to go is saved first, since they may swap.
+        # A result in a buffer that these copies overwrite goes via a temporary: they may swap.
         written = {self.places[output].buffer for _, output in moves}
         for index, (result, output) in enumerate(moves):
             if result in self.places and self.places[result].buffer in written:
@@ -157,8 +157,8 @@ class _Writer:
         return place is not None and place.buffer.region == "arena" and place.buffer.input is None
 
     def _is_possible(self, candidate: kernels.Candidate) -> bool:
-        """A view needs a buffer to look into. With `--debug` that has to be in the arena, since
-        every op's output must be readable, and a view of an input or of state is not."""
+        """Whether the candidate can be used. A view needs a buffer to alias. With `--debug` every
+        op's output must be readable, which rules out a view of an input or of state."""
         if candidate.kernel:
             return True
         source = candidate.inputs[0]

@@ -7,10 +7,10 @@ from micro_engine.kernels import Cost
 
 @dataclass(frozen=True)
 class Objective:
-    """A cost as one number, in cycles."""
+    """The weights that reduce a `Cost` to one number, in cycles."""
 
-    # Layers take turns in the same scratch, so it is weighed against each layer's own time.
-    doubling_scratch_bytes: float  # so much scratch is as bad as taking twice as long
+    # All layers reuse the same scratch RAM, so it is weighed against each layer's own time.
+    doubling_scratch_bytes: float  # this much scratch costs as much as doubling the time
     flash_price: float = 0  # the cycles that a byte of flash has to save
     wait_cycles: float = 0  # for each byte that is read from flash
 

@@ -14,15 +14,15 @@ from micro_engine.options import Options
 from micro_engine.program import Step
 from micro_engine.targets import find_target
 
-# Limits on flash that hold beside any that the user gives: how much packing may add to a model's
-# weights. All that are widened may add less than an interpreter's code would, and each tensor that
-# several layers share may add a few copies of itself.
+# Built-in limits on the flash that packing may add, beside any --flash-limit. WIDENING_LIMIT is
+# for all widened weights together, and is less than an interpreter's code would take.
+# REPEATING_LIMIT is for the extra packed copies of each tensor that several layers share.
 WIDENING_LIMIT = 20 * 1024
 REPEATING_LIMIT = 32 * 1024
 
 
 class Selection:
-    """The candidates of all the nodes of a model, which bear on each other only through flash."""
+    """Every node's candidate kernels. One node's choice affects another's only through flash."""
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
         self._updatable, target = options.updatable, find_target(options.target)
@@ -39,7 +39,7 @@ class Selection:
         self._objectives = dict.fromkeys(self._candidates, replace(SPEED, flash_price=flash_price))
         self._steps: dict[Candidate, Step | None] = {}
         self._chosen: dict[Step, tuple[Node, Candidate]] = {}
-        readers: dict[Tensor, list[Node]] = {}  # of each tensor of weights that packing makes grow
+        readers: dict[Tensor, list[Node]] = {}  # by weight tensor, if packing enlarges it
         for node in self._candidates:
             if self._growth([node]):
                 readers.setdefault(node.inputs[1], []).append(node)
@@ -51,7 +51,7 @@ class Selection:
         return self._best(node, filter(accept, self._candidates[node]), self._objectives[node])
 
     def low_ram(self, step: Step) -> Step:
-        """The same work with less scratch and, if it can be had, on part of its input at a time."""
+        """`step` on a kernel with less scratch, and one that streams its input by rows if any."""
         if not step.kernel or step not in self._chosen:
             return step
         if step.rows.count > 1 and not step.scratch_bytes:
@@ -66,7 +66,7 @@ class Selection:
         return self._best(node, streaming if can_stream else found, objective)[0]
 
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...]) -> Step:
-        """For a copy that lowering itself needs."""
+        """The step for a copy that lowering inserts, such as a write to state."""
         candidate = min(self._allowed(copies(source)), key=lambda each: each.cycles)
         step = _step(candidate, f"{destination.name}/copy", (destination,), origins)
         assert step
@@ -78,7 +78,7 @@ class Selection:
     def _best(
         self, node: Node, candidates: Iterable[Candidate], objective: Objective
     ) -> tuple[Step, Candidate]:
-        """The best whose packing succeeds. Ties go to the first."""
+        """The cheapest candidate whose weights can be packed. Ties go to the first."""
         for candidate in sorted(candidates, key=lambda each: objective(self._costs[each])):
             if candidate not in self._steps:
                 self._steps[candidate] = _step(candidate, node.name, node.outputs, node.origins)
@@ -92,8 +92,8 @@ class Selection:
         return sum(self._costing.weight_growth(*pair) for pair in chosen)
 
     def _limit(self, groups: list[list[Node]], most_bytes: int) -> None:
-        """Raises the price of flash, group by group, until their weights grow by no more than that.
-        So those that gain the fewest cycles for each byte are the first to give their bytes up."""
+        """Raises the flash price, group by group, until packing adds at most `most_bytes`.
+        The layers that save the fewest cycles per byte are the first to get smaller weights."""
         total = sum(map(self._growth, groups))
         for price in FLASH_PRICES:
             for nodes in reversed(groups):  # later layers usually have fewer pixels

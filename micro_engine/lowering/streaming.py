@@ -1,6 +1,6 @@
-"""Decides which steps of the main stage run depth first, and rewrites the program so.
+"""Decides which steps of the main stage run depth first, and rewrites the program to match.
 
-The decision rests on estimates. Lowering plans the memory of several answers, and keeps the best.
+The decision rests on estimates. Lowering plans memory for several partitions, and keeps the best.
 """
 
 from collections import Counter, defaultdict
@@ -14,8 +14,8 @@ from micro_engine.lowering.depth_first import rows_per_call, run_depth_first
 from micro_engine.lowering.liveness import live_spans, permitted_overlaps
 from micro_engine.program import CALL_CYCLES, Buffer, Call, Frame, Item, Place, Program, Step
 
-_MAX_RUN = 48  # steps; it keeps the search linear
-_OVERLAP_SHARE = 0.8  # of the smaller of a run's input and output, which is guessed to overlap
+_MAX_RUN = 48  # the most steps in a depth-first run, which keeps the search linear
+_OVERLAP_SHARE = 0.8  # estimated overlap of a run's input and output, as a share of the smaller
 
 
 class Section(NamedTuple):
@@ -41,7 +41,7 @@ class Streaming:
         return peaks[-1]
 
     def partition(self, ram: float) -> tuple[Section, ...]:
-        """The fastest way to stay within `ram`, or to go as little beyond it as may be."""
+        """The fastest split into sections that fits `ram`, or else that exceeds it least."""
         best: list[tuple[float, float, Section | None]] = [(0, 0, None)]
         for sections in self._sections:
             ways = [
@@ -84,13 +84,13 @@ class Streaming:
 
     @cached_property
     def _steps(self) -> list[list[Step]]:
-        """Those of each item, and then those of the last stage."""
+        """The steps of each item of the main stage, and then the steps of the last stage."""
         frames = [*(Frame("", (item,)) for item in self.program.main.items), self.program.last]
         return [list(frame.steps()) for frame in frames]
 
     @cached_property
     def _low_ram_steps(self) -> list[Step]:
-        """For each item that can join a run, its step; for the others, any of theirs."""
+        """For each item, its low-RAM step if it can join a run; otherwise a placeholder step."""
         return [
             self.low_ram(steps[0]) if joins else steps[-1]
             for steps, joins in zip(self._steps, self._can_join, strict=False)
@@ -98,7 +98,7 @@ class Streaming:
 
     @cached_property
     def _can_join(self) -> list[bool]:
-        """A run reorders work, which is safe only for buffers that are written once."""
+        """Whether each item can join a run. A run reorders work, so needs write-once outputs."""
         places = self.program.places
         writers = Counter(
             places[t].buffer for step in self.program.steps if step.kernel for t in step.outputs
@@ -161,7 +161,7 @@ class Streaming:
 
     @cached_property
     def _ring_bytes(self) -> dict[Buffer, int]:
-        """What each ring would need in the longest run possible, which is no less than in any."""
+        """Each ring buffer's size in the longest possible run: an upper bound for shorter runs."""
         sizes: dict[Buffer, int] = {}
         for joins, group in groupby(range(len(self._can_join)), self._can_join.__getitem__):
             if joins:
@@ -204,7 +204,7 @@ class Streaming:
         return sections
 
     def _runs(self, start: int, live: int) -> Iterator[Section]:
-        """All that begin at `start`, where `live` bytes are in use."""
+        """All depth-first runs that begin at item `start`, where `live` bytes are in use."""
         cycles = scratch = consumed = 0
         kept: set[Buffer] = set()
         for index in range(start, min(start + _MAX_RUN, len(self._can_join))):

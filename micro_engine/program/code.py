@@ -1,4 +1,4 @@
-"""Pieces of source text, what they need, and the names that they get in a library."""
+"""Pieces of C and assembly, their dependencies, and their symbol names in a library."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ class Register(NamedTuple):
     """A line of a microkernel's register map."""
 
     physical: tuple[str, ...]
-    name: str  # in the generated assembly, numbered if there are several; "" keeps their own
+    name: str  # its alias in the assembly, numbered if several; "" keeps the physical names
     role: str
 
     @property
@@ -25,7 +25,7 @@ class Register(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    """A kernel, a helper or a type in C, or a function in assembly. It names no model."""
+    """A kernel, a helper or a type in C, or a function in assembly. It mentions no model's name."""
 
     name: str  # by which other pieces call it; see `unique_name`
     text: str  # C: a definition, or the declaration of the assembly
@@ -36,16 +36,16 @@ class Code:
     is_users: bool = False  # a plug-in's C, which may call functions that are not among `needs`
 
     def __hash__(self) -> int:
-        return hash(self.name)  # far cheaper than hashing all that it needs
+        return hash(self.name)  # far cheaper than hashing all its dependencies
 
 
 def unique_name(title: str, *contents: object) -> str:
-    """For one of several pieces that may share a title. `Symbols` takes the digest off again."""
+    """`title` plus a hash of `contents`, since titles can collide. `Symbols` strips the hash."""
     return f"{title}__{hashlib.sha256(ascii(contents).encode()).hexdigest()[:8]}"
 
 
 def with_needs(pieces: Iterable[Code]) -> list[Code]:
-    """Each piece once, after all that it needs."""
+    """The pieces and their dependencies, each once, with dependencies first."""
     ordered: dict[str, Code] = {}
 
     def visit(piece: Code) -> None:
@@ -76,5 +76,5 @@ class Symbols:
             self._symbols[name] = symbol
 
     def resolve(self, text: str) -> str:
-        """A piece's name or source, with each piece that it mentions under its symbol."""
+        """A piece's name or source, with every hashed name replaced by its final symbol."""
         return _DIGEST.sub(lambda found: self._symbols.get(found[0], found[0]), text)

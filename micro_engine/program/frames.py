@@ -9,7 +9,7 @@ from micro_engine.program.step import Step
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Rows `first` to `first + rows` of a step. That of a view does nothing."""
+    """Rows `first` to `first + rows` of a step. A call of a view runs no code."""
 
     step: Step
     first: int

@@ -22,7 +22,7 @@ class Buffer:
     bytes: int
     region: Literal["arena", "state"] = "arena"
     is_ring: bool = False  # it holds only the latest `bytes` bytes of its tensor
-    input: int | None = None  # the model input whose slot it is; the user may give other memory
+    input: int | None = None  # the model input that it holds, unless the user registers their own
 
 
 class Place(NamedTuple):
@@ -72,7 +72,7 @@ class Program:
 
     @cached_property
     def kernels(self) -> tuple[Code, ...]:
-        """Those that the steps call."""
+        """The distinct kernels that the steps call."""
         return tuple(dict.fromkeys(step.kernel for step in self.steps if step.kernel))
 
     @cached_property
@@ -80,7 +80,7 @@ class Program:
         return Symbols(self.kernels)
 
     def kernel_name(self, step: Step) -> str:
-        """As the generated C has it, or "" for a step that runs no code."""
+        """The kernel's symbol in the generated C, or "" for a step that runs no code."""
         return self.symbols.resolve(step.kernel.name) if step.kernel else ""
 
     @cached_property

@@ -2,7 +2,7 @@
 
 It is a hash of the kernel's source without comments and spacing, and with every name that the
 source defines replaced by a number. So two kernels have the same signature only if they compute
-the same from the same parameters and packed weights, and rewording one strands no image.
+the same from the same parameters and packed weights. Renaming or new comments break no image.
 """
 
 import hashlib
@@ -44,7 +44,7 @@ def signature(kernel: Code) -> tuple[int, int]:
 
 
 def canonical_tokens(kernel: Code) -> list[str]:
-    """Its own names become $0, $1 and so on, and @ ends a preprocessor directive."""
+    """The tokens to hash. Names that the kernel defines become $0, $1...; @ ends a directive."""
     pieces = with_needs([kernel])
     own = {piece.name for piece in pieces}
     # What a plug-in's names refer to is not known, so only those that we gave it are replaced.
@@ -65,7 +65,7 @@ def canonical_tokens(kernel: Code) -> list[str]:
 
 
 def _tokens(source: str, keeps_spaces: bool) -> list[str]:
-    """Whether there is a space between two tokens can matter to a plug-in's macros."""
+    """Tokenises `source`. Plug-ins set `keeps_spaces`, since spacing can matter to their macros."""
     spliced = re.sub(r"(\\|\?\?/)\r?\n", "", source)
     bare = _COMMENT.sub(lambda found: found[1] or " ", spliced)
     marked = re.sub(r"(?m)^\s*#.*", lambda line: f"{line[0]} @", bare).strip()

@@ -15,7 +15,8 @@ class ReceptiveField:
     """Which bytes of an input each row of work reads."""
 
     row_bytes: int
-    axis: Axis | None = None  # None: row r reads row r. Else rows run over the batch, then this.
+    # The sliding window's axis: rows count the batch, then its outputs. None: row r reads row r.
+    axis: Axis | None = None
 
     def start(self, row: npt.ArrayLike) -> Array:
         """The first byte that this row or any later one reads."""
@@ -38,7 +39,7 @@ class Rows:
     """How a kernel's work divides. It can be called on any range of rows, in rising order.
 
     Overlaps and ring buffers are planned from this alone, so it is a promise that the kernel
-    must keep. A kernel finds an input with a `ReceptiveField.axis` row by row, through `me_at`.
+    must keep. If an input's `ReceptiveField` has an `axis`, it finds each row through `me_at`.
     """
 
     count: int = 1
@@ -47,7 +48,7 @@ class Rows:
         ReceptiveField | None, ...
     ] = ()  # None, or beyond the end: any row may read all of it
     block: int = 1  # while it still reads for row r, it may write up to row r + block - 1
-    reads_first: bool = False  # it writes no share of a row before reading that share of its input
+    reads_first: bool = False  # it reads each part of an input row before writing that part
     keeps_scratch: bool = True  # from call to call; if not, other steps may use it in between
 
     def receptive_field(self, index: int) -> ReceptiveField | None:

@@ -19,7 +19,7 @@ def check_connection(board: object, port: object, emulate: bool) -> None:
 
 
 class BoardMachine:
-    """Without a port, the board is emulated."""
+    """A `Machine` on a board's serial port, or on QEMU's model of the board if there is no port."""
 
     pointer_bytes = 4
 
@@ -31,7 +31,7 @@ class BoardMachine:
             with about(self._place):
                 self._line = SerialPort(port, board.uart.baud)
         else:
-            qemu_command(board)  # refuses before the build does its work
+            qemu_command(board)  # fails early, before the slow build, if QEMU cannot run it
             self._line = EmulatedBoard(build_firmware(model, board))
         self._link: Link | None = Link(self._line)
         with self._linked() as link:
@@ -56,7 +56,7 @@ class BoardMachine:
             return link.read(address, size)
 
     def write(self, address: int, data: bytes) -> None:
-        """A stretch of one value, such as a fresh arena, would take seconds to send."""
+        """Sends a run of one value, such as a fresh arena, as a memset, which saves seconds."""
         pieces = (data[at : at + DATA_BYTES] for at in range(0, len(data), DATA_BYTES))
         with self._linked() as link:
             for values, group in itertools.groupby(pieces, set):

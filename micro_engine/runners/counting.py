@@ -1,4 +1,4 @@
-"""Counts how often an emulated core runs each block of straight code."""
+"""Counts how often an emulated core runs each basic block."""
 
 import ctypes
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Block(NamedTuple):
 
 
 class Counter:
-    """The bindings take only Python hooks, so ours go in through Unicorn's own C function."""
+    """Counts with hooks in C, added by uc_hook_add since Unicorn's bindings take only Python."""
 
     def __init__(self, emulator: Emulator, *, split_accesses: bool) -> None:
         """Unaligned accesses can be counted on Arm cores alone."""

@@ -55,7 +55,7 @@ _ARCHITECTURES = {
 
 
 class Emulator:
-    """Flash is read-only, and each allocation ends at unmapped memory, so strays are caught."""
+    """Flash is read-only and each allocation ends at an unmapped page, so stray accesses fault."""
 
     pointer_bytes = 4
 
@@ -78,7 +78,7 @@ class Emulator:
             self.write(address, data)
 
     def stack_used(self) -> int:
-        """The most that any call so far has written to."""
+        """The stack's high-water mark, in bytes, over all calls so far."""
         stack = self.read(self._stack_top - _STACK_BYTES, _STACK_BYTES)
         return len(stack.lstrip(_UNTOUCHED))
 

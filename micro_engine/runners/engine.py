@@ -172,7 +172,7 @@ class Engine:
             return self._convert("me_get_output_info", index, "me_dequantize", value, "float32")
 
     def _give(self, inputs: Sequence[Array]) -> None:
-        """Those of the next run, in the arena's slots if it has any, which takes no more RAM."""
+        """Sets the next run's inputs, in the arena's input slots if there are any, to save RAM."""
         has_slots = self._model._program.has_input_slots
         give = self.fill_input_buffer if has_slots else self.register_input_data
         for index, value in enumerate(inputs):
@@ -191,7 +191,7 @@ class Engine:
         return self._array(result, dtype, value.shape)
 
     def _node_named(self, name: str) -> int:
-        """A debug image has its own names. Another model's numbers mean nothing in it."""
+        """The index of a source node. An image other than the model's needs its own debug names."""
         origins = self._image.origins
         if self._image.data == self._model.image:
             origins += tuple(each for node in self._model._graph.nodes for each in node.origins)
@@ -234,7 +234,7 @@ class Engine:
         return np.frombuffer(stored, dtype).reshape(shape).copy()
 
     def _guarded(self, size: int) -> int:
-        """Memory that starts out as no kernel would expect it, between two guards."""
+        """Allocates memory between two guard patterns, and poisons it with 0xCD."""
         start = self._machine.allocate(size + 2 * len(_GUARD))
         self._machine.write(start, _GUARD + b"\xcd" * size + _GUARD)
         self._guards += [start, start + len(_GUARD) + size]

@@ -1,4 +1,4 @@
-"""The failure of C that misbehaves, as against input that is refused."""
+"""The exception for generated C that misbehaves. Rejected input raises `Error` instead."""
 
 
 class KernelFault(RuntimeError):

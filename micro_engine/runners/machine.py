@@ -1,4 +1,4 @@
-"""What an engine needs of the place where its C runs."""
+"""The interface between an `Engine` and what runs its C: the host, an emulator or a board."""
 
 from typing import Protocol
 

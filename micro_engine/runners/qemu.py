@@ -1,4 +1,4 @@
-"""The library on QEMU's Cortex-M55, a core that Unicorn lacks. A monitor there serves a pipe."""
+"""The library on QEMU's Cortex-M55, a core that Unicorn lacks. Python drives it over a pipe."""
 
 import contextlib
 import itertools
@@ -35,7 +35,7 @@ _ARGUMENTS = 8
 
 
 class Qemu:
-    """Flash is read-only, and the latest allocations end at a guard, so strays are caught."""
+    """The MPU makes flash read-only and guards the latest allocations, so stray accesses fault."""
 
     pointer_bytes = 4
 
@@ -66,7 +66,7 @@ class Qemu:
         guard = -(-(self._free + size) // _PAGE) * _PAGE
         require(guard < _RAM_END, "the model needs more memory than the emulated board has")
         self._free = guard + _PAGE
-        self._protect(next(self._guards), guard, self._free, _READ_ONLY)  # two regions: no access
+        self._protect(next(self._guards), guard, self._free, _READ_ONLY)  # MPU overlap: faults
         return (guard - size) // 8 * 8
 
     def read(self, address: int, size: int) -> bytes:
@@ -79,7 +79,7 @@ class Qemu:
         return self._ask(function, _CALL, self.elf.symbols[function], *arguments)[0]
 
     def instructions(self) -> int:
-        """Those of the last call, to within one, and a few of the monitor's."""
+        """The last call's instruction count, to within one, including a few of the monitor's."""
         ticks, _ = self._ask("a reading", _TICKS)
         return round(ticks / self._ticks_per_instruction)
 

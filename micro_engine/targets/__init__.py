@@ -37,7 +37,7 @@ _DSP = f"{_THUMB2} && defined(__ARM_FEATURE_DSP)"
 _ARMV7EM = _DSP, "armv7e-m", ".fpu fpv4-sp-d16"
 _DSP_SETS = ("dsp", "vfp", "generic")
 
-# Clang 14 does not know the extension's name, and binutils 2.40 not the core's.
+# Clang 14 does not know `.arch_extension mve.fp`, and binutils 2.40 not `.cpu cortex-m55`.
 _HELIUM_DIRECTIVES = """\
     .syntax unified
 #ifdef __clang__

@@ -1,4 +1,4 @@
-"""Finds C compilers and builds generated libraries, once for each content."""
+"""Finds C compilers and builds generated libraries, with a cache keyed by content."""
 
 from micro_engine.toolchain.building import build
 from micro_engine.toolchain.compilers import Compiler, cross_compiler, host_compiler

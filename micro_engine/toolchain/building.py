@@ -72,7 +72,7 @@ def _entry(suffix: str, *contents: bytes) -> Path:
 
 
 def _make(entry: Path, command: Sequence[str], folder: Path) -> None:
-    """An entry appears whole or not at all."""
+    """Runs `command`, and moves its output into the cache atomically, as `entry`."""
     done = subprocess.run(
         [*command, "-o", entry.name], cwd=folder, capture_output=True, text=True, errors="replace"
     )

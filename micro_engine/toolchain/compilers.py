@@ -19,11 +19,11 @@ _ZIG = ("-g0", "-fomit-frame-pointer", "-fno-sanitize=all")
 class Compiler:
     command: tuple[str, ...]  # with the flags that compiling and linking share
     link_flags: tuple[str, ...]
-    suffix: str  # of what it links
+    suffix: str  # of the linked file
 
     @property
     def identity(self) -> str:
-        """Of what it compiles: changes when the command does, or the program is replaced."""
+        """A cache key for object files. It changes with the command or the compiler's binary."""
         program = Path(self.command[0]).stat()
         return repr((self.command, program.st_size, program.st_mtime_ns))
 

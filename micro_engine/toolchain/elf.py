@@ -10,7 +10,7 @@ _ALLOCATED = 2  # SHF_ALLOC
 
 @dataclass(frozen=True)
 class Elf:
-    segments: list[tuple[int, bytes]]  # where each is stored, and its contents
+    segments: list[tuple[int, bytes]]  # the load address and the contents of each
     symbols: dict[str, int]
     flash_bytes: int
 

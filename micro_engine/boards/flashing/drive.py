@@ -14,7 +14,7 @@ _PIECE = 16 * 1024
 
 
 def find_drive(board: Board) -> Path:
-    """A second drive with the same label is mounted under that label and a number."""
+    """Finds the board's drive by label prefix, since a second one is mounted with a number."""
     with flash_extra():
         import psutil
 

@@ -41,7 +41,7 @@ def write(firmware: Firmware, address: tuple[str, int], report: Callable[[float]
 def _load(server: "_Server", firmware: Firmware, report: Callable[[float], None]) -> None:
     features = server.ask(b"qSupported")
     size = re.search(rb"PacketSize=([0-9a-fA-F]+)", features)
-    # A byte takes two at most, in hexadecimal or escaped.
+    # A data byte takes at most two characters of a packet, in hexadecimal or escaped.
     piece_bytes = max((min(int(size[1], 16) if size else 256, 8192) - 32) // 32 * 16, 16)
     server.ask(b"?")
     is_qemu = server.ask(b"qqemu.sstepbits").startswith(b"ENABLE")
@@ -128,7 +128,7 @@ class _Server:
         )
 
     def monitor(self, command: str) -> None:
-        """Servers differ in their commands, so a refusal is no failure."""
+        """Sends a `monitor` command. Servers differ in which they know, so a refusal is ignored."""
         self.ask(b"qRcmd," + command.encode().hex().encode(), 4 * _REPLY_SECONDS)
 
     def read(self, address: int, size: int) -> bytes:

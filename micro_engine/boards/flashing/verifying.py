@@ -1,4 +1,4 @@
-"""Reads firmware back."""
+"""Verifies flashed firmware by reading it back."""
 
 from collections.abc import Callable
 

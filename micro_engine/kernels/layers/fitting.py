@@ -1,7 +1,7 @@
 """Finds a cheap formula that gives exactly the bits of TFLite Micro's requantisation.
 
-An output is a rising step function of its accumulator, with at most 255 steps. Where no negative
-result is kept, as under a ReLU, the steps are evenly spaced and a line can pass through them all:
+An output is a rising step function of its accumulator, with at most 255 steps. Where negative
+results are clamped, as by a ReLU, the steps are evenly spaced and a line can pass through them all:
 
     clamp(((accumulator + start) * slope + (base << 32)) >> (32 + shift))
 
@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 
 def shifts_to_try(layer: Requantization) -> list[int]:
-    """A larger shift leaves more bits in the slope, and a common one lets layers share code."""
+    """Candidates for `shift`: a large one makes the slope precise, a common one shares code."""
     if layer.low < layer.zero_point or not layer.filters.any():
         return []
     largest = min(int(-layer.shift[layer.filters.any(1)].max()) - 1, _MAX_SHIFT)
@@ -75,7 +75,7 @@ def _edges(layer: Requantization) -> Array:
 
 
 def _best_slope(layer: Requantization, edges: Array, bits: int) -> tuple[Array, ...]:
-    """The slope that leaves the most choice of intercept, and the bounds of that choice."""
+    """The slope with the widest range of valid intercepts, and that range's two ends."""
     inner, levels = edges[:, 1:-1], np.arange(layer.low + 1, layer.high + 1) << bits
     reached, left = inner < edges[:, -1:], inner > edges[:, :1]
     true_slope = np.ldexp(layer.mantissa.astype(float), (bits - 31 + layer.shift).astype(int))
@@ -121,7 +121,7 @@ def _split_intercept(
 
 
 def _is_exact(layer: Requantization, edges: Array, line: Line, shift: int, spare_bits: int) -> bool:
-    """Both functions rise, so they agree on a step if they give its output at both its ends."""
+    """Proves the line exact. Both functions are monotone, so each step's two ends suffice."""
     firsts, lasts = edges[:, :-1], edges[:, 1:] - 1
     runs, right = firsts <= lasts, layer.result(firsts)
     values = line.at(firsts), line.at(lasts)

@@ -1,4 +1,4 @@
-"""Convolution, depthwise convolution, dense layers and matrix macs."""
+"""Convolution, depthwise convolution, dense layers and matrix multiplication."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -109,7 +109,7 @@ def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows)
 
 
 def _channels(node: Node, op: ops.Conv2D | ops.FullyConnected) -> tuple[str, Array]:
-    """The kind of accumulator, and each filter's constants as the C type for that kind has them."""
+    """The kind of accumulator, and each filter's constants laid out as that kind's C struct."""
     bias, found = biases(node), node.inputs[1].type.quantization
     if not found:
         return "float", bias

@@ -1,6 +1,6 @@
 """Elementwise functions in C. `x` and `y` are the operands, and `p` holds the parameters.
 
-In those for plain integers, `{signed}` and `{unsigned}` are types of 32 or 64 bits.
+In the formulas for unquantised integers, `{signed}` and `{unsigned}` are types of 32 or 64 bits.
 """
 
 from micro_engine.graph import TensorType
@@ -35,7 +35,7 @@ PLAIN_UNARY = {
     "sign": "(x > 0) - (x < 0)",
     "square": "({unsigned})x * ({unsigned})x",
 }
-# The others interpolate in a table.
+# Int16 functions that are not listed here interpolate in a lookup table.
 INT16_UNARY = {
     "abs": "me_store(x < 0 ? -x : x, &p.result)",
     "leaky_relu": "x >= 0 ? me_store(x, &p.result) : me_store_steps("

@@ -1,4 +1,4 @@
-"""Copies whose places come from a tensor or a table."""
+"""Gather, slice update and resize: kernels whose indices come from a tensor or a table."""
 
 import math
 from collections.abc import Iterator

@@ -34,7 +34,7 @@ def copy(source: Tensor) -> Candidate:
 
 
 def copies(source: Tensor) -> Iterator[Candidate]:
-    """`copy`, and for a constant with only one value a fill, which keeps it out of flash."""
+    """The candidates for a copy. A constant of one repeated value can be a fill, to save flash."""
     yield copy(source)
     data = source.data
     if data is not None and data.size > 1 and data.tobytes() == data.flat[0].tobytes() * data.size:
@@ -66,7 +66,7 @@ def strided(node: Node) -> Iterator[Candidate]:
     axes = striding.merged(shape[leading:], strides[leading:]) or [(1, 1)]
     sizes = tuple(size for size, _ in axes)
     output_axes = list(zip(sizes, striding.strides_of(sizes), strict=True))
-    # Starting a run is slow. If the last axis is short, as colours are, runs take the longest.
+    # Starting a contiguous run is slow, so if the last axis is short (RGB), loop over the longest.
     inner = -1 if sizes[-1] >= _SHORT_RUN else sizes.index(max(sizes))
     (length, step), (_, output_step) = axes.pop(inner), output_axes.pop(inner)
     runs = striding.count(axes)
@@ -89,7 +89,7 @@ def strided(node: Node) -> Iterator[Candidate]:
 
 
 def _leading_axes(shape: Shape, strides: Shape, offset: int, size: int) -> int:
-    """The most axes that can count rows, each of which reads only its own part of the input."""
+    """How many leading axes can index rows, such that each row reads only its own input slice."""
     for leading in range(len(shape) - 1, 0, -1):
         count = math.prod(shape[:leading])
         extents = np.subtract(shape[leading:], 1) * strides[leading:]
@@ -109,7 +109,7 @@ def pad(node: Node) -> Iterator[Candidate]:
     if source.shape == output.shape:
         yield from reshape(node)
         return
-    # Lines run along the first axis that has several, unless that is the last.
+    # Split into lines at the first axis longer than 1, unless that is the last axis.
     skipped = min(
         next(i for i, size in enumerate(output.shape) if size > 1) + 1, source.type.rank - 1
     )

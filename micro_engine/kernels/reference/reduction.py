@@ -15,7 +15,7 @@ from micro_engine.ops.fixed_point import short_mantissa
 from micro_engine.ops.operands import axis_of
 from micro_engine.ops.reduction import ARITHMETIC
 
-# Of plain numbers. Integers are summed unsigned, so that they may wrap.
+# Accumulator types for unquantised tensors. Integers are summed unsigned, so that they may wrap.
 _TOTALS = {"float32": "float", "int32": "uint32_t", "int64": "uint64_t"}
 _FACTOR = "me_rescale_wide({}, p.result.mantissa, p.result.shift)"
 

@@ -10,7 +10,7 @@ Axes = list[tuple[int, int]]  # a size and a stride for each axis, outermost fir
 
 
 def strides_of(shape: Shape, unit: int = 1) -> list[int]:
-    """Of a contiguous array whose elements take `unit` each."""
+    """The strides of a contiguous array whose elements take `unit` each."""
     strides = []
     for size in reversed(shape):
         strides.append(unit)
@@ -19,7 +19,7 @@ def strides_of(shape: Shape, unit: int = 1) -> list[int]:
 
 
 def broadcast_strides(shape: Shape, to: Shape, unit: int = 1) -> list[int]:
-    """0 along each axis of `to` that `shape` is repeated over."""
+    """The strides of `shape` broadcast to `to`: 0 along each axis that is repeated."""
     shape = (1,) * (len(to) - len(shape)) + shape
     return [
         stride * (size > 1) for size, stride in zip(shape, strides_of(shape, unit), strict=True)
@@ -49,7 +49,7 @@ def innermost(axes: Axes) -> tuple[Axes, int, int]:
 
 
 def scattering(part: Shape, strides: Sequence[int], unit: int) -> tuple[dict[str, int], Array]:
-    """The arguments with which `me_scatter` lays out a contiguous part by strides in bytes."""
+    """The arguments for `me_scatter` to copy a contiguous `part` to these byte `strides`."""
     outer, run_bytes, step = innermost(merged((*part, unit), (*strides, 1)))
     if step != 1:
         outer, run_bytes = [*outer, (run_bytes, step)], 1

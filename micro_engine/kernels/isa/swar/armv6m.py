@@ -1,6 +1,6 @@
 """Cortex-M0+, M0 and M23. Costs count the Cortex-M0+'s cycles, with its fast multiplier.
 
-What shapes the loops: only r0 to r7 can load and multiply, but any register can be added to;
+The constraints: only r0 to r7 can load and multiply, but any register can be added to;
 MULS overwrites an operand; LDM takes a cycle a word and one more, and any other load two; and
 LDRSB has no immediate offset.
 """
@@ -155,8 +155,8 @@ class Armv6m:
         yield f"adds {value}, {value}"
         yield f"lsrs {low}, {low}, #15"
         yield f"adcs {value}, {low}"
-        # One less for a negative number turns rounding up into rounding away from zero, and the
-        # bit shifted out last is the rounding. A shift of 0 leaves the carry that undoes it.
+        # Subtracting 1 from a negative value makes halves round away from zero; ADCS adds the last
+        # bit shifted out. A shift by 0 keeps the carry from ADDS, which cancels the subtraction.
         yield f"lsls {shifts}, {shifts}, #16"
         yield f"asrs {shifts}, {shifts}, #24"
         yield f"asrs {low}, {value}, #31"

@@ -1,6 +1,6 @@
 """Cortex-M3: what Thumb-2 adds to Armv6-M. Costs count its cycles.
 
-MLA takes two cycles, as MULS and ADD do, but it spares its operands and works on any register, so
+MLA takes two cycles, as MULS and ADD do, but it keeps its operands and works on any register, so
 two filters can share each input. A load takes only one cycle straight after another. SMLAL takes
 four to seven, which is too slow for the inner loops.
 """
@@ -14,7 +14,7 @@ from micro_engine.kernels.source import Lines
 
 # Four more accumulators are in r0-r3 within the GEMM's innermost loop, and on the stack outside it.
 _SPILLED = {f"[sp, #{4 * number}]": f"r{number}" for number in range(4)}
-_END = "[sp, #16]"  # where that loop ends; during a call, lr
+_END = "[sp, #16]"  # that loop's end pointer; during a call, the saved lr
 _OWN_WORDS = 5
 
 
@@ -83,7 +83,7 @@ class Armv7m(Armv6m):
         yield f"ldrsb {words}, [{words}, #9]"
         yield f"and {other}, {other}, {other}, asr #31"
         yield f"negs {other}, {other}"
-        # The second rounding is that of `Armv6m`.
+        # The rounding shift works as in `Armv6m.requantize`.
         yield f"adds {value}, {value}, {value}, asr #31"
         yield f"asrs {value}, {other}"
         yield f"adcs {value}, {words}"

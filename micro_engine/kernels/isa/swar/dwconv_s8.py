@@ -81,7 +81,7 @@ def _code(machine: Machine, taps: int, channels: int, stride: int, tile: int) ->
         yield from m.add_constant(r.weights, r.weights, 12)
 
     def run(pixels: int) -> Lines:
-        """`at` is an offset into the input, so the slot "output" holds the address less `at`."""
+        """`at` is an input offset, so the stack slot "output" holds the address minus `at`."""
         yield note(f"While {pixels} or more are left, for each channel:")
         yield from m.jump("3f")
         yield "1:"

@@ -26,7 +26,7 @@ LANE_BITS = 21
 _REST = 32 - LANE_BITS
 HEAVIEST = (1 << LANE_BITS - 1) // 128 - 1  # a chunk's summed |w|, so that its result fits a lane
 _ALIGNMENT = 4  # of a chunk's steps, which keeps the packed words aligned
-_WORTH_MORE_CODE = 0.88  # a narrower tile is another function, so it has to save this share
+_WORTH_MORE_CODE = 0.88  # a narrower tile adds a function: use it only below this cycle ratio
 
 
 class _Tile(NamedTuple):
@@ -90,7 +90,7 @@ def _tile_filters(machine: Machine, filters: int) -> int:
 
 
 def _chunkings(weights: Array) -> Iterator[tuple[_Chunks, bool]]:
-    """Chunks that serve any weights, and then longer ones if these weights allow them."""
+    """(chunks, value-dependent): a split safe for any weights, then longer chunks if these fit."""
     k, sizes = weights.shape[1], np.abs(weights)
     safe = -(-k // (HEAVIEST // 128 // _ALIGNMENT * _ALIGNMENT))
     yield _Chunks.of(k, safe), False
@@ -103,7 +103,7 @@ def _chunkings(weights: Array) -> Iterator[tuple[_Chunks, bool]]:
 
 
 def _cycles(machine: Machine, tile: _Tile, chunks: _Chunks) -> float:
-    """Of one tile."""
+    """The estimated cycles for one tile."""
     step = machine.gemm_cycles(tile.words, tile.filters) + 3 / tile.unrolled
     unpack = 5 + 3 * machine.load_cycles * tile.chunked
     output = chunks.number * unpack + requantize.output_cycles(machine)
@@ -230,7 +230,7 @@ class _Emitter:
         yield from m.add_constant(r.weights, r.weights, 12)
 
     def _unpack(self, number: int, pixel: int) -> Lines:
-        """Leaves a pixel's accumulator in `value`. Three that share words must go in order."""
+        """Extracts a pixel's accumulator into `value`. Call in order for each three pixels."""
         m, r = self.machine, self.machine.registers
         first, second = self.accumulators[number][pixel // 3 * 2 :][:2]
         if pixel % 3 == 0:

@@ -1,7 +1,7 @@
 """Int8 GEMM for one pixel at a time: dense layers, and convolution with the least scratch.
 
-Each weight is used once, so it is the weights that share a multiplication, as they lie in flash.
-A word holds those of four filters, each plus 128. The input is multiplied by the word, by its
+Each weight is used once, so the SWAR lanes hold weights, already packed that way in flash.
+A word has a weight of four filters, each plus 128. The input is multiplied by the word, by its
 middle half and by its upper half. The three totals give all four accumulators if those fit 24 bits.
 """
 
@@ -66,7 +66,7 @@ def _pack(requant: Requantization, block: int, length: int, pitch: int) -> Array
 
 @cache
 def _code(machine: Machine, block: int, straight: int, chunked: bool) -> Code:
-    """C, around an innermost loop in assembly. Only the first chunk has `straight` odd steps."""
+    """C around an assembly inner loop. Only the first chunk runs the `straight` leftover steps."""
     first, later = (
         asm_function(
             f"totals_s8_1x{block}_{machine.name}",

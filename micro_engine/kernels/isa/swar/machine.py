@@ -10,9 +10,9 @@ Condition = Literal["equal", "unequal", "below", "at_least", "positive"]  # "bel
 
 
 class Registers(NamedTuple):
-    """The roles outside the innermost loops. The first four hold a C function's arguments.
+    """Register roles outside the innermost loops. The first four hold a C function's arguments.
 
-    An innermost loop may borrow all but `weights` and `at`, and that of the GEMM `at` as well.
+    An innermost loop may borrow all but `weights` and `at`, and the GEMM's may borrow `at` too.
     """
 
     result: str
@@ -52,17 +52,17 @@ class Machine(Hashable, Protocol):
     def jump(self, label: str) -> Lines: ...
 
     def add_constant(self, to: str, source: str, value: int) -> Lines:
-        """A large value needs the register `spare`."""
+        """A large value clobbers the register `spare`."""
 
     def load_words(self, registers: Sequence[str], base: str) -> Lines:
         """Loads `registers`, in the order of `Registers`, and moves `base` past their words.
-        Needs `result` and `spare`."""
+        May clobber `result` and `spare`."""
 
     def branch(self, condition: Condition, first: str, second: str | None, label: str) -> Lines:
-        """Compares with zero if there is no `second`. A label ahead has to be near."""
+        """Compares with zero if there is no `second`. A forward branch has a short range."""
 
     def call(self, label: str) -> Lines:
-        """Calls this machine's `requantize`. Needs the register `value`."""
+        """Calls this machine's `requantize`. Clobbers the register `value`."""
 
     def requantize(self) -> Lines:
         """TFLite Micro's requantisation of `result`, by the `exact_constants` at `spare`.
@@ -78,25 +78,25 @@ class Machine(Hashable, Protocol):
         at `out` times that filter's byte at `weights`. Moves both pointers on."""
 
     def gemm_cycles(self, words: int, filters: int) -> float:
-        """Of one such step."""
+        """The cycles for one step of `gemm_steps`."""
 
     def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int) -> Lines:
         """For `count` pointers at `out` and aligned bytes at `weights`: adds to each accumulator
         the byte times an input, from pointer + `at` on and `stride` apart. Moves `out` on."""
 
     def dwconv_cycles(self, pixels: int) -> float:
-        """Of one such tap."""
+        """The cycles for one tap of `dwconv_taps`."""
 
     def gemv(self, filters: int, straight: int, unrolled: int) -> Lines:
         """The C function that `gemv_s8` describes, for a depth of `straight` plus any multiple
         of `unrolled`."""
 
     def gemv_cycles(self, filters: int) -> float:
-        """For each input."""
+        """The cycles that `gemv` takes for each input element."""
 
 
 def register_map(machine: Machine, **roles: str) -> list[tuple[Sequence[str], str, str]]:
-    """`roles` are by the names in `Registers`. Registers keep their own names in the assembly,
+    """The register map, with `roles` keyed by field of `Registers`. Physical names are kept,
     since the innermost loops borrow most of them."""
     r = machine.registers
     accumulators = [each for each in machine.accumulators if each.isalnum()]  # not on the stack
@@ -109,7 +109,7 @@ def register_map(machine: Machine, **roles: str) -> list[tuple[Sequence[str], st
 
 
 def leaf_map(machine: Machine, *arguments: str) -> list[tuple[Sequence[str], str, str]]:
-    """The register map of a small function, which has only temporaries beside these."""
+    """The register map of a small function, whose other registers are all temporaries."""
     pairs = zip(machine.registers, arguments, strict=False)
     return [([register], "", f"on entry, {argument}") for register, argument in pairs]
 

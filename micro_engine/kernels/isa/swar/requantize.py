@@ -33,7 +33,7 @@ def constants(requant: Requantization) -> Array:
     """For each filter: start, slope, span, and its `exact_constants`."""
     scales = zip(requant.mantissa.tolist(), (-requant.shift).tolist(), strict=True)
     lines = np.array([_line(mantissa, shift, requant.zero_point) for mantissa, shift in scales])
-    for offset in (0, requant.zero_point, -lines[:, 0]):  # the estimate knows of no wrapping
+    for offset in (0, requant.zero_point, -lines[:, 0]):  # the estimate ignores overflow
         lines[~requant.stays_within(requant.bias + offset, 32)] = _ALWAYS_EXACT
     origin, span, slope, margin = lines.T
     return np.column_stack(

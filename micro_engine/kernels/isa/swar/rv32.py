@@ -112,8 +112,8 @@ class Rv32:
         yield f"add {value}, {value}, {spare}"
         yield f"lb {spare}, 8({words})"
         yield f"bgez {spare}, 0f"
-        # One less for a negative number rounds halves away from zero. All but the last bit of
-        # the shift go first, and that bit is the rounding.
+        # Subtracting 1 from a negative value makes halves round away from zero. Shift by all but
+        # one bit first; the last bit shifted out is then added to round.
         yield f"srai {other}, {value}, 31"
         yield f"add {value}, {value}, {other}"
         yield f"not {spare}, {spare}"
@@ -256,7 +256,7 @@ class Rv32:
 
 
 def _accumulate(terms: Sequence[tuple[str, str, str]], spare: Sequence[str]) -> Lines:
-    """Adds to each total the product of two factors, as many at a time as there are spares."""
+    """Adds to each total the product of two factors, as many at a time as `spare` has registers."""
     for first in range(0, len(terms), len(spare)):
         batch = list(zip(spare, terms[first:], strict=False))
         yield from (f"mul {product}, {a}, {b}" for product, (_, a, b) in batch)

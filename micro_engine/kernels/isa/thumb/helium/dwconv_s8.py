@@ -39,7 +39,8 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
 
 
 def _can_pair(requant: Requantization) -> bool:
-    """Only -128 * -128, twice, overflows 16 bits. VQDMLAH saturates, so nothing may wrap."""
+    """Whether taps can be summed in pairs in 16 bits, which only -128 * -128 twice overflows.
+    VQDMLAH saturates, so the accumulators must not wrap either."""
     lowest = requant.filters == -128
     overflows = (lowest[:, :-1:2] & lowest[:, 1::2]).any()
     return not overflows and bool(requant.stays_within(requant.bias, 31).all())
@@ -128,7 +129,7 @@ def _code(shape: WindowShape, block: int, epilogue: Epilogue, paired: bool) -> C
 
 
 def _pack(requant: Requantization, block: int, epilogue: Epilogue) -> Array:
-    """For each block: the biases, a weight of each channel for each tap, and how to requantise."""
+    """For each block: the biases, a weight of each channel for each tap, and `rescale`'s data."""
     blocks = block_filters(len(requant.filters), block)
     return pack_blocks(
         [requant.zero_point],

@@ -136,7 +136,7 @@ class _Tile:
     pixels: int
     filters: int
     epilogue: Epilogue
-    last_bytes: int = VECTOR  # what the last step may read; in scratch, it may read on
+    last_bytes: int = VECTOR  # bytes that the last step may load; over-reading scratch is safe
     gather: _Gather | None = None
     element: int = 1  # the bytes of an output
 

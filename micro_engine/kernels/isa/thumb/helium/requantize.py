@@ -16,12 +16,12 @@ FALLBACK = fallback("helium", "fallback/requantize")
 
 
 class Epilogue(Enum):
-    """Each value is about the cycles that a vector takes.
+    """The requantisation variants. Each value is the approximate cycles for one vector.
 
     VRSHL rounds halves up, so a negative number is first lowered by one, unless its shift is 0.
     """
 
-    RECTIFIED = 8  # no negative result is kept, and every multiplier is below a half
+    RECTIFIED = 8  # negative results are clamped (ReLU), and every multiplier is below a half
     SIGNED = 11  # every multiplier is below a half
     ANY = 17
 
@@ -35,7 +35,7 @@ class Epilogue(Enum):
 
 
 def epilogues(requant: Requantization) -> list[Epilogue]:
-    """The best that is valid, and the one that always is."""
+    """The fastest epilogue that is valid for this layer, and `ANY`, which is always valid."""
     if (_shifts(requant) >= 0).any():
         return [Epilogue.ANY]
     return [
@@ -45,12 +45,12 @@ def epilogues(requant: Requantization) -> list[Epilogue]:
 
 
 def _shifts(requant: Requantization) -> Array:
-    """Each filter's shift. One whose accumulator is always 0 gets a harmless one."""
+    """Each filter's shift. A filter whose accumulator is always 0 gets -1, which suits all."""
     return np.where(requant.filters.any(1) | (requant.bias != 0), requant.shift, -1)
 
 
 def by_vector(blocks: Array) -> Array:
-    """[blocks, vectors, lanes]. Narrowing interleaves vectors, so filters are dealt out to them."""
+    """[blocks, vectors, lanes]. Narrowing interleaves vectors, so filters go round-robin."""
     return blocks.reshape(len(blocks), LANES, -1).swapaxes(1, 2)
 
 
@@ -66,7 +66,7 @@ def constants(epilogue: Epilogue, requant: Requantization, blocks: Array) -> Arr
 def rescale(
     epilogue: Epilogue, values: Sequence[str], spare: Sequence[str], weights: str, zero_point: str
 ) -> Lines:
-    """For vectors whose lanes belong to the same four filters. It needs two spare vectors."""
+    """Rescales `values`, vectors of the same four filters. Clobbers the two `spare` vectors."""
     first, second = spare
     if epilogue.shifts_left:
         yield f"vldrb.s32 {second}, [{weights}], #4"

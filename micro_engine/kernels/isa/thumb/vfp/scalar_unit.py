@@ -1,7 +1,7 @@
 """The scalar FPU of the Cortex-M4, M7 and M33. Costs count the Cortex-M4's cycles.
 
 VFMA takes three, and VMUL and VADD one each, so long as no instruction needs the result of the one
-before it. A load takes one straight after another that has an immediate offset.
+before it. A load takes one cycle straight after another that has an immediate offset.
 """
 
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from micro_engine.program import Code
 
 FLOAT = 4  # bytes
 
-Registers = Sequence[str]  # neighbours, in rising order
+Registers = Sequence[str]  # consecutive registers, in ascending order
 
 
 class Unit(ABC):
@@ -26,7 +26,7 @@ class Unit(ABC):
     unrolled: int  # steps of a GEMM
     width: int  # the registers that other layers work on at once
     add_cycles: float  # to load a register and add it
-    scalar: "Unit"  # one with a single lane, for what does not fill this one's
+    scalar: "Unit"  # a single-lane unit, for leftover elements that do not fill a vector
     copy: Code  # the functions that fill an im2col buffer with floats
     fill: Code
 
@@ -61,7 +61,7 @@ class Unit(ABC):
         yield from self.broadcast(value, "r12")
 
     def activate(self, values: Registers, activation: Activation) -> Lines:
-        """Uses the first register. A NaN stays one, as in TFLite Micro."""
+        """Clamps `values`, clobbering `registers[0]`. NaN propagates, as in TFLite Micro."""
         bound = self.registers[0]
         for is_low, number in zip((True, False), real_bounds(activation), strict=True):
             if math.isfinite(number):

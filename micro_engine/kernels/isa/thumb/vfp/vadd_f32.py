@@ -20,7 +20,7 @@ def microkernels(layer: Elementwise, unit: Unit) -> Iterator[Microkernel]:
 
 @cache
 def _code(unit: Unit, activation: Activation) -> Code:
-    """It keeps to the lower half of the registers, which it need not save."""
+    """Uses only the lower half of the FPU's registers, which are caller-saved."""
 
     def add(unit: Unit, width: int) -> Lines:
         addends, sums = unit.registers[:width], unit.registers[width : 2 * width]

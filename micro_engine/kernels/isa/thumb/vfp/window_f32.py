@@ -22,7 +22,7 @@ def microkernels(layer: Window, unit: Unit) -> Iterator[Microkernel]:
     kind, channels = layer.function, layer.channels
     if not layer.has_dtype("float32") or channels < unit.lanes:
         return
-    # A block has as few registers as cover the channels in the fewest blocks.
+    # Cover the channels in the fewest blocks, then give each block the fewest registers.
     blocks = math.ceil(channels / (min(unit.width, channels // unit.lanes) * unit.lanes))
     width = math.ceil(channels / (blocks * unit.lanes))
     tap = 3 + width * unit.add_cycles * (1 if kind == "avgpool" else 2)
