@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, REGISTERS, Stack, count_off
+from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings
 from micro_engine.kernels.microkernel import BINARY
 from micro_engine.kernels.source import Lines, asm_function
 from micro_engine.program import Code
@@ -32,4 +33,5 @@ def binary_function(
     body += [line for size in (_UNROLLED, 1) for line in count_off(count, size, elements(size))]
     held = [(register, *each) for register, each in zip(CONSTANTS, constants, strict=False)]
     registers = [*BINARY_REGISTERS, ((A, B), "value", "an element of each"), *held]
-    return asm_function(f"{title}_x{_UNROLLED}_dsp", BINARY, comment, registers, stack.around(body))
+    title, lines = f"{title}_x{_UNROLLED}_dsp", stack.around(body)
+    return asm_function(title, BINARY, comment, registers, lines, TwoRoundings.note)

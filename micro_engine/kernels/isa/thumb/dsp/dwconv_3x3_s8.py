@@ -22,8 +22,9 @@ from micro_engine.ops.window import Axis
 from micro_engine.program import Code
 
 _NOTE = """
-The packed weights of a 3x3 depthwise layer open with three words: their size, the padding in both
-halves, and the zero point. Then each channel has, for weights w[line][column], these words:
+The packed weights of a 3x3 depthwise layer open with three words: their size, the input's zero
+point in both halfwords, which is the padding, and the output's zero point. Then each channel has,
+for weights w[line][column], these words:
   0-2  w[0][column] and w[1][column], for SMLAD       5  the epilogue's multiplier
   3    w[2][0] and w[2][1]                            6  its addend, or its shifts
   4    w[2][2] in the upper half                      7  the bias, unless the epilogue is fitted
@@ -48,10 +49,10 @@ def microkernels(layer: Window) -> Iterator[LineMicrokernel]:
     for epilogue in epilogues(layer.requantization):
         fitted = isinstance(epilogue, Fitted)
         contiguous = fitted and is_large and _is_within_offsets(x, channels, contiguous=True)
-        output = 7 + 5 * x.stride + epilogue.cycles + (1 if contiguous else 3 if fitted else 9)
+        each = 7 + 5 * x.stride + epilogue.cycles + (1 if contiguous else 3 if fitted else 9)
         yield LineMicrokernel(
             _code(x, channels, epilogue, False),
-            layer.images * y.outputs * channels * (26 + x.outputs * output),
+            layer.images * y.outputs * channels * (26 + x.outputs * each),
             partial(_pack, layer, epilogue),
             value_dependent=epilogue.value_dependent,
             contiguous=_code(x, channels, epilogue, True) if contiguous else None,
@@ -59,18 +60,19 @@ def microkernels(layer: Window) -> Iterator[LineMicrokernel]:
 
 
 def _is_within_offsets(x: Axis, channels: int, contiguous: bool) -> bool:
-    """Whether immediate offsets reach all the inputs and outputs of a loop's body."""
+    """Whether immediate offsets reach across the longest code between two moves of a pointer,
+    which is a loop's body with the unrolled outputs before or after it."""
     inputs = min(x.inputs, 2 * _UNROLLED_OUTPUTS * x.stride + 4) + 2 * x.inputs * contiguous - 1
     return channels * max(inputs, min(x.outputs, 2 * _UNROLLED_OUTPUTS + 4)) <= assembly.MAX_OFFSET
 
 
 def _pack(layer: Window, epilogue: Int8Epilogue) -> Array | None:
     requant = layer.requantization
-    last = requant.weights[:, 8] << 16
-    if not (constants := epilogue.constants(requant, near=last, span=1 << 16)):
+    w22 = requant.weights[:, 8] << 16  # a fitted first value is one of the 2^16 from here on
+    if not (constants := epilogue.constants(requant, near=w22, span=1 << 16)):
         return None
     halves = requant.weights[:, [0, 3, 1, 4, 2, 5, 6, 7]]
-    rest = constants if isinstance(epilogue, Fitted) else (last, *constants[1:], constants.initial)
+    rest = constants if isinstance(epilogue, Fitted) else (w22, *constants[1:], constants.initial)
     header = (layer.input.zero_point & 0xFFFF) * 0x10001, requant.zero_point
     return pack_blocks(header, as_bytes(halves, "<i2"), as_bytes(np.stack(rest, 1)))
 
@@ -94,7 +96,11 @@ def _code(x: Axis, channels: int, epilogue: Int8Epilogue, contiguous: bool) -> C
             (emitter.one, "acc_one", "that of the output that has one"),
             (emitter.weights[:3], "w_column", "words 0 to 2 of the channel's weights"),
             (emitter.weights[3], "w20_w21", "word 3"),
-            (emitter.weights[4], "w22", "word 4"),
+            (
+                emitter.weights[4],
+                "w22",
+                "word 4: w[2][2] on top, and as a whole a fitted first value",
+            ),
             (emitter.pointers, "line", "this channel of the input lines"),
             (emitter.rest[1:2] * contiguous, "multiplier", "word 5"),
             (emitter.rest[2:] * contiguous, "addend", "word 6"),
@@ -155,7 +161,8 @@ class _Emitter:
         x = self.x
         for column in range(3 - x.stride):
             yield from self._column(column)
-        # Outputs away from both ends of the line have the same code, and can be a loop.
+        # Outputs that read no padding have the same code, and can be a loop. The last one or two
+        # differ, since they start no further accumulator.
         inner = [
             output
             for output in range(x.outputs - (2 if x.stride == 1 else 1))

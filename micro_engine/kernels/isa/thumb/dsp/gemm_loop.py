@@ -13,11 +13,12 @@ from micro_engine.program import Code
 
 NOTE = """
 The packed weights of a GEMM open with three words: their size, the bytes of an output pixel, and
-the zero point. Then each block of filters has its accumulators' first values, its weights in the
-order of k, the epilogue's two words for each filter, and the distance to the next block's outputs.
+the output's zero point. Then each block of filters has a first value for each filter's accumulator,
+its weights, the epilogue's two words for each filter, and the distance to the next block's outputs.
 
-For SMLAD, a step takes one word of int16 input, so two values of k. A word of weights holds those
-two for two filters, a and b, whose accumulators are A and B, in one of two ways:
+For SMLAD, a step takes two inputs as int16. SXTB16 widens a word of int8 to inputs 0 and 2, and
+then 1 and 3, and where it is used the weights are in that order too. A word of weights holds a
+step's two for two filters, a and b, whose accumulators are A and B, in one of two ways:
   plain     a and b are bytes. Two SXTB16 unpack them, and any weights will do.
   overlaid  each halfword is 256 * b + a. SMLAD on the word as it is loaded sums 256 * B + A, one
             SXTB16 and a second SMLAD sum A, and a subtraction at the end leaves 256 * B. That saves
@@ -114,6 +115,7 @@ class Emitter:
         tile, (second,), (stride,) = self.tile, named("second", SPARE[2]), named("stride", SPARE[3])
         accumulators = tile.accumulators[: tile.stored]
         scaled = [tile.overlaid and number % 2 == 1 for number in range(tile.stored)]
+        yield from [note("Odd filters have 256 * B + A, so take A off:")] * any(scaled)
         for number in range(1, tile.stored, 2) if tile.overlaid else ():
             for both, low in zip(accumulators[number], accumulators[number - 1], strict=True):
                 yield f"sub {both}, {both}, {low}"
@@ -232,6 +234,9 @@ class BufferEmitter(Emitter):
             yield from self.initialize(all_pixels=True)
             yield from self.loop(shape.segments // together, together * shape.pitch, body, True)
 
+    def inputs(self) -> list[str]:
+        return named("x", *SPARE[: self.tile.pixels])
+
     def _segment(self, outermost: bool) -> Lines:
         straight, count, length = unroll(self.words, self.unrolled)
         if outermost:
@@ -242,7 +247,7 @@ class BufferEmitter(Emitter):
             yield from self.loop(count, 4 * length, partial(self._steps, offsets), outermost)
 
     def _steps(self, offsets: Iterable[int], first: bool = False) -> Lines:
-        inputs, free = named("x", *SPARE[: self.tile.pixels]), SPARE[self.tile.pixels :]
+        inputs, free = self.inputs(), SPARE[self.tile.pixels :]
         for index, offset in enumerate(offsets):
             for pixel, value in enumerate(inputs):
                 yield f"ldr {value}, [{INPUT}, #{offset + pixel * self.shape.step}]"

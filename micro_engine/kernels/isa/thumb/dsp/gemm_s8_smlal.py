@@ -18,7 +18,7 @@ from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
 
 _NOTE = """
-The 3x4 GEMM multiplies in SWAR lanes. An input word holds neighbouring pixels, x0 + (x1 << 21),
+The 3x4 GEMM multiplies in SWAR lanes. An input word x01 holds two pixels, x0 + (x1 << 21),
 and a word of weights two filters, a + (b << 22), so each weight takes two bytes. With Ai for the
 accumulator of filter a at pixel i, and Bi for b's, two SMLALs a step make the 64-bit sums
 
@@ -28,7 +28,8 @@ accumulator of filter a at pixel i, and Bi for b's, two SMLALs a step make the 6
 The middle lanes hold two accumulators each, so they have 22 bits, and the outer ones 21. Then
 B0 = (mid01 - A1) / 2, and A2 = mid12 - 2 * B1. Each accumulator starts at an offset that keeps it
 positive, and the compiler has checked on these weights that no input overflows a lane. In the
-packed weights, the distance to the next block follows the constants of the first two filters.
+packed weights, two filters have one 64-bit first value for both their sums, and the distance to the
+next block follows the constants of the first two filters.
 """
 
 PIXELS, FILTERS = 3, 4
@@ -117,6 +118,9 @@ class _Emitter(BufferEmitter):
 
     def initialize(self, all_pixels: bool) -> Lines:
         return super().initialize(all_pixels=True)
+
+    def inputs(self) -> list[str]:
+        return [*named("x01", SPARE[0]), *named("x12", SPARE[1])]
 
     def multiply(self, a: int, inputs: Sequence[str], word: str, other: str, first: bool) -> Lines:
         lo01, lo12, hi01, hi12 = self._sums(a)

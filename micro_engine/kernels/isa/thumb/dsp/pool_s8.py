@@ -89,7 +89,8 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
     return asm_function(
         f"{'avgpool' if average else 'maxpool'}_s8_{taps}p4c_dsp",
         WINDOW,
-        f"`count` pixels of {channels} channels, four at a time from the highest down.",
+        f"`count` pixels, exactly. It takes four of their {channels} channels at a time, the last "
+        "ones first. `weights` is not used.",
         [
             (indirection, "indirection", "a pointer to each tap of the first pixel"),
             (channel, "channel", "the first of these four"),

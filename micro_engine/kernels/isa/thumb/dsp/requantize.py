@@ -63,7 +63,11 @@ class TwoRoundings:
     any_scale: bool  # also for multipliers of 1 or more, which shift left first
 
     name = "TFLite Micro's two roundings"
-    note = ""
+    note = """
+    For TFLite Micro's two roundings, a Q31 multiplier M is stored as 2 * M - 2^32, so SMMLAR adds
+    the accumulator back. ADDS takes 1 off a negative result, so that ASRS and ADC round halves away
+    from zero; a shift of 0 leaves the carry that puts it back. ADC also adds the zero point.
+    """
 
     @property
     def value_dependent(self) -> bool:
@@ -152,12 +156,7 @@ def rounding_pair(mantissa: Array | int, shift: Array | int) -> tuple[Array, Arr
 
 
 def rescale(value: str, multiplier: str, shifts: str, addend: str) -> Lines:
-    """`fixed_point.rescale` by a `rounding_pair`, without its left shift, plus `addend`.
-
-    Adding `value` makes up the 2^32 that the multiplier lacks. One less for a negative number
-    turns rounding up into rounding away from zero, and the bit shifted out last is the rounding.
-    A shift of 0 leaves the carry from ADDS, which puts that one back.
-    """
+    """`fixed_point.rescale` without its left shift, plus `addend`. See `TwoRoundings.note`."""
     yield f"smmlar {value}, {value}, {multiplier}, {value}"
     yield f"adds {value}, {value}, {value}, asr #31"
     yield f"asrs {value}, {value}, {shifts}"
