@@ -39,7 +39,7 @@ def listing(code: Code, symbol: str) -> Listing:
     body = "".join(line if _KEEPS_NAMES.match(line) else rename(line) for line in lines)
     comment = [*_description(code, symbol), "", *_register_map(code, used, names)]
     if aliases:
-        comment += ["", "A register in a passing role has a further name for it, defined below."]
+        comment += ["", "A register that has several roles has a name for each, defined below."]
     return Listing(symbol, comment, defines, body)
 
 
