@@ -1,7 +1,11 @@
 import os
+import shutil
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from micro_engine.runners.qemu import Qemu
 
 settings.register_profile(
     "seeded",
@@ -19,3 +23,10 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="micro-engine-tests-")
         os.environ["MICRO_ENGINE_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+@pytest.fixture(autouse=True)
+def skip_without_qemu(monkeypatch):
+    """Where QEMU is not installed, a test is skipped when it comes to run Cortex-M55 code."""
+    if not shutil.which("qemu-system-arm"):
+        monkeypatch.setattr(Qemu, "__init__", lambda *_: pytest.skip("needs qemu-system-arm"))
