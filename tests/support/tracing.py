@@ -6,7 +6,6 @@ access as one of its element's size. Only Unicorn also gives the stack pointer.
 
 import ctypes
 import re
-import subprocess
 import tempfile
 from functools import cache, reduce
 from pathlib import Path
@@ -19,6 +18,7 @@ from unicorn.unicorn_py3.unicorn import uclib
 
 from micro_engine.lowering import STACK_BYTES
 from micro_engine.toolchain import build, host_compiler
+from tests.support.commands import run
 from tests.support.forcing import Bench, receptive_fields
 
 _SOURCE = Path(__file__).with_suffix(".c").read_bytes()
@@ -186,6 +186,6 @@ def _describe(address, at):
 @cache
 def _plugin():
     """QEMU takes a plugin only if that names a version of the interface that it supports."""
-    said = subprocess.run(["qemu-system-arm", "--version"], capture_output=True, text=True).stdout
+    said = run("qemu-system-arm", "--version")
     version = 1 if int(re.search(r"version (\d+)", said)[1]) < 9 else 2
     return build(host_compiler(), {"tracing.c": b"#define QEMU %d\n" % version + _SOURCE})
