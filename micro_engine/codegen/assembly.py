@@ -43,11 +43,17 @@ def listing(code: Code, symbol: str) -> Listing:
     return Listing(symbol, comment, defines, body)
 
 
+def c_text(code: Code) -> str:
+    """The code's C. For an assembly function, the one-line comment on its prototype is wrapped."""
+    if not code.assembly:
+        return code.text
+    return "/* " + "\n * ".join(_purpose(code)) + " */" + code.text.partition(" */")[2]
+
+
 def _description(code: Code, symbol: str) -> list[str]:
-    purpose = code.text.partition(" */")[0].removeprefix("/* ")
     declaration = next(line for line in code.text.splitlines() if f" {code.name}(" in line)
     head, _, parameters = declaration.replace(code.name, symbol).partition("(")
-    return [*wrap(purpose), "", f"{head}(", f"    {parameters}"]
+    return [*_purpose(code), "", f"{head}(", f"    {parameters}"]
 
 
 def _register_map(code: Code, used: set[str], names: dict[str, str]) -> list[str]:
@@ -64,8 +70,9 @@ def _register_map(code: Code, used: set[str], names: dict[str, str]) -> list[str
     return [f"{a:{widths[0]}}  {b:{widths[1]}}  {role}" for a, b, role in table]
 
 
-def wrap(prose: str) -> list[str]:
-    """Lines for a block comment. A formula is not broken at the spaces round its operators."""
+def _purpose(code: Code) -> list[str]:
+    """The lines of the comment on its prototype. A formula is not broken round its operators."""
+    prose = code.text.partition(" */")[0].removeprefix("/* ")
     glued = re.sub(r" ([-+*]|<<) ", "\0\\1\0", prose)
     return [line.replace("\0", " ") for line in textwrap.wrap(glued, 94, break_on_hyphens=False)]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from micro_engine.codegen.assembly import listing, wrap
+from micro_engine.codegen.assembly import c_text, listing
 from micro_engine.codegen.names import comment, macro_names
 from micro_engine.graph import Port
 from micro_engine.image.layout import constant
@@ -40,7 +40,7 @@ def generate(program: Program, image: bytes) -> Files:
         "image_bytes": len(image),
         "runtime_version": constant("runtime_version"),
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
-        "pieces": [(users.get(piece), resolve(_c_text(piece))) for piece in pieces],
+        "pieces": [(users.get(piece), resolve(c_text(piece))) for piece in pieces],
         "microkernels": microkernels,
         "notes": dict.fromkeys(note for piece in pieces for note in piece.notes),
         "kernels": [(resolve(kernel.name), signature(kernel)) for kernel in program.kernels],
@@ -94,14 +94,6 @@ def _users(program: Program) -> dict[Code, list[str]]:
             line = comment(f"{op}{name}: {sources} -> {results}")
             users.setdefault(step.kernel, []).append(line)
     return users
-
-
-def _c_text(piece: Code) -> str:
-    """The piece's C. For an assembly function, the one-line comment on its prototype is wrapped."""
-    if not piece.assembly:
-        return piece.text
-    purpose, _, rest = piece.text.removeprefix("/* ").partition(" */")
-    return "/* " + "\n * ".join(wrap(purpose)) + f" */{rest}"
 
 
 def _lines(image: bytes) -> list[str]:

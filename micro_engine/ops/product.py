@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Node, Operator, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.activation import Activation, activate, real_bounds
 from micro_engine.ops.conversion import from_bfloat16
 from micro_engine.ops.fixed_point import Multiplier, rescale, rescale_wide
@@ -179,7 +179,7 @@ def is_wide(inputs: Sequence[Tensor]) -> bool:
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
-def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
+def multipliers(inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
     """For each filter, the mantissa and the shift that requantise its accumulator."""
     source, filters = inputs[0].type, inputs[1].type
     assert filters.quantization is not None
@@ -236,7 +236,7 @@ def _result(
     real_bounds(op.activation)
     if output.quantization:
         expect_choice("the output's type", output.dtype, ("int8", "int16"))
-        _check_shift(is_wide(inputs), multipliers(op, inputs, output)[1].max())
+        _check_shift(is_wide(inputs), multipliers(inputs, output)[1].max())
     return (output,)
 
 
@@ -266,5 +266,5 @@ def _epilogue(op: Conv2D | FullyConnected, node: Node, accumulators: Array) -> t
     accumulators = accumulators + biases(node)
     if output.quantization:
         scale = rescale_wide if is_wide(node.inputs) else rescale
-        accumulators = scale(accumulators.astype(np.int64), *multipliers(op, node.inputs, output))
+        accumulators = scale(accumulators.astype(np.int64), *multipliers(node.inputs, output))
     return (activate(accumulators, op.activation, output),)

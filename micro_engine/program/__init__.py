@@ -1,6 +1,6 @@
 """A model as one target runs it: kernels chosen, steps ordered and memory planned. Data only."""
 
-from micro_engine.program.code import Code, Register, Symbols, unique_name, with_needs
+from micro_engine.program.code import Code, Register, Symbols, title_of, unique_name, with_needs
 from micro_engine.program.frames import (
     Branch,
     Call,
@@ -35,6 +35,7 @@ __all__ = [
     "Symbols",
     "flatten",
     "signature",
+    "title_of",
     "unique_name",
     "with_needs",
 ]

@@ -44,6 +44,11 @@ def unique_name(title: str, *contents: object) -> str:
     return f"{title}__{hashlib.sha256(ascii(contents).encode()).hexdigest()[:8]}"
 
 
+def title_of(name: str) -> str:
+    """The title that `unique_name` was given."""
+    return name.rpartition("__")[0]
+
+
 def with_needs(pieces: Iterable[Code]) -> list[Code]:
     """The pieces and their dependencies, each once, with dependencies first."""
     ordered: dict[str, Code] = {}
@@ -68,7 +73,7 @@ class Symbols:
         self._symbols: dict[str, str] = {}
         taken = set(names)
         for name in filter(_DIGEST.fullmatch, names):
-            symbol = title = name.rpartition("__")[0]
+            symbol = title = title_of(name)
             number = 1
             while symbol in taken:
                 symbol = f"{title}_{(number := number + 1)}"

@@ -9,7 +9,7 @@ from micro_engine.kernels.layers import Layer
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.source import Prototype, c_code
-from micro_engine.program import Code, Rows, unique_name
+from micro_engine.program import Code, Rows, title_of, unique_name
 
 Functions = Mapping[str, tuple[Prototype, Code | None]]  # by the driver's name for each
 
@@ -47,11 +47,8 @@ def bind(
         arguments=", ".join(f"{kind.name} *{role}" for role, (kind, _) in functions.items()),
         operands=", ".join(f"ARG_{name.upper()}" for name in operands),
     )
-    title = (
-        (title or template.partition("_")[0])
-        + "_"
-        + microkernel.code.name.partition("_")[2].rpartition("__")[0]
-    )
+    _, _, rest = title_of(microkernel.code.name).partition("_")
+    title = f"{title or template.partition('_')[0]}_{rest}"
     called = tuple((role, code) for role, (_, code) in functions.items())
     return replace(shared, kernel=_entry(title, shared.kernel, called))
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.graph import Array, Node
 from micro_engine.ops.fixed_point import rescale, wrap
 from micro_engine.ops.product import biases, multipliers
@@ -29,9 +28,8 @@ class Requantization:
 
     @classmethod
     def of(cls, node: Node, bounds: tuple[int, int]) -> "Requantization":
-        assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
         output, filters = node.output.type, node.inputs[1].value
-        mantissa, shift = multipliers(node.op, node.inputs, output)
+        mantissa, shift = multipliers(node.inputs, output)
         # A multiplier of 0 becomes weights of 0, so that every mantissa is in its range.
         alive = mantissa != 0
         filters = filters.reshape(len(filters), -1) * alive[:, None]

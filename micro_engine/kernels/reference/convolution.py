@@ -84,7 +84,7 @@ def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows)
     source, output, stored = node.inputs[0].type, node.output.type, node.inputs[1].type
     low, high = bounds(node.op.activation, output)
     parameters = {**sizes, "low": low, "high": high}
-    accumulator, channels = _channels(node, node.op)
+    accumulator, channels = _channels(node)
     weight, decode = stored.dtype, None
     if output.quantization:
         parameters |= {"input_zero_point": source.zero_point, "zero_point": output.zero_point}
@@ -108,14 +108,14 @@ def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows)
     )
 
 
-def _channels(node: Node, op: ops.Conv2D | ops.FullyConnected) -> tuple[str, Array]:
+def _channels(node: Node) -> tuple[str, Array]:
     """The kind of accumulator, and each filter's constants laid out as that kind's C struct."""
     bias, found = biases(node), node.inputs[1].type.quantization
     if not found:
         return "float", bias
     if not node.output.type.quantization:
         return "scaled", np.stack(np.broadcast_arrays(bias, found.scales), 1).astype(np.float32)
-    mantissas, shifts = multipliers(op, node.inputs, node.output.type)
+    mantissas, shifts = multipliers(node.inputs, node.output.type)
     if is_wide(node.inputs):
         return "int64", np.stack([bias, short_mantissa(mantissas) | shifts << 32], 1)
     return "int32", np.stack([bias, mantissas, shifts], 1).astype(np.int32)

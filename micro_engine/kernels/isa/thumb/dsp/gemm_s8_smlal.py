@@ -114,7 +114,7 @@ class _Emitter(BufferEmitter):
 
     def __init__(self, shape: GemmShape, epilogue: Int8Epilogue) -> None:
         super().__init__(Tile(2, FILTERS, FILTERS, True, epilogue), shape, _UNROLLED)
-        self.stride, self.epilogue = shape.output_step, epilogue
+        self.epilogue = epilogue
 
     def initialize(self, all_pixels: bool) -> Lines:
         return super().initialize(all_pixels=True)
@@ -161,7 +161,8 @@ class _Emitter(BufferEmitter):
                 yield f"ldr {output}, {gemm_loop.STACK['output']}"
             for number, values in enumerate(filters, 2 * pair):
                 for pixel, value in enumerate(values):
-                    yield f"strb {value}, [{output}, #{pixel * self.stride + number}]"
+                    offset = pixel * self.shape.output_step + number
+                    yield f"strb {value}, [{output}, #{offset}]"
 
     def _requantize(self, filters: Sequence[Sequence[str]], spare: Sequence[str]) -> Lines:
         epilogue, pair = self.epilogue, named("constant", *spare[:2])
@@ -177,7 +178,7 @@ class _Emitter(BufferEmitter):
             yield from epilogue.in_two_registers(values, pair, gemm_loop.STACK["zero_point"])
 
     def next_tile(self) -> Lines:
-        return add_constant(gemm_loop.OUTPUT, gemm_loop.OUTPUT, PIXELS * self.stride)
+        return add_constant(gemm_loop.OUTPUT, gemm_loop.OUTPUT, PIXELS * self.shape.output_step)
 
 
 @cache
