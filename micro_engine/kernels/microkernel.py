@@ -2,7 +2,8 @@
 
 A microkernel's file has a function `microkernels(layer)`, whose annotation names the kind of layer.
 It yields nothing for a layer that it does not accept, and else one of these records for each
-variant. The kind of layer and the record's class together choose the driver.
+variant. The kind of layer and the record's class together choose the driver. The C types of their
+functions are in `prototypes`.
 
 A microkernel's cycles are counted from its instructions, by its core's timing tables.
 """
@@ -12,72 +13,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from micro_engine.graph import Array
-from micro_engine.kernels.layers import Im2col
+from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.source import Prototype
 from micro_engine.program import Code
 
-GEMM = Prototype(
-    "me_gemm_fn",
-    "const void *input, const void *weights, int8_t *output, int32_t count",
-    "Computes all filters for `count` pixels.",
-)
-GEMM_TILES = GEMM._replace(
-    name="me_gemm_tiles_fn", contract="Computes all filters for `count` whole tiles of pixels."
-)
-COPY = Prototype(
-    "me_copy_fn",
-    "void *buffer, const int8_t *input, int32_t count",
-    "Copies `count` bytes of input to the im2col buffer, in the form that the GEMM reads.",
-)
-COPY_TILES = COPY._replace(
-    name="me_copy_tiles_fn", contract="Copies the input of `count` tiles to the im2col buffer."
-)
-FILL = Prototype(
-    "me_fill_fn",
-    "void *buffer, int32_t value, int32_t count",
-    "Writes padding to the im2col buffer, in the place of `count` bytes of input.",
-)
-COPY_PAIRS = Prototype(
-    "me_copy_pairs_fn",
-    "int32_t *buffer, const int8_t *low, const int8_t *high, int32_t count",
-    "Puts `count` inputs of each of two windows into the low and the high lane of as many words.",
-)
-TRANSFORM = Prototype(
-    "me_transform_fn",
-    "void *buffer, const void *segment, int32_t count",
-    "Takes the input of `count` tiles from one widened segment to the Winograd domain.",
-)
 STAGE = Prototype(
     "me_stage_fn",
     "void *staged, const void *panel",
     "Copies a panel of packed weights to scratch, in the form that the microkernel reads.",
 )
-GATHER = Prototype(
-    "me_gather_fn",
-    "int32_t *buffer, const int8_t *const *runs, int32_t count, int32_t pitch",
-    "Takes `runs` three at a time, up to a NULL, and packs `count` inputs of each into lanes.",
-)
-WINDOW = Prototype(
-    "me_window_fn",
-    "const int8_t *const *indirection, const void *weights, int8_t *output, int32_t count",
-    "Computes `count` neighbouring pixels. `indirection` points to each tap of the first one.",
-)
-LINE = Prototype(
-    "me_line_fn",
-    "const int8_t *const *lines, const void *weights, int8_t *output",
-    "Computes a whole line of output from three lines of input.",
-)
-BINARY = Prototype(
-    "me_binary_fn",
-    "const int8_t *a, const int8_t *b, int8_t *output, int32_t bytes, const void *constants",
-    "Combines `bytes` bytes of `a` and of `b`, element by element. `output` may be either.",
-)
-DOT = Prototype(
-    "me_dot_fn",
-    "const int16_t *rows, const int16_t *columns, int32_t *accumulators",
-    "Stores the four dot products of two rows and two columns.",
-)
-
 
 # The code of a driver's loop over panels. A GEMM that leaves room in the cache for this and for its
 # `STAGE` function does not have to be fetched again for each panel.

@@ -6,7 +6,7 @@ import pytest
 
 from micro_engine import kernels
 from micro_engine.codegen.assembly import listing
-from micro_engine.kernels.microkernel import COPY
+from micro_engine.kernels.prototypes.gemm import COPY
 from micro_engine.kernels.source import asm_function, named
 from micro_engine.program import with_needs
 from micro_engine.targets import TARGETS

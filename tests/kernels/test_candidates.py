@@ -55,6 +55,10 @@ def extremes(node):
     return samples
 
 
+def is_quantized(node):
+    return all(each.type.quantization for each in node.inputs if each.data is None)
+
+
 def is_worth_tracing(node, step):
     if not isinstance(node.op, ops.Conv2D | ops.FullyConnected):
         return True
@@ -75,7 +79,7 @@ def test_every_candidate_gives_the_reference(target, group):
     with Bench(TARGETS[target], [forced for _, forced in found]) as bench:
         for node, forced in found:
             bench.check(forced)
-            for values in extremes(node) if group in ("int8", "int16") else ():
+            for values in extremes(node) if group != "others" and is_quantized(node) else ():
                 bench.check(forced._replace(values=values))
             if (count := forced.step.rows.count) > 1:
                 bench.check(forced, odd_cuts(count, rng), poison=0xFF)  # as a float, not a number
@@ -83,7 +87,7 @@ def test_every_candidate_gives_the_reference(target, group):
                 bench.check(forced, range(rows, count, rows), rings=True)
 
 
-@pytest.mark.parametrize("group", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("group", [group for group in GROUPS if group != "others"])
 @pytest.mark.parametrize("target", REORDERED)
 def test_every_reordered_microkernel_gives_the_reference(target, group):
     assert TARGETS[target].instruction_sets == TARGETS[REORDERED[target]].instruction_sets
@@ -99,7 +103,7 @@ def test_every_reordered_microkernel_gives_the_reference(target, group):
 
 @pytest.mark.parametrize(
     ("target", "group"),
-    [(t, g) for t in LEAST_TUNED for g in GROUPS if t != "host" or g in LEAST_TUNED[t]],
+    [(t, g) for t in LEAST_TUNED for g in GROUPS if t != "host" or g not in ("int16", "float32")],
 )
 def test_every_candidate_touches_memory_only_as_it_promises(target, group):
     """The host cannot be traced, so its own kernels are built for RV32."""

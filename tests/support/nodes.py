@@ -1,7 +1,7 @@
 """Seeded nodes of every operator and type, each with the reference's values of its operands."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from micro_engine.passes.small_weights import shrink_weights
 from tests.importers.tflite.case import SCHEMES, Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
+from tests.support.families import elementwise, reductions, windows
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, pick, source
 from tests.support.vectors import as_float, gate
@@ -68,36 +69,12 @@ def _panels(sketch, rng):
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, padding="same")
 
 
-def _broadcasts(sketch, rng):
-    for shapes in [((3, 5, 20), (20,)), ((7,), (2, 3, 7)), ((4, 9), ()), ((3, 1), (3, 17))]:
-        for op in (ops.Add(pick(rng, "none", "relu")), ops.Binary("mul"), ops.Binary("sub")):
-            operands = (source(rng, shape) for shape in shapes)
-            sketch.add(op, *operands, scale=0.05, zero_point=rng.integers(-128, 128))
-
-
-def _matrix_products(sketch, rng):
-    for rows, depth, columns in [(2, 1, 2), (3, 7, 5), (4, 16, 4), (5, 70, 3), (1, 9, 6)]:
-        for transposed in (False, True):
-            right = (columns, depth) if transposed else (depth, columns)
-            operands = source(rng, (2, rows, depth)), source(rng, (2, *right))
-            sketch.add(ops.MatMul(transposed), *operands, scale=0.05 * depth**0.5, zero_point=3)
-
-
-def _pools(sketch, rng):
-    for channels in (3, 8, 20):
-        for kind in (ops.MaxPool2D, ops.AveragePool2D):
-            sketch.add(kind((5, 3)), source(rng, (1, 5, 3, channels)))
-            sketch.add(kind((3, 3), (2, 1), "same"), source(rng, (2, 5, 4, channels)))
-            sketch.add(kind((2, 2)), source(rng, (1, 4, 6, channels)))
-            sketch.add(kind((1, 3), (1, 2), "same"), source(rng, (1, 1, 13, channels)))
-
-
 def int8_layers(rng):
     sketch = Sketch()
     for kind in layers.KINDS:
         for temper in layers.TEMPERS:
             kind(sketch, rng, temper)
-    for add in (_narrow, _wide, _broadcasts, _matrix_products, _pools, _panels):
+    for add in (_narrow, _wide, _panels):
         add(sketch, rng)
     return _random(sketch.graph(), rng)
 
@@ -129,8 +106,7 @@ def float_layers(rng):
     sketch, few = Sketch(), Sketch()
     for kind in layers.KINDS[:-1] * 4:
         kind(sketch, rng, pick(rng, "signed", "rectified"))
-    for add in (_narrow, _broadcasts, _matrix_products, _pools):
-        add(sketch, rng)
+    _narrow(sketch, rng)
     for shape, filters in NARROW[4:7]:
         add_product(few, rng, ops.Conv2D, source(rng, shape), filters, "signed", padding="same")
     add_product(few, rng, ops.FullyConnected, source(rng, (2, 33)), (9, 33), "signed")
@@ -180,10 +156,17 @@ def other_operators(rng):
     return found
 
 
+def _family(module, rng):
+    return [pair for graph in module.graphs(rng) for pair in _random(graph, rng)]
+
+
 GROUPS = {
     "int8": int8_layers,
     "int16": int16_layers,
     "float32": float_layers,
+    "windows": partial(_family, windows),
+    "elementwise": partial(_family, elementwise),
+    "reductions": partial(_family, reductions),
     "others": other_operators,
 }
 

@@ -3,31 +3,20 @@
 Only drivers write `Rows`, size scratch and apply the epilogue. They know no instructions.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.drivers import elementwise, gemm, im2col, window
+from micro_engine.kernels.drivers import elementwise, gemm, im2col, matmul, window
+from micro_engine.kernels.drivers.driver import Drivers
 from micro_engine.kernels.drivers.reduction import accumulate
-from micro_engine.kernels.layers import Elementwise, Gemm, Layer, MatMul, Window
-from micro_engine.kernels.microkernel import (
-    AnyMicrokernel,
-    Im2colGemm,
-    IndirectGemm,
-    LineMicrokernel,
-    Microkernel,
-)
+from micro_engine.kernels.layers.layer import Layer
+from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_DRIVERS: dict[tuple[type, type], Callable[[Any, Any], Iterable[Candidate]]] = {
-    (Elementwise, Microkernel): elementwise.binary,
-    (Gemm, Im2colGemm): im2col.im2col,
-    (Gemm, IndirectGemm): gemm.indirect,
-    (Gemm, Microkernel): gemm.in_place,
-    (MatMul, Microkernel): gemm.matmul,
-    (Window, LineMicrokernel): window.by_lines,
-    (Window, Microkernel): window.indirect,
+_FAMILIES = elementwise, gemm, im2col, matmul, window
+_DRIVERS: Drivers = {
+    kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }
 
 

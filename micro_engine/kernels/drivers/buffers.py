@@ -6,7 +6,8 @@ Lowering weighs each one's speed against its size.
 from collections.abc import Iterator
 from math import ceil
 
-from micro_engine.kernels.layers import Gemm, Im2col
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Im2colGemm
 
 # A buffer holds at least one tile, so the first size stands for the smallest possible.

@@ -1,18 +1,20 @@
 """Makes a candidate from a driver's template, a layer and a microkernel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from micro_engine.kernels.candidate import Candidate, Operand, Packed
-from micro_engine.kernels.layers import Layer
+from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.microkernel import STAGE, Microkernel
 from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.source import Prototype, c_code
 from micro_engine.program import Code, Rows, title_of, unique_name
 
 Functions = Mapping[str, tuple[Prototype, Code | None]]  # by the driver's name for each
+# A module's drivers, by the kind of layer and the class of microkernel that each takes.
+Drivers = dict[tuple[type, type], Callable[[Any, Any], Iterable[Candidate]]]
 
 _Microkernel = TypeVar("_Microkernel", bound=Microkernel)
 _MOST_COPIED_BYTES = 32 * 1024  # of weights that are staged unchanged

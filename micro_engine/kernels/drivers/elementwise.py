@@ -6,9 +6,10 @@ from itertools import dropwhile
 import numpy as np
 
 from micro_engine.kernels.candidate import Candidate, Operand
-from micro_engine.kernels.drivers.driver import bind
-from micro_engine.kernels.layers import Elementwise
-from micro_engine.kernels.microkernel import BINARY, Microkernel
+from micro_engine.kernels.drivers.driver import Drivers, bind
+from micro_engine.kernels.layers.elementwise import Elementwise
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.elementwise import BINARY
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 
 
@@ -42,3 +43,6 @@ def binary(layer: Elementwise, microkernel: Microkernel) -> Iterator[Candidate]:
         0,
         layer.function,
     )
+
+
+DRIVERS: Drivers = {(Elementwise, Microkernel): binary}

@@ -1,16 +1,22 @@
-"""The drivers of GEMMs that need no im2col buffer: in place, indirect, and of two activations."""
+"""The drivers of GEMMs that need no im2col buffer: in place, and indirect."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.drivers.driver import bind, packed_weights, stage_function, stagings
-from micro_engine.kernels.layers import Gemm, Im2col, MatMul
-from micro_engine.kernels.microkernel import DOT, GATHER, GEMM, IndirectGemm, Microkernel
+from micro_engine.kernels.drivers.driver import (
+    Drivers,
+    bind,
+    packed_weights,
+    stage_function,
+    stagings,
+)
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import IndirectGemm, Microkernel
+from micro_engine.kernels.prototypes.gemm import GATHER, GEMM
 from micro_engine.kernels.rows import matching_rows, window_rows
-from micro_engine.ops.scaling import Rescaling
-from micro_engine.program import WHOLE
 
 _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
 
@@ -68,30 +74,4 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     yield bind(kind, layer, microkernel, functions, operands, parameters, rows, cycles, scratch)
 
 
-def matmul(layer: MatMul, microkernel: Microkernel) -> Iterator[Candidate]:
-    """For int8 stacks of equal height. It widens both to int16, with an even depth."""
-    (left, right), depth, (rows, columns) = layer.node.inputs, layer.depth, layer.output.shape[-2:]
-    matrices = layer.output.size // (rows * columns)
-    if (left.type.size, right.type.size) != (matrices * rows * depth, matrices * depth * columns):
-        return
-    yield bind(
-        "matmul",
-        layer,
-        microkernel,
-        {"dot": (DOT, microkernel.code)},
-        {"left": left, "right": right},
-        {
-            "matrices": matrices,
-            "rows": rows,
-            "columns": columns,
-            "depth": depth,
-            "depth_step": 1 if layer.op.transposed else columns,
-            "column_step": depth if layer.op.transposed else 1,
-            "left_zero_point": left.type.zero_point,
-            "right_zero_point": right.type.zero_point,
-            "result": Rescaling.of(layer.op.multiplier((left, right), layer.output), layer.output),
-        },
-        rows=WHOLE,
-        cycles=45 * layer.output.size + 8 * (left.type.size + right.type.size),
-        scratch_bytes=2 * (depth + depth % 2) * (2 + columns + columns % 2),
-    )
+DRIVERS: Drivers = {(Gemm, Microkernel): in_place, (Gemm, IndirectGemm): indirect}

@@ -11,27 +11,31 @@ from micro_engine.kernels.candidate import Candidate, Operand
 from micro_engine.kernels.code_size import refetched_bytes
 from micro_engine.kernels.drivers.buffers import buffers
 from micro_engine.kernels.drivers.driver import (
+    Drivers,
     Functions,
     bind,
     packed_weights,
     stage_function,
     stagings,
 )
-from micro_engine.kernels.layers import Gemm, Im2col
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import (
+    PANEL_LOOP_BYTES,
+    BufferedMicrokernel,
+    Im2colGemm,
+    WinogradMicrokernel,
+)
+from micro_engine.kernels.parameters import Record
+from micro_engine.kernels.prototypes.gemm import (
     COPY,
     COPY_PAIRS,
     COPY_TILES,
     FILL,
     GEMM,
     GEMM_TILES,
-    PANEL_LOOP_BYTES,
     TRANSFORM,
-    BufferedMicrokernel,
-    Im2colGemm,
-    WinogradMicrokernel,
 )
-from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.rows import matching_rows, window_rows
 
 _FILLING_CYCLES, _CALL_CYCLES = 50, 70  # a call multiplies one line of a filling by one panel
@@ -171,3 +175,6 @@ def _bind(
         scratch_bytes,
         refetched_bytes=refetched,
     )
+
+
+DRIVERS: Drivers = {(Gemm, Im2colGemm): im2col}

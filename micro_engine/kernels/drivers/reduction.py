@@ -10,7 +10,9 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.layers import Gemm, Layer, Reduction
+from micro_engine.kernels.layers.layer import Layer
+from micro_engine.kernels.layers.reduction import Reduction
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.parameters import Record
 from micro_engine.program import ReceptiveField, Rows
 

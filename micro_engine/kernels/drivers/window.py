@@ -6,9 +6,16 @@ import numpy as np
 
 from micro_engine.graph import Tensor
 from micro_engine.kernels.candidate import Candidate, Operand
-from micro_engine.kernels.drivers.driver import bind, packed_weights, stage_function, stagings
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import LINE, WINDOW, LineMicrokernel, Microkernel
+from micro_engine.kernels.drivers.driver import (
+    Drivers,
+    bind,
+    packed_weights,
+    stage_function,
+    stagings,
+)
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import LineMicrokernel, Microkernel
+from micro_engine.kernels.prototypes.window import LINE, WINDOW
 from micro_engine.kernels.rows import window_rows
 
 _TITLES = {"dwconv": "depthwise", "maxpool": "max_pool", "avgpool": "average_pool"}
@@ -70,3 +77,6 @@ def _operands(layer: Window, microkernel: Microkernel, pixels: int) -> dict[str,
     padding = Tensor.constant("padding", np.full(size, neutral, layer.dtypes[0]))
     weights = packed_weights(layer, microkernel, pixels) if microkernel.pack else padding
     return {"input": layer.node.inputs[0], "weights": weights, "padding": padding}
+
+
+DRIVERS: Drivers = {(Window, Microkernel): indirect, (Window, LineMicrokernel): by_lines}

@@ -1,7 +1,9 @@
 """Arithmetic on two tensors, element by element."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.ops.arithmetic import CommonScale
@@ -43,3 +45,8 @@ class Addition(NamedTuple):
         assert (scale.headroom, scale.operands[0]) == (HEADROOM, (1 << 30, 0))
         a, b = (-tensor.type.zero_point << HEADROOM for tensor in layer.operands)
         return cls(a // 2, b, scale.operands[1], scale.result)
+
+
+def layers(node: Node) -> Iterator[Layer]:
+    if isinstance(node.op, ops.Add | ops.Binary):
+        yield Elementwise(node, node.op.function)

@@ -13,7 +13,7 @@ Padding is written into the buffer, so microkernels never test for a border.
 
 from typing import NamedTuple
 
-from micro_engine.kernels.layers.layer import Gemm
+from micro_engine.kernels.layers.sliding import Gemm
 
 
 class GemmShape(NamedTuple):

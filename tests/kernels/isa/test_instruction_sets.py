@@ -8,27 +8,26 @@ from micro_engine.targets import TARGETS
 from tests.support.nodes import GROUPS, nodes
 
 
-def test_every_microkernel_is_listed_and_every_set_has_a_target():
-    folder = Path(isa.__file__).parent
-    files = {
-        ".".join(path.relative_to(folder).with_suffix("").parts)
-        for path in folder.rglob("*.py")
-        if "\ndef microkernels(" in path.read_text() and path.parent != folder
+def test_every_microkernel_is_in_a_set_and_every_set_has_a_target():
+    root = Path(isa.__file__).parent
+    folders = {
+        ".".join(path.parent.relative_to(root).parts)
+        for path in root.rglob("*.py")
+        if "\ndef microkernels(" in path.read_text() and path.parent != root
     }
-    assert files == {name for modules, _ in isa.INSTRUCTION_SETS.values() for name in modules}
+    assert folders == {folder for folder, _ in isa.INSTRUCTION_SETS.values()}
     named = {name for target in TARGETS.values() for name in target.instruction_sets}
     assert named == set(isa.INSTRUCTION_SETS)
 
 
 def test_the_nodes_that_try_every_candidate_reach_every_microkernel():
     layers = [layer for group in GROUPS for node, _ in nodes(group) for layer in layers_of(node)]
-    for name, (modules, arguments) in isa.INSTRUCTION_SETS.items():
-        for module in modules:
-            kind, microkernels = isa._load(module)
+    for name, (_, arguments) in isa.INSTRUCTION_SETS.items():
+        for kind, microkernels in isa.functions_of(name):
             accepted = (
                 any(drivers.drive(layer, microkernel))
                 for layer in layers
                 if isinstance(layer, kind)
                 for microkernel in microkernels(layer, *arguments)
             )
-            assert any(accepted), f"no node in tests/support/nodes.py reaches {module} for {name}"
+            assert any(accepted), f"no node reaches {microkernels.__module__} for {name}"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from micro_engine.kernels.isa.swar.requantize import constants
-from micro_engine.kernels.layers import Requantization
+from micro_engine.kernels.layers.requantization import Requantization
 
 
 def filters(mantissas, shifts, zero_point, bias=0, products=60_000):

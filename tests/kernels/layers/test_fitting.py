@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from micro_engine.kernels.layers import Requantization, fitting
+from micro_engine.kernels.layers import fitting
+from micro_engine.kernels.layers.requantization import Requantization
 
 
 def layer(seed, zero_point=-128):

@@ -4,7 +4,7 @@ Trip counts are constants and several accumulators stay in registers, so a scala
 loads, and a vectorising compiler finds dot products at -O2.
 """
 
-from micro_engine.kernels.microkernel import COPY, FILL
+from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import c_function
 
 LANES = 16  # a loop is vectorised if its trip count is a multiple of this

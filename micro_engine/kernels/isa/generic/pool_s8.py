@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import c_function
 from micro_engine.program import Code
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from micro_engine.kernels.layers import HEADROOM, Addition, Elementwise
-from micro_engine.kernels.microkernel import BINARY, Microkernel
+from micro_engine.kernels.layers.elementwise import HEADROOM, Addition, Elementwise
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.elementwise import BINARY
 from micro_engine.kernels.source import c_function
 
 _FRACTION = 18  # leaves room for outputs some 16 times finer than the inputs

@@ -7,9 +7,10 @@ from micro_engine.kernels.isa.swar import requantize
 from micro_engine.kernels.isa.swar.dwconv_s8 import pack_channels
 from micro_engine.kernels.isa.swar.machine import Slots, register_map
 from micro_engine.kernels.isa.swar.rv32 import Rv32
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import LINE, LineMicrokernel
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import LineMicrokernel
 from micro_engine.kernels.packing import pack_blocks
+from micro_engine.kernels.prototypes.window import LINE
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.ops.window import Axis
 from micro_engine.program import Code

@@ -8,9 +8,11 @@ import numpy as np
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.swar import requantize
 from micro_engine.kernels.isa.swar.machine import Machine, Slots, register_map
-from micro_engine.kernels.layers import Requantization, Window
-from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 

@@ -16,9 +16,10 @@ import numpy as np
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.swar import requantize
 from micro_engine.kernels.isa.swar.machine import Machine, Slots, leaf_map, register_map
-from micro_engine.kernels.layers import Gemm
-from micro_engine.kernels.microkernel import GATHER, GEMM, IndirectGemm
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import IndirectGemm
 from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
+from micro_engine.kernels.prototypes.gemm import GATHER, GEMM
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 

@@ -15,9 +15,12 @@ from micro_engine.graph import Array
 from micro_engine.kernels.isa.generic import COPY_BYTES, FILL_BYTES
 from micro_engine.kernels.isa.swar.machine import Machine, leaf_map
 from micro_engine.kernels.isa.swar.requantize import exact_constants, exact_function
-from micro_engine.kernels.layers import Gemm, Im2col, Requantization
-from micro_engine.kernels.microkernel import GEMM, BufferedMicrokernel, Im2colGemm, Microkernel
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.kernels.prototypes.gemm import GEMM
 from micro_engine.kernels.source import Prototype, asm_function, c_function
 from micro_engine.program import Code
 

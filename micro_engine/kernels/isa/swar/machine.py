@@ -1,7 +1,7 @@
 """What the SWAR microkernels need of an instruction set."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from micro_engine.kernels.source import Lines
 
@@ -27,6 +27,7 @@ class Registers(NamedTuple):
     margin: str
 
 
+@runtime_checkable
 class Machine(Hashable, Protocol):
     name: str
     registers: Registers

@@ -12,7 +12,7 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.swar.machine import Machine, leaf_map
-from micro_engine.kernels.layers import Requantization
+from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.source import Lines, Prototype, asm_function, note
 from micro_engine.program import Code
 

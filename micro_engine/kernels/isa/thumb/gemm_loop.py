@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant, loop_length, set_constant
-from micro_engine.kernels.layers import GemmShape
-from micro_engine.kernels.microkernel import GEMM
+from micro_engine.kernels.layers.im2col import GemmShape
+from micro_engine.kernels.prototypes.gemm import GEMM
 from micro_engine.kernels.source import Lines, RegisterMap, asm_function, note
 from micro_engine.program import Code
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant, loop_length, set_constant
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import WINDOW
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, RegisterMap, asm_function, note
 from micro_engine.program import Code
 

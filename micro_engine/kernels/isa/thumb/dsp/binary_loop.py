@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, REGISTERS, Stack, count_off
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings
-from micro_engine.kernels.microkernel import BINARY
+from micro_engine.kernels.prototypes.elementwise import BINARY
 from micro_engine.kernels.source import Lines, asm_function
 from micro_engine.program import Code
 

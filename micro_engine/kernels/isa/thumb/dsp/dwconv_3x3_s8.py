@@ -15,9 +15,10 @@ from micro_engine.kernels.code_size import unrolling_that_fits
 from micro_engine.kernels.isa.thumb import assembly, staging
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue, epilogues
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import LINE, LineMicrokernel
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import LineMicrokernel
 from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.kernels.prototypes.window import LINE
 from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.ops.window import Axis
 from micro_engine.program import Code

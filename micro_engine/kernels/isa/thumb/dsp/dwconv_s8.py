@@ -10,9 +10,11 @@ from micro_engine.kernels.code_size import unrolling_that_fits
 from micro_engine.kernels.isa.thumb import staging
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, epilogues, requantize_block
-from micro_engine.kernels.layers import Requantization, Window
-from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, asm_function, note, unroll
 from micro_engine.program import Code
 

@@ -6,8 +6,8 @@ from itertools import chain, product
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, ToInt16, requantize_block
-from micro_engine.kernels.layers import GemmShape
-from micro_engine.kernels.microkernel import GEMM
+from micro_engine.kernels.layers.im2col import GemmShape
+from micro_engine.kernels.prototypes.gemm import GEMM
 from micro_engine.kernels.source import Lines, asm_function, named, note
 from micro_engine.program import Code
 

@@ -14,7 +14,8 @@ from micro_engine.kernels.isa.thumb import staging
 from micro_engine.kernels.isa.thumb.dsp import im2col
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, Variant, variants
-from micro_engine.kernels.layers import Gemm, GemmShape, Im2col
+from micro_engine.kernels.layers.im2col import GemmShape, Im2col
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import PANEL_LOOP_BYTES, BufferedMicrokernel, Im2colGemm
 from micro_engine.program import Code
 

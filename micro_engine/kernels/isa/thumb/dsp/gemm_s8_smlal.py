@@ -14,15 +14,12 @@ from micro_engine.kernels.isa.thumb.dsp import gemm_loop, requantize
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import ACCUMULATORS, SPARE, BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue
 from micro_engine.kernels.isa.thumb.staging import PANEL, STAGED, WORDS
-from micro_engine.kernels.layers import Gemm, GemmShape, Im2col, Requantization
-from micro_engine.kernels.microkernel import (
-    COPY,
-    COPY_PAIRS,
-    BufferedMicrokernel,
-    Im2colGemm,
-    Staging,
-)
+from micro_engine.kernels.layers.im2col import GemmShape, Im2col
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Staging
 from micro_engine.kernels.packing import as_bytes, block_steps, pack_blocks, panel_blocks
+from micro_engine.kernels.prototypes.gemm import COPY, COPY_PAIRS
 from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
 

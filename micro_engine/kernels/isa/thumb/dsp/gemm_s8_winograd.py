@@ -32,7 +32,9 @@ from micro_engine.kernels.isa.thumb.dsp.winograd_transforms import (
     POINTS,
     WEIGHT_STEP_BYTES,
 )
-from micro_engine.kernels.layers import Gemm, Im2col, Requantization
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Im2colGemm, Staging, WinogradMicrokernel
 from micro_engine.kernels.packing import as_bytes, block_steps, pack_blocks, panel_blocks
 from micro_engine.kernels.source import Lines, named, note

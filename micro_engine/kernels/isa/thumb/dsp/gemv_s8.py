@@ -16,7 +16,7 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import (
     iterations_of,
 )
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, variants
-from micro_engine.kernels.layers import Gemm
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines, named
 from micro_engine.program import Code

@@ -3,7 +3,7 @@
 from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import count_off
-from micro_engine.kernels.microkernel import COPY, FILL
+from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import Lines, asm_function
 from micro_engine.program import Code
 

@@ -5,8 +5,9 @@ from functools import cache
 from itertools import product
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant
-from micro_engine.kernels.layers import MatMul
-from micro_engine.kernels.microkernel import DOT, Microkernel
+from micro_engine.kernels.layers.matmul import MatMul
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.matmul import DOT
 from micro_engine.kernels.source import Lines, asm_function, unroll
 from micro_engine.program import Code
 

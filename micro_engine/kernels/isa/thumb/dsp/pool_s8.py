@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, asm_function, unroll
 from micro_engine.program import Code
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine.graph import Array
-from micro_engine.kernels.layers import Requantization
 from micro_engine.kernels.layers.fitting import fit, shifts_to_try
+from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.source import Lines, named
 from micro_engine.ops.fixed_point import short_mantissa
 

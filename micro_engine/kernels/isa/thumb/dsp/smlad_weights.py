@@ -10,7 +10,7 @@ from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb.dsp import requantize
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import OVERLAID_BITS, Tile
 from micro_engine.kernels.isa.thumb.dsp.requantize import Constants, Epilogue
-from micro_engine.kernels.layers import Gemm
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.packing import as_bytes, block_steps, pack_blocks, panel_blocks
 from micro_engine.ops.product import biases, is_wide
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine.kernels.isa.thumb.dsp.binary_loop import CONSTANTS, A, B, binary_function
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings, rescale, rounding_pair
-from micro_engine.kernels.layers import HEADROOM, Addition, Elementwise
+from micro_engine.kernels.layers.elementwise import HEADROOM, Addition, Elementwise
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.program import Code
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.staging import PANEL, STAGED, WORDS
-from micro_engine.kernels.microkernel import TRANSFORM
+from micro_engine.kernels.prototypes.gemm import TRANSFORM
 from micro_engine.kernels.source import Lines, asm_function, named, note
 from micro_engine.program import Code
 

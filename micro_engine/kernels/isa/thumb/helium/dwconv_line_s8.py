@@ -6,8 +6,9 @@ The general driver works out every tap's pointer, which takes longer than Helium
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from micro_engine.kernels.layers import Window
-from micro_engine.kernels.microkernel import LINE, LineMicrokernel, Microkernel
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import LineMicrokernel, Microkernel
+from micro_engine.kernels.prototypes.window import LINE
 from micro_engine.kernels.source import c_function
 
 _MOST_RUNS = 5  # each has its own code

@@ -9,7 +9,7 @@ from micro_engine.kernels.isa.thumb.helium.dwconv_block import Block
 from micro_engine.kernels.isa.thumb.helium.moves import MAX_OFFSET, VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import Epilogue
 from micro_engine.kernels.isa.thumb.window_loop import OUTPUT, WEIGHTS, WindowShape
-from micro_engine.kernels.microkernel import WINDOW
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 

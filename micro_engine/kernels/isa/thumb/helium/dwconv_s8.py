@@ -14,7 +14,8 @@ from micro_engine.kernels.isa.thumb.helium.dwconv_line_s8 import by_lines
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import LANES, Epilogue
 from micro_engine.kernels.isa.thumb.window_loop import FREE, WindowShape
-from micro_engine.kernels.layers import Requantization, Window
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
 from micro_engine.program import Code

@@ -21,7 +21,7 @@ from micro_engine.kernels.isa.thumb.helium import requantize
 from micro_engine.kernels.isa.thumb.helium.gemm_tile import FILTERS, INPUTS, Tile
 from micro_engine.kernels.isa.thumb.helium.moves import MAX_OFFSET, VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import LANES, Epilogue
-from micro_engine.kernels.layers import GemmShape
+from micro_engine.kernels.layers.im2col import GemmShape
 from micro_engine.kernels.source import Lines, named, note
 
 _MOST_STEPS = 18  # of a block, which has to be straight-line code. That is about 1 KiB.

@@ -13,7 +13,8 @@ from micro_engine.kernels.isa.thumb.helium import gemm_overlap, moves, requantiz
 from micro_engine.kernels.isa.thumb.helium.gemm_tile import Gather, Tile
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import LANES
-from micro_engine.kernels.layers import Gemm, GemmShape, Im2col
+from micro_engine.kernels.layers.im2col import GemmShape, Im2col
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
 from micro_engine.program import Code

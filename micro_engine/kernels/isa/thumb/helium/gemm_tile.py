@@ -11,7 +11,7 @@ from micro_engine.kernels.isa.thumb.gemm_loop import OUTPUT, PIXELS, WEIGHTS
 from micro_engine.kernels.isa.thumb.helium import moves, requantize
 from micro_engine.kernels.isa.thumb.helium.moves import MAX_OFFSET, VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import LANES, Epilogue
-from micro_engine.kernels.layers import GemmShape
+from micro_engine.kernels.layers.im2col import GemmShape
 from micro_engine.kernels.source import Lines, RegisterMap
 
 _ACCUMULATORS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")

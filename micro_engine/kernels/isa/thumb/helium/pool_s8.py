@@ -8,7 +8,7 @@ from micro_engine.kernels.isa.thumb import window_loop
 from micro_engine.kernels.isa.thumb.fallback import with_fallback, without
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR, access, limit_lanes
 from micro_engine.kernels.isa.thumb.window_loop import FREE, OUTPUT, WindowShape
-from micro_engine.kernels.layers import Window
+from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
 from micro_engine.program import Code

@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb.fallback import fallback
-from micro_engine.kernels.layers import Requantization
+from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.packing import as_bytes
 from micro_engine.kernels.source import Lines
 

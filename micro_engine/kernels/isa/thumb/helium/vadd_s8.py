@@ -7,8 +7,9 @@ import numpy as np
 
 from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, Stack
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
-from micro_engine.kernels.layers import HEADROOM, Addition, Elementwise
-from micro_engine.kernels.microkernel import BINARY, Microkernel
+from micro_engine.kernels.layers.elementwise import HEADROOM, Addition, Elementwise
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.elementwise import BINARY
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 

@@ -12,7 +12,9 @@ from micro_engine.kernels.isa.thumb import gemm_loop, staging
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant
 from micro_engine.kernels.isa.thumb.gemm_loop import OUTPUT, PIXELS, WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
-from micro_engine.kernels.layers import Gemm, GemmShape, Im2col, Layer
+from micro_engine.kernels.layers.im2col import GemmShape, Im2col
+from micro_engine.kernels.layers.layer import Layer
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
 from micro_engine.kernels.source import Lines, RegisterMap

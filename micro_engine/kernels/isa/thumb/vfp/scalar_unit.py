@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from micro_engine.kernels.isa.thumb.assembly import add_constant, copy_words, count_off
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
-from micro_engine.kernels.microkernel import COPY, FILL
+from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import Lines, asm_function
 
 # The C library's memcpy and memset may well move a byte at a time.

@@ -5,8 +5,9 @@ from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, count_off
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Unit
-from micro_engine.kernels.layers import Elementwise
-from micro_engine.kernels.microkernel import BINARY, Microkernel
+from micro_engine.kernels.layers.elementwise import Elementwise
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.elementwise import BINARY
 from micro_engine.kernels.source import Lines, asm_function
 from micro_engine.ops.activation import Activation
 from micro_engine.program import Code

@@ -8,7 +8,7 @@ from micro_engine.kernels.isa.thumb import staging, window_loop
 from micro_engine.kernels.isa.thumb.vfp.gemm_f32 import pack, packed_bytes
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Unit
 from micro_engine.kernels.isa.thumb.window_loop import FREE, OUTPUT, WEIGHTS, WindowShape
-from micro_engine.kernels.layers import Window
+from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
 from micro_engine.ops.activation import Activation

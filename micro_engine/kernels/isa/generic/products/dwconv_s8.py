@@ -5,9 +5,11 @@ from functools import partial
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.generic import LANES
-from micro_engine.kernels.layers import Requantization, Window
-from micro_engine.kernels.microkernel import WINDOW, Microkernel
+from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.sliding import Window
+from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import c_function
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.generic import LANES
-from micro_engine.kernels.layers import Gemm, Im2col
-from micro_engine.kernels.microkernel import COPY, FILL, GEMM, BufferedMicrokernel, Im2colGemm
+from micro_engine.kernels.layers.im2col import Im2col
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm
 from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.kernels.prototypes.gemm import COPY, FILL, GEMM
 from micro_engine.kernels.source import c_function
 
 _FILTERS = 4

@@ -1,0 +1,1 @@
+"""Convolutions in plain C, for the targets that have none in assembly."""

@@ -1,0 +1,68 @@
+"""Convolutions, dense layers and pools."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from micro_engine import ops
+from micro_engine.graph import Node
+from micro_engine.kernels.layers.layer import Layer
+from micro_engine.ops.window import Axis
+
+_MAX_LINE_BYTES = 1 << 26  # leaves room in an int32 for a tile of windows, widened to words
+
+
+class _Sliding(Layer):
+    """A window that slides over NHWC images."""
+
+    def __init__(self, node: Node, y: Axis, x: Axis, channels: int) -> None:
+        super().__init__(node)
+        self.y, self.x, self.taps = y, x, y.taps * x.taps
+        self.channels, self.pixel_bytes = channels, channels * self.input.element_bytes  # of input
+        self.images = self.input.size // (y.inputs * x.inputs * channels)
+        self.pixels = self.images * y.outputs * x.outputs  # of output
+
+
+class Gemm(_Sliding):
+    """A convolution, or a dense layer seen as a 1x1 convolution whose pixels are its rows.
+
+    As a GEMM, M is `pixels`, N is `group_filters` and K is `taps * depth`, for each group.
+    """
+
+    def __init__(self, node: Node, y: Axis, x: Axis, channels: int) -> None:
+        super().__init__(node, y, x, channels)
+        self.filters, *_, self.depth = node.inputs[1].shape  # depth: the channels of one filter
+        self.groups = channels // self.depth
+        self.group_filters = self.filters // self.groups
+        self.is_pointwise = y.is_identity and x.is_identity and self.groups == 1
+        self.is_depthwise = self.depth == 1 and self.filters == channels
+
+
+class Window(_Sliding):
+    """A window over each channel by itself: a depthwise convolution or a pool."""
+
+    def __init__(
+        self, node: Node, y: Axis, x: Axis, function: Literal["dwconv", "maxpool", "avgpool"]
+    ) -> None:
+        super().__init__(node, y, x, node.output.shape[3])
+        self.function = function
+        self.stride_bytes = x.stride * self.pixel_bytes  # from one pixel's window to the next
+        self.is_padded = any((y.before, y.after, x.before, x.after))
+
+
+def layers(node: Node) -> Iterator[Layer]:
+    op, source = node.op, node.inputs[0].type
+    if isinstance(op, ops.FullyConnected):
+        yield Gemm(node, Axis(1, 1), Axis(1, 1), node.inputs[1].shape[1])
+    elif isinstance(op, ops.Conv2D | ops.MaxPool2D | ops.AveragePool2D):
+        window, channels = op.window(node.inputs), source.shape[3]
+        y, x = window.y, window.x
+        # Drivers count strides and padding in bytes, where reference kernels count pixels.
+        pixels = max(axis.before + axis.inputs + axis.after + axis.stride for axis in (y, x))
+        if pixels * channels * source.element_bytes > _MAX_LINE_BYTES:
+            return
+        if not isinstance(op, ops.Conv2D):
+            yield Window(node, y, x, "maxpool" if isinstance(op, ops.MaxPool2D) else "avgpool")
+            return
+        yield (gemm := Gemm(node, y, x, channels))
+        if gemm.is_depthwise:
+            yield Window(node, y, x, "dwconv")
