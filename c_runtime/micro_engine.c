@@ -24,37 +24,52 @@ static me_status check_engine(const me_engine *engine) {
 
 /* Operands */
 
-static me_span output_span(const me_engine *engine, const me_op_output *output) {
-    me_span span;
-    span.data = (output->region == ME_REGION_ARENA ? engine->arena : engine->state) + output->offset;
-    span.bytes = output->bytes;
+/* The word after a sliding state's ring says where a run writes its new rows: at the ring's head. */
+static uint32_t ring_head(const uint8_t *ring, uint32_t bytes) {
+    const uint32_t head = *(const uint32_t *)(const void *)(ring + bytes);
+    return head < bytes ? head : 0;
+}
+
+/* An output, or in a sliding state the rows from `offset` bytes after that output's start. */
+static inline me_span output_span(const me_engine *engine, const me_op_output *output,
+                                  uint32_t offset) {
+    me_span span = {engine->arena, output->bytes, 0};
+    if (output->region != ME_REGION_ARENA) span.data = engine->state;
+    span.data += output->offset;
+    if (output->region == ME_REGION_RING) {
+        const uint32_t head = ring_head(span.data, span.bytes);
+        if (offset == 0) { /* the new rows never wrap round, so any kernel can take them */
+            span.data += head;
+            span.bytes -= head;
+        } else {
+            span.start = head + offset;
+            if (span.start >= span.bytes) span.start -= span.bytes;
+        }
+    }
     return span;
 }
 
-static me_span input_span(const me_engine *engine, const me_op_input *input) {
+static inline me_span input_span(const me_engine *engine, const me_op_input *input) {
     const uint8_t *image = engine->image;
-    me_span span;
-    span.bytes = UINT32_MAX;
+    me_span span = {(uint8_t *)(uintptr_t)image, UINT32_MAX, 0};
     if (input->source == ME_SOURCE_OP) {
         const me_op_context *producer = me_image_op(image, input->index);
-        span = output_span(engine, &me_op_outputs(image, producer)[input->output]);
-    } else if (input->source == ME_SOURCE_CONSTANT) {
-        span.data = (uint8_t *)(uintptr_t)image;
-    } else if (input->source == ME_SOURCE_INPUT) {
-        span.data = (uint8_t *)(uintptr_t)engine->inputs[input->index];
-    } else {
-        span.data = engine->state;
+        return output_span(engine, &me_op_outputs(image, producer)[input->output], input->offset);
+    }
+    if (input->source != ME_SOURCE_CONSTANT) {
+        const bool is_state = input->source == ME_SOURCE_STATE;
+        span.data = is_state ? engine->state : (uint8_t *)(uintptr_t)engine->inputs[input->index];
     }
     span.data += input->offset;
     return span;
 }
 
-me_span me_input_span(const me_call *call, uint32_t index) {
+me_span me_find_input_(const me_call *call, uint32_t index) {
     return input_span(call->engine, &me_op_inputs(call->engine->image, call->op)[index]);
 }
 
-me_span me_output_span(const me_call *call, uint32_t index) {
-    return output_span(call->engine, &me_op_outputs(call->engine->image, call->op)[index]);
+me_span me_find_output_(const me_call *call, uint32_t index) {
+    return output_span(call->engine, &me_op_outputs(call->engine->image, call->op)[index], 0);
 }
 
 /* The schedule */
@@ -74,36 +89,42 @@ static const me_kernel *find_kernel(const me_engine *engine, uint32_t index) {
     return NULL;
 }
 
-/* Follows jumps until the position is that of a call, or `end`. */
-static void follow_jumps(me_engine *engine, uint32_t end) {
+static inline me_status call_kernel(me_call *call, const me_engine *engine) {
     const uint8_t *image = engine->image;
-    const me_instruction *schedule = me_image_records(image, ME_SECTION_SCHEDULE);
-    while (engine->position < end && schedule[engine->position].action != ME_ACTION_CALL) {
-        const me_instruction *jump = &schedule[engine->position++];
-        if (jump->action == ME_ACTION_JUMP ||
-            !*input_span(engine, me_op_inputs(image, me_image_op(image, jump->op))).data) {
-            engine->position = jump->first;
-        }
-    }
+    const me_op_context *op = call->op;
+    const me_op_input *input = me_op_inputs(image, op);
+    me_span *span = call->inputs_;
+    uint32_t left = op->input_count < ME_CALL_INPUTS_ ? op->input_count : ME_CALL_INPUTS_;
+    for (; left != 0; left--) *span++ = input_span(engine, input++);
+    if (op->output_count != 0) call->output_ = output_span(engine, me_op_outputs(image, op), 0);
+    call->parameters = me_image_at(image, op->parameters);
+    call->scratch = engine->arena + op->scratch;
+    if (engine->has_linked_order) return engine->kernels[op->kernel].run(call);
+    return find_kernel(engine, op->kernel)->run(call);
 }
 
-/* Makes the next kernel call before `end`, if there is one. */
-static me_status advance(me_engine *engine, uint32_t end) {
-    follow_jumps(engine, end);
-    if (engine->position >= end) return ME_OK;
-
+/* Follows the schedule as far as `end`, or until it comes to a call after it has made `calls`. */
+static me_status advance(me_engine *engine, uint32_t end, uint32_t calls) {
     const me_instruction *schedule = me_image_records(engine->image, ME_SECTION_SCHEDULE);
-    const me_instruction *instruction = &schedule[engine->position++];
+    const me_op_context *ops = me_image_op(engine->image, 0);
     me_call call;
     call.engine = engine;
-    call.op = me_image_op(engine->image, instruction->op);
-    call.parameters = me_image_at(engine->image, call.op->parameters);
-    call.scratch = engine->arena + call.op->scratch;
-    call.first_row = (int32_t)instruction->first;
-    call.rows = (int32_t)instruction->rows;
-    const me_status status = find_kernel(engine, call.op->kernel)->run(&call);
-    if (status == ME_OK) follow_jumps(engine, end);
-    return status;
+    while (engine->position < end) {
+        const me_instruction *instruction = &schedule[engine->position];
+        call.op = &ops[instruction->op];
+        if (instruction->action != ME_ACTION_CALL) {
+            const bool jumps = instruction->action == ME_ACTION_JUMP || !*me_find_input_(&call, 0).data;
+            engine->position = jumps ? instruction->first : engine->position + 1;
+            continue;
+        }
+        if (calls-- == 0) break;
+        engine->position++;
+        call.first_row = (int32_t)instruction->first;
+        call.rows = (int32_t)instruction->rows;
+        const me_status status = call_kernel(&call, engine);
+        if (status != ME_OK) return status;
+    }
+    return ME_OK;
 }
 
 /* The input's slot in the arena, or NULL if it has none. */
@@ -134,30 +155,35 @@ static void end_run(me_engine *engine, enum phase phase) {
     for (uint32_t index = 0; index < count; index++) {
         if (engine->inputs[index] == input_slot(engine, index)) engine->inputs[index] = NULL;
     }
-    engine->phase = (uint16_t)phase;
+    engine->phase = (uint8_t)phase;
+}
+
+/* Goes on with the run under way, or begins one. */
+static me_status run_calls(me_engine *engine, uint32_t calls) {
+    me_status status = check_engine(engine);
+    if (status == ME_OK && engine->phase != PHASE_RUNNING) status = begin_run(engine);
+    if (status != ME_OK) return status;
+    const uint32_t end = me_image_section(engine->image, ME_SECTION_SCHEDULE)->count;
+    status = advance(engine, end, calls);
+    if (status != ME_OK || engine->position >= end) {
+        end_run(engine, status == ME_OK ? PHASE_DONE : PHASE_IDLE);
+    }
+    return status;
 }
 
 me_status me_step(me_engine *engine, bool *done) {
-    me_status status = done == NULL ? ME_ERROR_NULL_ARGUMENT : check_engine(engine);
-    if (status == ME_OK && engine->phase != PHASE_RUNNING) status = begin_run(engine);
-    if (status == ME_OK) {
-        const uint32_t end = me_image_section(engine->image, ME_SECTION_SCHEDULE)->count;
-        status = advance(engine, end);
-        if (status != ME_OK) {
-            end_run(engine, PHASE_IDLE);
-        } else if (engine->position >= end) {
-            end_run(engine, PHASE_DONE);
-        }
-    }
+    if (done == NULL) return ME_ERROR_NULL_ARGUMENT;
+    const me_status status = run_calls(engine, 1);
     /* Also set on failure, so that a loop which ignores the status still ends. */
-    if (done != NULL) *done = status != ME_OK || engine->phase == PHASE_DONE;
+    *done = status != ME_OK || engine->phase == PHASE_DONE;
     return status;
 }
 
 me_status me_run(me_engine *engine) {
-    bool done = false;
-    me_status status = ME_OK;
-    while (!done) status = me_step(engine, &done);
+    me_status status;
+    do {
+        status = run_calls(engine, UINT32_MAX);
+    } while (status == ME_OK && engine->phase != PHASE_DONE);
     return status;
 }
 
@@ -169,7 +195,7 @@ me_status me_reset_state(me_engine *engine) {
     const uint32_t position = engine->position;
     const uint32_t end = me_image_description(engine->image)->main;
     engine->position = 0;
-    while (status == ME_OK && engine->position < end) status = advance(engine, end);
+    status = advance(engine, end, end);
     engine->position = position;
     return status;
 }
@@ -202,10 +228,13 @@ static me_status check_memory(const me_config *config) {
     return ME_OK;
 }
 
-static me_status check_kernels(const me_engine *engine) {
+static me_status check_kernels(me_engine *engine) {
     const uint32_t count = me_image_section(engine->image, ME_SECTION_KERNEL_INFOS)->count;
+    engine->has_linked_order = true;
     for (uint32_t index = 0; index < count; index++) {
-        if (find_kernel(engine, index) == NULL) return ME_ERROR_KERNEL_MISSING;
+        const me_kernel *kernel = find_kernel(engine, index);
+        if (kernel == NULL) return ME_ERROR_KERNEL_MISSING;
+        if ((uint32_t)(kernel - engine->kernels) != index) engine->has_linked_order = false;
     }
     return ME_OK;
 }
@@ -281,7 +310,7 @@ static me_status give_output(const me_engine *engine, const me_op_output *output
                              const void **data, const int32_t **dims, uint32_t *rank) {
     if (engine->phase == PHASE_IDLE || engine->position < output->ready) return ME_ERROR_NOT_RUN;
     if (engine->position > output->overwritten) return ME_ERROR_OUTPUT_OVERWRITTEN;
-    *data = output_span(engine, output).data;
+    *data = output_span(engine, output, 0).data;
     if (dims != NULL) *dims = me_image_at(engine->image, output->dims);
     if (rank != NULL) *rank = output->rank;
     return ME_OK;

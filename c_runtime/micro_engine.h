@@ -125,7 +125,8 @@ typedef struct me_engine {
     const void *inputs[ME_MAX_INPUTS];
     uint32_t position;
     uint16_t kernel_count;
-    uint16_t phase;
+    uint8_t phase;
+    bool has_linked_order; /* each of the image's kernels has the same index in `kernels` */
 } me_engine;
 
 /* Prepares `engine` and gives any state its first value. An image other than the one linked into

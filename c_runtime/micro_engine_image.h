@@ -106,10 +106,16 @@ typedef struct me_op_input {
     uint8_t source; /* an me_source */
     uint8_t output;
     uint16_t index;
-    uint32_t offset; /* in bytes, from the start of the source */
+    uint32_t offset; /* in bytes, from the start of the source; in a ring, from its head */
 } me_op_input;
 
-typedef enum me_region { ME_REGION_ARENA, ME_REGION_STATE } me_region;
+typedef enum me_region {
+    ME_REGION_ARENA,
+    ME_REGION_STATE,
+    /* The new rows of a sliding state. `offset` and `bytes` are those of its ring, in the state
+     * buffer. The ring is followed by a uint32_t, its head: the offset in it of those rows. */
+    ME_REGION_RING
+} me_region;
 
 typedef struct me_op_output {
     uint32_t offset;      /* in its region */

@@ -21,6 +21,15 @@ void *memmove(void *to, const void *from, size_t bytes);
 void *memset(void *to, int value, size_t bytes);
 #endif
 
+/* Where a tensor is kept: whole, or in a ring buffer of `bytes` bytes. */
+typedef struct me_span {
+    uint8_t *data;
+    uint32_t bytes;
+    uint32_t start; /* where the tensor begins in the ring: 0, unless that is a sliding state */
+} me_span;
+
+#define ME_CALL_INPUTS_ 4u /* the inputs that the runtime looks up before a call */
+
 /* One call of a kernel: it is to compute rows [first_row, first_row + rows) of its work. */
 typedef struct me_call {
     const void *parameters;
@@ -31,6 +40,7 @@ typedef struct me_call {
     /* Private. */
     const me_engine *engine;
     const struct me_op_context *op;
+    me_span output_, inputs_[ME_CALL_INPUTS_];
 } me_call;
 
 /* An entry of a model's kernel table. */
@@ -39,18 +49,21 @@ typedef struct me_kernel {
     me_status (*run)(const me_call *call);
 } me_kernel;
 
-/* Where a tensor is kept: whole, or in a ring buffer that holds its latest `bytes` bytes. */
-typedef struct me_span {
-    uint8_t *data;
-    uint32_t bytes;
-} me_span;
+/* Private: they look up the operands that a call does not hold. */
+me_span me_find_input_(const me_call *call, uint32_t index);
+me_span me_find_output_(const me_call *call, uint32_t index);
 
-me_span me_input_span(const me_call *call, uint32_t index);
-me_span me_output_span(const me_call *call, uint32_t index);
+static inline me_span me_input_span(const me_call *call, uint32_t index) {
+    return index < ME_CALL_INPUTS_ ? call->inputs_[index] : me_find_input_(call, index);
+}
+
+static inline me_span me_output_span(const me_call *call, uint32_t index) {
+    return index == 0 ? call->output_ : me_find_output_(call, index);
+}
 
 /* The address of the tensor's byte `offset`. No row straddles the end of a ring. */
 static inline void *me_at(me_span span, int32_t offset) {
-    const uint32_t at = (uint32_t)offset;
+    const uint32_t at = span.start + (uint32_t)offset;
     return span.data + (at < span.bytes ? at : at % span.bytes);
 }
 

@@ -99,8 +99,10 @@ static bool op_output_is_sound(const uint8_t *image, const me_op_output *output)
     const me_description *model = me_image_description(image);
     const uint32_t limit = output->region == ME_REGION_ARENA ? model->arena_bytes : model->state_bytes;
     const uint64_t whole = tensor_bytes(image, output->type, output->dims, output->rank);
-    return output->region <= ME_REGION_STATE && output->offset % 4u == 0 && output->bytes != 0 &&
-           within(output->offset, output->bytes, limit) && whole <= UINT32_MAX &&
+    const uint32_t head_bytes = output->region == ME_REGION_RING ? sizeof(uint32_t) : 0;
+    if (head_bytes != 0 && (output->bytes % 4u != 0 || output->node != ME_NO_NODE)) return false;
+    return output->region <= ME_REGION_RING && output->offset % 4u == 0 && output->bytes != 0 &&
+           within(output->offset, (uint64_t)output->bytes + head_bytes, limit) && whole <= UINT32_MAX &&
            (output->node == ME_NO_NODE || output->bytes == whole);
 }
 
@@ -127,7 +129,7 @@ static bool op_input_is_sound(const uint8_t *image, uint32_t op, const me_op_inp
     if (input->offset % 4u != 0) return false;
     switch (input->source) {
     case ME_SOURCE_OP:
-        return input->offset == 0 && names_an_output(image, input->index, input->output);
+        return names_an_output(image, input->index, input->output); /* see offsets_are_sound */
     case ME_SOURCE_INPUT:
         return input->index < model->input_count && is_listed_reader(image, input->index, op) &&
                input->offset < me_image_port(image, input->index)->bytes;
@@ -162,6 +164,21 @@ static bool ops_are_sound(const uint8_t *image) {
     return true;
 }
 
+/* Only a ring is read at an offset from an op's output. */
+static bool offsets_are_sound(const uint8_t *image) {
+    for (uint32_t index = 0; index < count_of(image, ME_SECTION_OP_CONTEXTS); index++) {
+        const me_op_context *op = me_image_op(image, index);
+        for (uint32_t port = 0; port < op->input_count; port++) {
+            const me_op_input *input = &me_op_inputs(image, op)[port];
+            if (input->source != ME_SOURCE_OP || input->offset == 0) continue;
+            const me_op_output *output =
+                &me_op_outputs(image, me_image_op(image, input->index))[input->output];
+            if (output->region != ME_REGION_RING || input->offset >= output->bytes) return false;
+        }
+    }
+    return true;
+}
+
 static bool output_infos_are_sound(const uint8_t *image) {
     const me_description *model = me_image_description(image);
     const me_output_info *infos = me_image_records(image, ME_SECTION_OUTPUT_INFOS);
@@ -169,7 +186,8 @@ static bool output_infos_are_sound(const uint8_t *image) {
         if (!names_an_output(image, infos[index].op, infos[index].output)) return false;
         const me_op_output *output =
             &me_op_outputs(image, me_image_op(image, infos[index].op))[infos[index].output];
-        if (output->bytes != me_image_port(image, model->input_count + index)->bytes ||
+        if (output->region == ME_REGION_RING ||
+            output->bytes != me_image_port(image, model->input_count + index)->bytes ||
             output->bytes != tensor_bytes(image, output->type, output->dims, output->rank)) {
             return false;
         }
@@ -218,8 +236,8 @@ me_status me_verify_image(const void *image, size_t bytes) {
     }
     /* Each check relies on those before it. */
     const bool sound = sections_are_sound(start) && description_is_sound(start) &&
-                       ops_are_sound(start) && output_infos_are_sound(start) &&
-                       schedule_is_sound(start);
+                       ops_are_sound(start) && offsets_are_sound(start) &&
+                       output_infos_are_sound(start) && schedule_is_sound(start);
     return sound ? ME_OK : ME_ERROR_IMAGE_STRUCTURE;
 }
 

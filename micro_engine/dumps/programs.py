@@ -99,4 +99,6 @@ def _child(program: Program, item: Item) -> Node:
 def _place(program: Program, tensor: Tensor) -> str:
     buffer = program.places[tensor].buffer
     ring = f", a ring of {buffer.bytes} bytes" if buffer.is_ring else ""
+    if buffer.turn:
+        ring = f", in a ring of {buffer.head_at} bytes that turns by {buffer.turn}"
     return f"{buffer.region}+{program.address(tensor)}{ring}"

@@ -66,6 +66,12 @@ class _Writer:
             for step in program.steps
             for port, tensor in enumerate(step.outputs)
         }
+        self.ring_writers = {  # for each ring that turns, the tensor of its new rows
+            buffer: tensor
+            for step in program.main.steps()
+            for tensor in step.outputs
+            if step.kernel and (buffer := program.places[tensor].buffer).turn
+        }
         self.data = bytearray(_padded_size(sizeof("me_image_header"), 8))
         self.sections = [0] * constant("section_count")
 
@@ -182,26 +188,32 @@ class _Writer:
         if buffer.input is not None:
             source = constant("source_input")
             return pack("me_op_input", source=source, index=buffer.input, offset=offset)
-        if buffer.region == "state":
+        if buffer.region == "state" and not buffer.turn:
             offset = self.program.address(tensor)
             return pack("me_op_input", source=constant("source_state"), offset=offset)
-        op, output = self.producers[tensor]
-        return pack("me_op_input", source=constant("source_op"), index=op, output=output)
+        op, output = self.producers[self.ring_writers.get(buffer, tensor)]
+        offset = (offset + buffer.turn) % buffer.head_at if buffer.turn else 0
+        source = constant("source_op")
+        return pack("me_op_input", source=source, index=op, output=output, offset=offset)
 
     def op_output(self, section: _Section, tensor: Tensor) -> bytes:
         buffer = self.program.places[tensor].buffer
         ready, overwritten = self.program.lifetimes[buffer]
         source = tensor.source if buffer.region == "arena" and not buffer.is_ring else None
+        region: str = buffer.region
+        offset, size = self.program.address(tensor), min(tensor.type.bytes, buffer.bytes)
+        if self.ring_writers.get(buffer) is tensor:
+            region, offset, size = "ring", self.program.addresses[buffer], buffer.head_at
         return pack(
             "me_op_output",
-            offset=self.program.address(tensor),
-            bytes=min(tensor.type.bytes, buffer.bytes),
+            offset=offset,
+            bytes=size,
             dims=section.add_dims(tensor),
             node=source.node if source else constant("no_node"),
             ready=ready,
             overwritten=constant("never") if overwritten is None else overwritten,
             port=source.port if source else 0,
-            region=constant(f"region_{buffer.region}"),
+            region=constant(f"region_{region}"),
             type=_type_code(tensor),
             rank=tensor.type.rank,
         )

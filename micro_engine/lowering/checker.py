@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine.graph import Tensor
-from micro_engine.program import Buffer, Instruction, Lifetime, Place, Program
+from micro_engine.program import Buffer, Instruction, Lifetime, Place, Program, flatten
 
 _APART = 1 << 40  # bytes between the made-up bases of the arena, the state and each user input
 
@@ -44,10 +44,11 @@ def check(program: Program) -> dict[Buffer, Lifetime]:
     for buffer, at in program.addresses.items():
         limit = program.arena_bytes if buffer.region == "arena" else program.state_bytes
         _prove(at >= 0 and at % 8 == 0 and at + buffer.bytes <= limit, buffer, "is out of bounds")
-    run = _Run(program)
+    run, init = _Run(program), len(flatten(program.init))
     for port in program.inputs:
         run.write(program.places[port.tensor], 0, port.tensor.type.bytes, _When(-1, -1))
     for position, when in _path(program.schedule, 0, len(program.schedule)):
+        run.is_running = position >= init
         run.execute(program.schedule[position], when)
     for port in program.outputs:
         run.read(program.places[port.tensor], 0, port.tensor.type.bytes)
@@ -90,6 +91,7 @@ class _Run:
     memory: list[_Piece] = field(default_factory=list)  # in order of address
     ready: dict[Buffer, int] = field(default_factory=dict)
     overwritten: dict[Buffer, int] = field(default_factory=dict)
+    is_running: bool = False  # it is past the init stage
 
     def execute(self, instruction: Instruction, when: _When) -> None:
         action, step, first, count = instruction
@@ -137,6 +139,14 @@ class _Run:
         """`may_wrap`: the kernel finds each row through `me_at`, so it can pass a ring's end."""
         buffer, offset = self.program.places[tensor]
         _prove(offset % 4 == 0, buffer, "has a view that is misaligned")
+        if buffer.turn and offset < buffer.new_rows_at and self.is_running:
+            # A later run finds the rows elsewhere, perhaps on both sides of the ring's end.
+            _prove(may_wrap, buffer, "turns, and is used by a kernel that cannot follow it")
+            sizes = offset, buffer.turn, buffer.head_at
+            _prove(not any(size % row_bytes for size in sizes), buffer, "turns by part of a row")
+        elif buffer.turn and offset < buffer.head_at and self.is_running:
+            is_plain = offset == buffer.new_rows_at or may_wrap
+            _prove(is_plain and buffer.head_at % buffer.turn == 0, buffer, "wraps in its new rows")
         if buffer.is_ring:
             # The runtime wraps round from the tensor's address, so that must be the ring's too.
             _prove(offset == 0, buffer, "is a ring with an offset")

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from micro_engine import kernels, ops
-from micro_engine.graph import Graph, Node, Origin, Port, Tensor
+from micro_engine.graph import Graph, Node, Origin, Port, Tensor, TensorType
+from micro_engine.kernels.reference.movement import turn_rings
 from micro_engine.lowering.control import Body, Reuse
 from micro_engine.lowering.selection import Selection
+from micro_engine.lowering.sliding import Slide, find_slides
 from micro_engine.options import Options
 from micro_engine.program import (
     Branch,
@@ -32,20 +35,27 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
     writer = _Writer(options, selection, bodies)
     for index, (name, tensor) in enumerate(graph.inputs):
         writer.places[tensor] = Place(Buffer(name, tensor.type.bytes, input=index))
+    slides = [] if options.debug else _slides(graph, selection, bodies)
+    sliding = {slide.state.current: slide for slide in slides}
     init = []
     for current, _, initial in graph.states:
-        writer.places[current] = Place(Buffer(current.name, current.type.bytes, "state"))
+        if current in sliding:
+            writer.place_slide(sliding[current])
+        else:
+            writer.places[current] = Place(Buffer(current.name, current.type.bytes, "state"))
         init.append(writer.copy(Tensor.constant(f"{current.name}/initial", initial), current))
 
     main = [item for node in graph.nodes for item in writer.node(node)]
     outputs = tuple(Port(name, writer.in_arena(tensor, main)) for name, tensor in graph.outputs)
     # A next state that is itself in the state buffer goes via the arena, since states may swap.
     updates = [
-        (writer.in_arena(following, main), current)
+        (following if current in sliding else writer.in_arena(following, main), current)
         for current, following, _ in graph.states
-        if following is not current
+        if following is not current and not writer.places[current].buffer.turn
     ]
     last = [writer.copy(following, current) for following, current in updates]
+    rewinds, turns = writer.turn_rings([writer.places[current].buffer for current in sliding])
+    init, last = init + rewinds, last + turns
     program = Program(
         graph.name,
         find_target(options.target),
@@ -59,6 +69,22 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
         writer.scratch,
     )
     return program, selection
+
+
+def _slides(graph: Graph, selection: Selection, bodies: dict[Node, list[Body]]) -> list[Slide]:
+    """Also keeps each reader of a ring to the kernels that can follow it."""
+
+    def fastest(node: Node) -> kernels.Candidate:
+        is_constant = all(tensor.data is not None for tensor in node.inputs)
+        return selection.fastest(node, lambda each: bool(each.kernel) or not is_constant)[1]
+
+    if not graph.states:
+        return []
+    slides = find_slides(graph, {node: fastest(node) for node in graph.nodes if node not in bodies})
+    for slide in slides:
+        for node in slide.ring_readers or ():
+            selection.restrict(node, partial(slide.can_read, node))
+    return slides
 
 
 def _computing_nodes(nodes: Iterable[Node], bodies: dict[Node, list[Body]]) -> Iterator[Node]:
@@ -84,10 +110,13 @@ class _Writer:
     bodies: dict[Node, list[Body]]
     places: dict[Tensor, Place] = field(default_factory=dict)
     scratch: dict[Step, Buffer] = field(default_factory=dict)
+    joins: dict[Node, Slide] = field(default_factory=dict)
 
     def node(self, node: Node, reuse: Reuse | None = None) -> list[Item]:
         if node in self.bodies:
             return self._loop(node) if isinstance(node.op, ops.While) else self._branch(node)
+        if node in self.joins:
+            return self._join(self.joins[node])
         step, chosen = self.selection.fastest(node, self._is_possible)
         if not step.kernel:
             buffer, offset = self.places[step.inputs[0]]
@@ -100,6 +129,35 @@ class _Writer:
 
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...] = ()) -> Call:
         return self._call(self.selection.copy(source, destination, origins))
+
+    def place_slide(self, slide: Slide) -> None:
+        buffer, start = self.places[slide.state.current] = slide.allocate()
+        self.places[slide.join.output] = Place(buffer, start + slide.joined_at)
+        if slide.writer:
+            self.places[slide.writer] = Place(buffer, start + slide.state.current.type.bytes)
+        self.joins[slide.join] = slide
+
+    def _join(self, slide: Slide) -> list[Item]:
+        join, (buffer, start) = slide.join, self.places[slide.state.current]
+        view = Call.whole(Step(join.name, None, join.inputs, join.outputs, join.origins))
+        if slide.writer:
+            return [view]
+        appended = Tensor(f"{join.name}/new", slide.new.type)
+        self.places[appended] = Place(buffer, start + slide.state.current.type.bytes)
+        return [self.copy(slide.new, appended, join.origins), view]
+
+    def turn_rings(self, states: Iterable[Buffer]) -> tuple[list[Call], list[Call]]:
+        """The calls that set the heads of those states that are rings, and that move them on."""
+        rings, rewinds, turns = [buffer for buffer in states if buffer.turn], [], []
+        heads = [Tensor(f"{ring.name}/head", TensorType("int32", ())) for ring in rings]
+        for ring, head in zip(rings, heads, strict=True):
+            self.places[head] = Place(ring, ring.head_at)
+            first = Tensor.constant(head.name, np.array(ring.new_rows_at, np.int32))
+            rewinds.append(self.copy(first, head))
+        if rings:
+            candidate = turn_rings([(ring.turn, ring.head_at) for ring in rings])
+            turns.append(self._call(self.selection.inserted(candidate, "turn", tuple(heads))))
+        return rewinds, turns
 
     def _loop(self, node: Node) -> list[Item]:
         carried, (condition, body) = node.outputs, self.bodies[node]

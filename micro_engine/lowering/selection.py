@@ -40,7 +40,7 @@ class Selection:
         for node in nodes:
             with about(str(node)):
                 self._candidates[node] = self._allowed(kernels.candidates(node, target))
-        self._costing = Costing(self._candidates, options.updatable)
+        self._costing = Costing(dict(self._candidates), options.updatable)
         self._cost, self._substitutes = cache(self._costing.cost), cache(self._find_substitutes)
         self._flash_prices = dict.fromkeys(self._candidates, flash_price)
         self._steps: dict[Candidate, Step | None] = {}
@@ -87,9 +87,23 @@ class Selection:
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...]) -> Step:
         """The step for a copy that lowering inserts, such as a write to state."""
         candidate = min(self._allowed(copies(source)), key=lambda each: each.cycles)
-        step = _step(candidate, f"{destination.name}/copy", (destination,), origins)
+        return self.inserted(candidate, f"{destination.name}/copy", (destination,), origins)
+
+    def inserted(
+        self,
+        candidate: Candidate,
+        name: str,
+        outputs: tuple[Tensor, ...],
+        origins: tuple[Origin, ...] = (),
+    ) -> Step:
+        """A step that computes no node."""
+        step = _step(candidate, name, outputs, origins)
         assert step
         return step
+
+    def restrict(self, node: Node, accept: Callable[[Candidate], bool]) -> None:
+        """Leaves the node only those of its kernels that `accept` takes."""
+        self._candidates[node] = list(filter(accept, self._candidates[node]))
 
     def _allowed(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         return [each for each in candidates if not (each.value_dependent and self._updatable)]

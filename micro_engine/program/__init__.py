@@ -10,12 +10,13 @@ from micro_engine.program.frames import (
     Loop,
     flatten,
 )
-from micro_engine.program.program import CALL_CYCLES, Buffer, Lifetime, Place, Program
+from micro_engine.program.program import CALL_CYCLES, HEAD_BYTES, Buffer, Lifetime, Place, Program
 from micro_engine.program.signature import signature
 from micro_engine.program.step import WHOLE, ReceptiveField, Rows, Step
 
 __all__ = [
     "CALL_CYCLES",
+    "HEAD_BYTES",
     "WHOLE",
     "Branch",
     "Buffer",

@@ -11,6 +11,7 @@ from micro_engine.program.frames import Frame, Instruction, flatten
 from micro_engine.program.step import Step
 from micro_engine.targets import Target
 
+HEAD_BYTES = 4
 CALL_CYCLES = 300  # about what the runtime and a kernel spend on one call, beside its work
 
 
@@ -23,6 +24,18 @@ class Buffer:
     region: Literal["arena", "state"] = "arena"
     is_ring: bool = False  # it holds only the latest `bytes` bytes of its tensor
     input: int | None = None  # the model input that it holds, unless the user registers their own
+    # If not 0, it is a sliding state in a ring, which turns by this many bytes after each run.
+    # Places in it are those of the first run: the new rows come last, and then the ring's head.
+    turn: int = 0
+
+    @property
+    def head_at(self) -> int:
+        """In a ring that turns, the place of the word that says where the new rows go."""
+        return self.bytes - HEAD_BYTES
+
+    @property
+    def new_rows_at(self) -> int:
+        return self.head_at - self.turn
 
 
 class Place(NamedTuple):

@@ -10,7 +10,7 @@ from micro_engine import ops
 from micro_engine.graph.evaluation import evaluate_node
 from micro_engine.program import with_needs
 from micro_engine.targets import TARGETS
-from tests.support.forcing import Bench, force, odd_cuts
+from tests.support.forcing import Bench, force, odd_cuts, receptive_fields
 from tests.support.nodes import GROUPS, nodes
 from tests.support.tracing import TracedBench
 
@@ -85,6 +85,8 @@ def test_every_candidate_gives_the_reference(target, group):
                 bench.check(forced, odd_cuts(count, rng), poison=0xFF)  # as a float, not a number
                 rows = -(-count // 7)
                 bench.check(forced, range(rows, count, rows), rings=True)
+            if any(field.axis for field in receptive_fields(forced.step).values()):
+                bench.check(forced, rings=True)  # as a sliding state is read
 
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if group != "others"])

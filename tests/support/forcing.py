@@ -143,6 +143,10 @@ class Bench:
         sizes = [len(each) for each in stored]
         for index, (row_bytes, ranges) in parts.items():
             sizes[index] = max(row_bytes, *(end - start for start, end in ranges))
+        starts = [0] * len(tensors)  # a ring that is read through a window may be a sliding state
+        for index, field in receptive_fields(step).items() if rings else ():
+            if field.axis:
+                starts[index] = sizes[index] // field.row_bytes * 2 // 3 * field.row_bytes
         at = self._place(step, sizes)
         operands = [*at.inputs, *at.outputs]
 
@@ -153,7 +157,7 @@ class Bench:
         record = [self._numbers[step.kernel], at.parameters.start, at.scratch.start, count]
         for index, place in enumerate(operands):
             is_constant = tensors[index].data is not None  # the runtime gives those no size
-            record += [place.start, 0xFFFFFFFF if is_constant else len(place)]
+            record += [place.start, 0xFFFFFFFF if is_constant else len(place), starts[index]]
         memory = bytearray(junk(max(place.stop for place in operands) + _GAP - self._base))
         for place, data in [
             (at.record, np.array(record, f"u{machine.pointer_bytes}").tobytes()),
@@ -171,7 +175,7 @@ class Bench:
             held = {index: np.arange(*ranges[number]) for index, (_, ranges) in parts.items()}
             for index in held.keys() - {count}:
                 ring = np.frombuffer(junk(sizes[index]), np.uint8).copy()
-                ring[held[index] % sizes[index]] = stored[index][held[index]]
+                ring[(starts[index] + held[index]) % sizes[index]] = stored[index][held[index]]
                 machine.write(operands[index].start, ring.tobytes())
                 memory[self._within(operands[index])] = ring.tobytes()
             self.call(step, at, first, end)
@@ -199,7 +203,7 @@ class Bench:
         """
         tensors, count = (*step.outputs, *step.inputs), len(step.outputs)
         sizes = [*sizes[-count:], *sizes[:-count]]
-        record_bytes = self.machine.pointer_bytes * (4 + 2 * len(tensors))
+        record_bytes = self.machine.pointer_bytes * (4 + 3 * len(tensors))
         wanted = [(record_bytes, 8), (len(step.parameters), 4), (step.scratch_bytes, 8)]
         wanted += [(n, max(t.type.element_bytes, 4)) for n, t in zip(sizes, tensors, strict=True)]
         places, free = [], self._base

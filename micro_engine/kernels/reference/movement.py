@@ -1,7 +1,7 @@
 """Views and copies."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -42,6 +42,13 @@ def copies(source: Tensor) -> Iterator[Candidate]:
         yield Candidate.of(
             "reference/fill", "fill", parameters, [], cycles=40 + data.nbytes, value_dependent=True
         )
+
+
+def turn_rings(rings: Sequence[tuple[int, int]]) -> Candidate:
+    """Moves each ring's head on. `rings` has the bytes by which each turns, and its size."""
+    table, parameters = np.array(rings, np.int32), {"rings": len(rings)}
+    cycles = 40 * len(rings)
+    return Candidate.of("reference/turn_rings", "turn_rings", parameters, [table], cycles=cycles)
 
 
 def reshape(node: Node) -> Iterator[Candidate]:
