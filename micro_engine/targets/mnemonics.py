@@ -102,7 +102,7 @@ _VECTOR = {
     **_each("v{,q,h}{add,sub} vand vbic veor vorn vorr vmax vmin vsh{l,r}", "vector", Form.BINARY),
     **_each("vs{l,r}i", "vector", Form.MODIFY),
     **_each("vpsel", "vector", Form.BINARY, reads="vpr"),
-    **_each("v{q,r,qr}shl vrshr", "vector round", Form.BINARY),
+    **_each("v{q,r,qr}shl vrshr vrhadd", "vector round", Form.BINARY),
     **_each("v{,q}movn{b,t} v{,q}{,r}shrn{b,t}", "vector narrow", Form.MODIFY),
     **_each("vmul vmull{b,t} v{,r}mulh vq{,r}dmulh", "vector multiply", Form.BINARY),
     **_each("vmla{,s} vq{,r}dmla{,s}h", "vector multiply", Form.MODIFY),

@@ -46,6 +46,9 @@ _PATTERNS = {
         vqadd         111u 1110 00ss nnn0  ddd0 1111 0110 rrrr
         vqsub         111u 1111 00ss nnn0  ddd0 0010 0101 mmm0
         vqsub         111u 1110 00ss nnn0  ddd1 1111 0110 rrrr
+        vrhadd        111u 1111 00ss nnn0  ddd0 0001 0100 mmm0
+        vabs          1111 1111 1011 ss01  ddd0 0011 0100 nnn0
+        vneg          1111 1111 1011 ss01  ddd0 0011 1100 nnn0
         vmax          111u 1111 00ss nnn0  ddd0 0110 0100 mmm0
         vmin          111u 1111 00ss nnn0  ddd0 0110 0101 mmm0
         vand          1110 1111 0000 nnn0  ddd0 0001 0101 mmm0
@@ -54,6 +57,8 @@ _PATTERNS = {
         veor          1111 1111 0000 nnn0  ddd0 0001 0101 mmm0
         vmul          1110 1111 00ss nnn0  ddd0 1001 0101 mmm0
         vmul          1110 1110 00ss nnn1  ddd1 1110 0110 rrrr
+        vmulh         111u 1110 00ss nnn1  ddd0 1110 0000 mmm1
+        vrmulh        111u 1110 00ss nnn1  ddd1 1110 0000 mmm1
         vmla          111u 1110 00ss nnn1  ddd0 1110 0100 rrrr
         vmlas         111u 1110 00ss nnn1  ddd1 1110 0100 rrrr
         vqdmulh       1110 1111 00ss nnn0  ddd0 1011 0100 mmm0
