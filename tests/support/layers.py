@@ -58,6 +58,26 @@ def add_product(sketch, rng, kind, x, shape, temper, **attributes):
     )
 
 
+def add_int16_product(sketch, rng, op, shape, filters, types=("int8", "int64"), zero_point=0):
+    """A layer on an int16 input of `shape`. `types` are those of its weights and its bias."""
+    limit = np.iinfo(types[0]).max
+    spread = 10_000 * limit * np.sqrt(np.prod(filters[1:]))  # of the sums, for random inputs
+    to_int8 = op.dtype == "int8"
+    multipliers = (
+        (70 if to_int8 else 15_000) / min(spread, 2**30) * rng.uniform(0.5, 1.5, filters[0])
+    )
+    weights = rng.integers(-limit - 1, limit + 1, filters).astype(types[0])
+    scales = Quantization(tuple(multipliers), (0,) * filters[0], 0)
+    return sketch.add(
+        op,
+        variable(shape, "int16", 0.001, zero_point),
+        Tensor.constant("weights", weights, scales),
+        Tensor.constant("bias", rng.integers(-999_999, 999_999, filters[0]).astype(types[1])),
+        scale=0.001,
+        zero_point=rng.integers(-100, 100) if to_int8 else 0,
+    )
+
+
 def one_layer(weights, image, *, multiplier=None, bias=0, activation="relu", **attributes):
     """A Conv2D and its input. `weights` are OHWI, or OI for a 1x1; by default none saturates."""
     weights = weights if weights.ndim == 4 else weights[:, None, None]

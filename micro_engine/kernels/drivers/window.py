@@ -18,7 +18,7 @@ from micro_engine.kernels.microkernel import LineMicrokernel, Microkernel
 from micro_engine.kernels.prototypes.window import LINE, WINDOW
 from micro_engine.kernels.rows import window_rows
 
-_TITLES = {"dwconv": "depthwise", "maxpool": "max_pool", "avgpool": "average_pool"}
+_POOLS = {"maxpool": "max_pool", "avgpool": "average_pool"}
 
 
 def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
@@ -29,12 +29,15 @@ def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
     # The first pixel with padding on its right. Each pixel with padding takes a call of its own.
     inner_end = min((x.inputs + x.before - x.span) // x.stride + 1, x.outputs)
     line_calls = 1 + min(-(-x.before // x.stride) + x.outputs - inner_end, x.outputs - 1)
+    pointers = layer.taps
     if layer.images == y.inputs == 1 and y.is_identity:
         # A microkernel may write some channels of a tile's pixels before it reads the others.
         template, rows = "window1d", window_rows(source, output, x, block=microkernel.tile)
     else:
         template, rows = "window2d", window_rows(source, output, y)
+        pointers += y.taps
     pointer_bytes = 4 if microkernel.code.assembly else 8  # C may be built for the host
+    sizes = {"pixel_bytes": layer.pixel_bytes, "output_pixel_bytes": layer.output_pixel_bytes}
     for each in stagings(microkernel, layer.pixels):
         yield bind(
             template,
@@ -42,11 +45,11 @@ def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
             each,
             {**stage_function(each), "window": (WINDOW, each.code)},
             _operands(layer, each, layer.pixels),
-            {"y": y, "x": x, "pixel_bytes": layer.pixel_bytes, "inner_end": inner_end},
+            {"y": y, "x": x, **sizes, "inner_end": inner_end},
             rows=rows,
-            cycles=layer.images * y.outputs * line_calls * (80 + 14 * layer.taps),
-            scratch_bytes=pointer_bytes * layer.taps,
-            title=_TITLES[layer.function],
+            cycles=layer.images * y.outputs * line_calls * (80 + 9 * layer.taps),
+            scratch_bytes=pointer_bytes * pointers,
+            title=_POOLS.get(layer.function, "depthwise"),
         )
 
 
@@ -70,10 +73,11 @@ def by_lines(layer: Window, microkernel: LineMicrokernel) -> Iterator[Candidate]
 
 def _operands(layer: Window, microkernel: Microkernel, pixels: int) -> dict[str, Operand]:
     """The padding is a value that changes no result: a line of it if whole lines are missing, and
-    else a pixel. A pool gets it as its weights too, and so can tell which taps are padding."""
-    lowest = -np.inf if layer.has_dtype("float32") else -128
-    neutral = {"dwconv": layer.input.zero_point, "maxpool": lowest, "avgpool": 0}[layer.function]
+    else a pixel, if any is. A pool gets it as its weights too, to tell which taps are padding."""
+    lowest = -np.inf if layer.input.dtype == "float32" else layer.input.limits[0]
+    neutral = {"maxpool": lowest, "avgpool": 0}.get(layer.function, layer.input.zero_point)
     size = layer.channels * (layer.x.inputs if layer.y.before or layer.y.after else 1)
+    size = size if layer.is_padded else 1
     padding = Tensor.constant("padding", np.full(size, neutral, layer.dtypes[0]))
     weights = packed_weights(layer, microkernel, pixels) if microkernel.pack else padding
     return {"input": layer.node.inputs[0], "weights": weights, "padding": padding}

@@ -8,7 +8,18 @@ import numpy as np
 
 from micro_engine.graph import Array, Node
 from micro_engine.ops.fixed_point import rescale, wrap
-from micro_engine.ops.product import biases, multipliers
+from micro_engine.ops.product import biases, is_wide, multipliers
+
+
+def sums_in_32_bits(node: Node) -> bool:
+    """Whether an int32 accumulator gives the layer's sums. It does if the reference has one too,
+    and else if no input can take a sum beyond it."""
+    if not is_wide(node.inputs):
+        return True
+    weights = node.inputs[1].value.astype(np.int64).reshape(node.inputs[1].shape[0], -1)
+    farthest = 32768 + abs(node.inputs[0].type.zero_point)
+    greatest = farthest * np.abs(weights).sum(1) + np.abs(biases(node).astype(float))
+    return bool(greatest.max() < 1 << 31)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +29,7 @@ class Requantization:
     The input's zero point is folded into the bias, so padding has to be that zero point.
     """
 
-    filters: Array  # [filters, K] int8
+    filters: Array  # [filters, K] int8, or int16
     bias: Array
     mantissa: Array  # in [2^30, 2^31)
     shift: Array
@@ -49,7 +60,7 @@ class Requantization:
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
-        """The least and the greatest accumulator that any input gives, without the bias."""
+        """The least and the greatest accumulator that any int8 input gives, without the bias."""
         ends = self.weights * -128, self.weights * 127
         return np.minimum(*ends).sum(1), np.maximum(*ends).sum(1)
 

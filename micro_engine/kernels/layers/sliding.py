@@ -9,6 +9,9 @@ from micro_engine.kernels.layers.layer import Layer
 from micro_engine.ops.window import Axis
 
 _MAX_LINE_BYTES = 1 << 26  # leaves room in an int32 for a tile of windows, widened to words
+_MOST_FAN_IN = 8  # a deeper group is long enough for a GEMM's steps
+
+WindowFunction = Literal["dwconv", "fan_out", "fan_in", "maxpool", "avgpool"]
 
 
 class _Sliding(Layer):
@@ -38,13 +41,19 @@ class Gemm(_Sliding):
 
 
 class Window(_Sliding):
-    """A window over each channel by itself: a depthwise convolution or a pool."""
+    """A window over each channel by itself: a depthwise convolution or a pool.
 
-    def __init__(
-        self, node: Node, y: Axis, x: Axis, function: Literal["dwconv", "maxpool", "avgpool"]
-    ) -> None:
-        super().__init__(node, y, x, node.output.shape[3])
-        self.function = function
+    Two near relatives of "dwconv" have integer weights only. In "fan_out" each channel has
+    `multiplier` filters. In "fan_in" each filter has `depth` channels, as an SVDF's rank gives.
+    """
+
+    def __init__(self, node: Node, y: Axis, x: Axis, function: WindowFunction) -> None:
+        super().__init__(node, y, x, node.inputs[0].shape[3])
+        self.function, self.filters = function, node.output.shape[3]
+        self.multiplier = max(self.filters // self.channels, 1)
+        self.depth = max(self.channels // self.filters, 1)
+        self.has_weights = function not in ("maxpool", "avgpool")
+        self.output_pixel_bytes = self.filters * self.output.element_bytes
         self.stride_bytes = x.stride * self.pixel_bytes  # from one pixel's window to the next
         self.is_padded = any((y.before, y.after, x.before, x.after))
 
@@ -66,3 +75,7 @@ def layers(node: Node) -> Iterator[Layer]:
         yield (gemm := Gemm(node, y, x, channels))
         if gemm.is_depthwise:
             yield Window(node, y, x, "dwconv")
+        elif source.quantization and gemm.depth == 1:
+            yield Window(node, y, x, "fan_out")
+        elif source.quantization and gemm.group_filters == 1 and gemm.depth <= _MOST_FAN_IN:
+            yield Window(node, y, x, "fan_in")

@@ -42,6 +42,11 @@ def both_types():
     for kind in (ops.MaxPool2D, ops.AveragePool2D):
         sketch.add(kind((3, 2), (1, 2), "same"), wide)
     sketch.draft.nodes += as_float(sketch.graph(), rng).nodes
+    for op, shape, filters, types in [
+        (ops.Conv2D(dtype="int8"), (1, 9, 1, 20), (10, 9, 1, 2), ("int16", "int32")),
+        (ops.Conv2D(activation="relu"), (1, 3, 4, 19), (19, 2, 2, 1), ("int8", "int64")),
+    ]:
+        layers.add_int16_product(sketch, rng, op, shape, filters, types)
     gate(sketch, rng, wide, 7)
     gate(sketch, rng, variable((1, 40), scale=0.02), 64)
     return sketch.graph()

@@ -2,7 +2,7 @@
 
 from micro_engine import ops
 from tests.support.graphs import Sketch
-from tests.support.layers import source
+from tests.support.layers import add_int16_product, add_product, source
 from tests.support.vectors import as_float
 
 
@@ -15,7 +15,31 @@ def _pools(sketch, rng):
             sketch.add(kind((1, 3), (1, 2), "same"), source(rng, (1, 1, 13, channels)))
 
 
+def _time_filters(sketch, rng):
+    """Those of an SVDF, by batch, memory, units and rank."""
+    for batch, memory, units, rank in [(1, 8, 16, 1), (1, 33, 19, 1), (2, 10, 9, 2), (1, 9, 5, 3)]:
+        shape, filters = (batch, memory, 1, units * rank), (units, memory, 1, rank)
+        op = ops.Conv2D(dtype="int8")
+        add_int16_product(sketch, rng, op, shape, filters, ("int16", "int32"), zero_point=rank - 1)
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "signed")
+
+
+def _int16_depthwise(sketch, rng):
+    for shape, filters, bias, options in [
+        ((1, 4, 5, 8), (8, 3, 3, 1), "int64", {"activation": "relu"}),
+        ((1, 1, 21, 29), (29, 1, 4, 1), "int64", {"dilations": (1, 3)}),
+        ((1, 5, 4, 11), (11, 2, 3, 1), "int32", {"strides": (2, 2)}),
+        ((1, 1, 9, 10), (5, 1, 2, 2), "int64", {"dtype": "int8"}),
+        ((1, 1, 9, 8), (4, 1, 2, 2), "int64", {}),
+        ((1, 3, 3, 5), (15, 2, 2, 1), "int64", {"activation": "relu6"}),
+    ]:
+        op = ops.Conv2D(padding="same", **options)
+        add_int16_product(sketch, rng, op, shape, filters, ("int8", bias))
+
+
 def graphs(rng):
-    sketch = Sketch()
-    _pools(sketch, rng)
-    return [sketch.graph(), as_float(sketch.graph(), rng)]
+    pools, integers = Sketch(), Sketch()
+    _pools(pools, rng)
+    for add in (_time_filters, _int16_depthwise):
+        add(integers, rng)
+    return [pools.graph(), as_float(pools.graph(), rng), integers.graph()]
