@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from micro_engine.graph import Tensor
 from micro_engine.ops.window import Axis
-from micro_engine.program import ReceptiveField, Rows
+from micro_engine.program import ReceptiveField, Rows, SampledAxis
 
 
-def window_rows(source: Tensor, output: Tensor, axis: Axis, block: int = 1) -> Rows:
+def window_rows(source: Tensor, output: Tensor, axis: Axis | SampledAxis, block: int = 1) -> Rows:
     """A row of work is one output position along `axis` of an NHWC tensor: a line of an image
     for the vertical axis, or a pixel for the long axis of a single line."""
     batch = source.shape[0]

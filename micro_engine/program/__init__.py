@@ -12,7 +12,7 @@ from micro_engine.program.frames import (
 )
 from micro_engine.program.program import CALL_CYCLES, HEAD_BYTES, Buffer, Lifetime, Place, Program
 from micro_engine.program.signature import signature
-from micro_engine.program.step import WHOLE, ReceptiveField, Rows, Step
+from micro_engine.program.step import WHOLE, ReceptiveField, Rows, SampledAxis, Step
 
 __all__ = [
     "CALL_CYCLES",
@@ -32,6 +32,7 @@ __all__ = [
     "ReceptiveField",
     "Register",
     "Rows",
+    "SampledAxis",
     "Step",
     "Symbols",
     "flatten",

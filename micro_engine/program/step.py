@@ -11,26 +11,43 @@ from micro_engine.program.code import Code
 
 
 @dataclass(frozen=True)
+class SampledAxis:
+    """An axis with no whole stride, as a resize has. Each tuple rises, with an entry an output."""
+
+    inputs: int
+    starts: tuple[int, ...]  # the first input that this output or any later one reads
+    ends: tuple[int, ...]  # the end of what this output and all earlier ones read
+
+    @property
+    def outputs(self) -> int:
+        return len(self.starts)
+
+
+@dataclass(frozen=True)
 class ReceptiveField:
     """Which bytes of an input each row of work reads."""
 
     row_bytes: int
-    # The sliding window's axis: rows count the batch, then its outputs. None: row r reads row r.
-    axis: Axis | None = None
+    # The axis that it walks: rows count the batch, then its outputs. None: row r reads row r.
+    axis: Axis | SampledAxis | None = None
 
     def start(self, row: npt.ArrayLike) -> Array:
         """The first byte that this row or any later one reads."""
-        return self._edge(np.asarray(row), 0)
+        return self._edge(np.asarray(row), is_end=False)
 
     def end(self, row: npt.ArrayLike) -> Array:
         """The end of what this row and all earlier ones read."""
-        return self._edge(np.asarray(row), self.axis.span if self.axis else 1)
+        return self._edge(np.asarray(row), is_end=True)
 
-    def _edge(self, row: Array, beyond: int) -> Array:
+    def _edge(self, row: Array, is_end: bool) -> Array:
         if not (axis := self.axis):
-            return np.asarray((row + beyond) * self.row_bytes)
+            return np.asarray((row + is_end) * self.row_bytes)
         image, line = np.divmod(row, axis.outputs)
-        inside = np.minimum(np.maximum(line * axis.stride - axis.before + beyond, 0), axis.inputs)
+        if isinstance(axis, SampledAxis):
+            inside = np.take(axis.ends if is_end else axis.starts, line)
+        else:
+            reached = line * axis.stride - axis.before + axis.span * is_end
+            inside = np.minimum(np.maximum(reached, 0), axis.inputs)
         return np.asarray((image * axis.inputs + inside) * self.row_bytes)
 
 

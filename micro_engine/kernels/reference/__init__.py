@@ -13,6 +13,7 @@ from micro_engine.kernels.reference import (
     pooling,
     recurrent,
     reduction,
+    resize,
     softmax,
     unary,
 )
@@ -41,7 +42,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.Reduce: reduction.reduce,
     ops.Relu: unary.relu,
     ops.Reshape: movement.reshape,
-    ops.Resize: indexing.resize,
+    ops.Resize: resize.resize,
     ops.Select: arithmetic.select,
     ops.Slice: movement.strided,
     ops.Softmax: softmax.softmax,

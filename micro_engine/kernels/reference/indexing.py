@@ -1,4 +1,4 @@
-"""Gather, slice update and resize: kernels whose indices come from a tensor or a table."""
+"""Gather and slice update: kernels whose indices come from a tensor."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.kernels.source import C_TYPES
-from micro_engine.ops.resize import FRACTION_BITS
 
 
 def gather(node: Node) -> Iterator[Candidate]:
@@ -53,31 +52,4 @@ def update_slice(node: Node) -> Iterator[Candidate]:
         cycles=200 + part.type.bytes + 30 * runs["runs"],
         rows=matching_rows(1, [whole], node.output, reads_first=True),
         index=C_TYPES[starts.dtype],
-    )
-
-
-def resize(node: Node) -> Iterator[Candidate]:
-    assert isinstance(node.op, ops.Resize)
-    image, output = node.inputs[0], node.output
-    (_, input_height, input_width, channels), (batch, height, width, _) = image.shape, output.shape
-    indices, weights = zip(node.op.taps(node, 1), node.op.taps(node, 2), strict=True)
-    blends = node.op.method == "bilinear"
-    parameters = {
-        "input_height": input_height,
-        "input_line": input_width * channels,
-        "height": height,
-        "width": width,
-        "channels": channels,
-    }
-    yield Candidate.of(
-        "reference/resize",
-        f"resize_{node.op.method}_{image.dtype}",
-        parameters,
-        [image, *indices, *(weights if blends else ())],
-        cycles=output.type.size * (35 if blends else 7),
-        rows=matching_rows(batch * height, [], output),
-        element=C_TYPES[image.dtype],
-        weight=C_TYPES[weights[0].dtype.name] if blends else None,
-        one=1 if image.dtype == "float32" else 1 << FRACTION_BITS,
-        total="int64_t" if image.dtype == "int16" else "int32_t",
     )

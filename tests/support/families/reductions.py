@@ -1,9 +1,49 @@
 """Reductions, normalisations, resizing and products of two activations."""
 
+import numpy as np
+
 from micro_engine import ops
-from tests.support.graphs import Sketch
+from micro_engine.graph import Tensor
+from tests.support.graphs import Sketch, variable
 from tests.support.layers import source
 from tests.support.vectors import as_float
+
+
+def typed(rng, dtype, shape):
+    if dtype == "int8":
+        return source(rng, shape)
+    return variable(shape, dtype, {"int16": 2**-12, "uint8": 0.1}.get(dtype))
+
+
+def centres(size, factor):
+    """The coordinates of a resize with half-pixel centres."""
+    return (np.arange(int(size * factor)) + 0.5) / factor - 0.5
+
+
+def add_resize(sketch, method, image, lines, columns):
+    places = (Tensor.constant("places", np.array(each, np.float32)) for each in (lines, columns))
+    return sketch.add(ops.Resize(method), image, *places)
+
+
+def _resizes(sketch, rng):
+    """Weights of 8 bits in all and of 9, coordinates that fall and skip, and a single line."""
+    shuffled = [2.5, 0, 3, 3, 1.25, 0.5]
+    for method, dtype, shape, lines, columns in [
+        ("bilinear", "int8", (2, 3, 4, 12), centres(3, 2), centres(4, 2)),
+        ("bilinear", "int8", (1, 3, 2, 8), [0, 1 / 16, 31 / 16], np.arange(17) / 16),
+        ("bilinear", "int8", (1, 3, 2, 4), [0, 1 / 32, 63 / 32], np.arange(17) / 16),
+        ("bilinear", "int8", (1, 7, 9, 7), centres(7, 0.6), centres(9, 0.35)),
+        ("bilinear", "int8", (2, 4, 4, 3), shuffled, shuffled),
+        ("bilinear", "int8", (1, 1, 9, 4), [0], centres(9, 4)),
+        ("bilinear", "uint8", (1, 3, 3, 1), centres(3, 1.7), centres(3, 3)),
+        ("bilinear", "int16", (1, 4, 3, 5), centres(4, 2.3), centres(3, 1.7)),
+        ("bilinear", "float32", (2, 4, 3, 2), shuffled, centres(3, 2)),
+        ("nearest", "int8", (2, 4, 3, 28), np.arange(8) / 2, np.arange(6) / 2),
+        ("nearest", "int8", (1, 4, 4, 3), shuffled, shuffled),
+        ("nearest", "int16", (1, 1, 7, 3), [0], np.arange(21) / 3),
+        ("nearest", "float32", (1, 9, 2, 8), [1, 4, 7], [0, 0, 1]),
+    ]:
+        add_resize(sketch, method, typed(rng, dtype, shape), lines, columns)
 
 
 def _matrix_products(sketch, rng):
@@ -17,4 +57,6 @@ def _matrix_products(sketch, rng):
 def graphs(rng):
     sketch = Sketch()
     _matrix_products(sketch, rng)
-    return [sketch.graph(), as_float(sketch.graph(), rng)]
+    others = Sketch()
+    _resizes(others, rng)
+    return [sketch.graph(), as_float(sketch.graph(), rng), others.graph()]

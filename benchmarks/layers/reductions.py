@@ -1,0 +1,67 @@
+"""Softmax, reductions, normalisations, resizing and products of two activations."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import micro_engine as me
+from layers import Case
+from micro_engine import ops
+from micro_engine.graph import Draft, Port, Quantization, Tensor, TensorType
+
+
+def _quantization(dtype: str, scale: float, zero_point: int = 3) -> Quantization | None:
+    if dtype == "int16":
+        return Quantization.per_tensor(scale / 256)
+    return Quantization.per_tensor(scale, zero_point) if dtype == "int8" else None
+
+
+class _Chain:
+    """A graph of one input."""
+
+    def __init__(self, dtype: str, *shape: int) -> None:
+        self.draft, self.dtype = Draft(), dtype
+        self.input = Tensor("x", TensorType(dtype, shape, _quantization(dtype, 0.0376)))
+
+    def add(self, op: object, *inputs: Tensor, scale: float = 0, zero_point: int = -2) -> Tensor:
+        quantization = _quantization(self.dtype, scale, zero_point) if scale else None
+        name = f"node_{len(self.draft.nodes)}"
+        return self.draft.add(op, inputs or [self.input], name=name, quantization=quantization)[0]
+
+    def graph(self) -> me.Graph:
+        nodes = tuple(self.draft.nodes)
+        return me.Graph("model", (Port("x", self.input),), (Port("y", nodes[-1].output),), nodes)
+
+
+def _matrix_products() -> Iterator[Case]:
+    for dtype, rows, depth, transposed in [
+        ("int8", 16, 12, True),
+        ("int8", 32, 32, False),
+        ("int8", 64, 16, True),
+        ("int8", 48, 64, True),
+        ("int16", 32, 32, False),
+        ("float32", 16, 12, True),
+        ("float32", 32, 32, False),
+    ]:
+        chain = _Chain(dtype, 2, rows, depth)
+        chain.add(ops.MatMul(transposed), chain.input, chain.input, scale=0.7)
+        title = f"matrix product {rows}x{depth}x{rows}, {dtype}"
+        yield Case(title, chain.graph(), 2 * rows * depth * rows, "MAC")
+
+
+def _resizes() -> Iterator[Case]:
+    doubled, aligned = (np.arange(32) + 0.5) / 2 - 0.5, np.linspace(0, 15, 32)
+    for title, method, dtype, places in [
+        ("bilinear resize by 2", "bilinear", "int8", doubled),
+        ("bilinear resize with aligned corners", "bilinear", "int8", aligned),
+        ("bilinear resize by 2", "bilinear", "int16", doubled),
+        ("nearest resize by 2", "nearest", "int8", np.arange(32) / 2),
+    ]:
+        chain, axis = _Chain(dtype, 1, 16, 16, 16), Tensor.constant("at", places.astype(np.float32))
+        output = chain.add(ops.Resize(method), chain.input, axis, axis)
+        yield Case(f"{title}, {dtype}", chain.graph(), output.type.size)
+
+
+def cases() -> Iterator[Case]:
+    yield from _resizes()
+    yield from _matrix_products()
