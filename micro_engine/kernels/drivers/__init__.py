@@ -6,7 +6,15 @@ Only drivers write `Rows`, size scratch and apply the epilogue. They know no ins
 from collections.abc import Iterable
 
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.drivers import elementwise, gemm, im2col, matmul, resize, window
+from micro_engine.kernels.drivers import (
+    elementwise,
+    gemm,
+    im2col,
+    matmul,
+    recurrent,
+    resize,
+    window,
+)
 from micro_engine.kernels.drivers.driver import Drivers
 from micro_engine.kernels.drivers.reduction import accumulate
 from micro_engine.kernels.layers.layer import Layer
@@ -14,7 +22,7 @@ from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_FAMILIES = elementwise, gemm, im2col, matmul, resize, window
+_FAMILIES = elementwise, gemm, im2col, matmul, recurrent, resize, window
 _DRIVERS: Drivers = {
     kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }

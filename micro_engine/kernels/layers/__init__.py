@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from micro_engine.graph import Node
-from micro_engine.kernels.layers import elementwise, matmul, reduction, resize, sliding
+from micro_engine.kernels.layers import elementwise, matmul, recurrent, reduction, resize, sliding
 from micro_engine.kernels.layers.layer import Layer
 
-_FAMILIES = sliding, reduction, resize, matmul, elementwise
+_FAMILIES = sliding, reduction, resize, matmul, recurrent, elementwise
 
 
 def layers_of(node: Node) -> Iterator[Layer]:

@@ -9,7 +9,7 @@ from micro_engine.ops.activation import Activation, stored_bounds
 
 class Layer:
     def __init__(self, node: Node) -> None:
-        self.node, self.input, self.output = node, node.inputs[0].type, node.output.type
+        self.node, self.input, self.output = node, node.inputs[0].type, node.outputs[0].type
         # Those of the input, of the weights or second input if there is one, and of the output.
         self.dtypes = (*(tensor.dtype for tensor in node.inputs[:2]), self.output.dtype)
         self.activation: Activation = getattr(node.op, "activation", "none")

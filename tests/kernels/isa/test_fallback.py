@@ -49,6 +49,10 @@ def both_types():
         layers.add_int16_product(sketch, rng, op, shape, filters, types)
     gate(sketch, rng, wide, 7)
     gate(sketch, rng, variable((1, 40), scale=0.02), 64)
+    terms = variable((2, 44), "int16", 2**-12)
+    sketch.add(
+        ops.LstmCell(3.0, "int8"), terms, terms, variable((2, 11), "int16", 2**-11), scale=0.01
+    )
     return sketch.graph()
 
 
