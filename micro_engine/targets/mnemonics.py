@@ -108,6 +108,8 @@ _VECTOR = {
     **_each("vmla{,s} vq{,r}dmla{,s}h", "vector multiply", Form.MODIFY),
     **_each("vmladav vmlav vaddv", "vector reduce", Form.UNARY),
     **_each("vmladava vmlava vaddva", "vector reduce", Form.INTO),
+    **_each("vcvt{,a,n}", "vector float", Form.UNARY),
+    **_each("vmaxnm", "vector float", Form.BINARY),
     **_each("vfm{a,s}", "vector fused", Form.INTO),
     **_each("vcmp", "vector compare", Form.PREDICATE, writes="vpr"),
     **_each("vpt{,t,e}{,t,e}{,t,e}", "vector compare", Form.PREDICATE, writes="vpr"),

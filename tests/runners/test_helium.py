@@ -48,6 +48,10 @@ _EXAMPLES = """
     v{mov,mvn}.i16 q2, #0x93{,00}
     v{mov,mvn}.i32 q2, #0xa5{,00,0000,000000}
     v{add,sub,mul,fma}.f32 q1, q2, {q4,r9}
+    vmaxnm.f32 q1, q2, q4
+    vcvt{.f32.s32,a.s32.f32,n.s32.f32} q1, q2
+    vshr.s32 q2, q2, #28; vcvt.f32.s32 q2, q2; vmov.i32 q3, #0x3f000000; vmul.f32 q2, q2, q3; \
+        vcvt{a,n}.s32.f32 q1, q2
     vmul.f32 q1, q2, q4; vsub.f32 q3, q0, q1; vfma.f32 q3, q2, q4
     movw r2, #0x800; movt r2, #0x3f80; vdup.32 q2, r2; vmov.i32 q1, #0x{01,81}000000; \
         vfma.f32 q1, q2, r2
@@ -55,7 +59,7 @@ _EXAMPLES = """
     vmovl{b,t}.{s,u}{8,16} q6, q1
     vshll{b,t}.{s,u}{8,16} q6, q1, #{1,7}
     v{movnb.i,movnt.i,qmovnb.s,qmovnt.s,qmovnb.u,qmovnt.u}{16,32} q3, {q3,q4}
-    v{shrnb.i,shrnt.i,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
+    v{shrnb.i,shrnt.i,qshrnb.s,qshrnt.u,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
     vcmp.{i8 eq,i32 ne,u16 cs,u32 hi,s8 ge,s16 lt,s32 gt,s8 le}, q1, {q2,r5}; vpsel q3, q4, q5
     vpte.f32 {ge,lt,gt,le}, q1, {q2,r5}; vorrt q3, q4, q4; vadde.i8 q5, q5, q6
     vmladav{,a}.{s,u}{8,16,32} {r2,lr}, q1, q6

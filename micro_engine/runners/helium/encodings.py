@@ -100,6 +100,10 @@ _PATTERNS = {
         vmul.32       1110 1110 0011 nnn1  ddd0 1110 0110 rrrr
         vfma.32       1110 1111 0000 nnn0  ddd0 1100 0101 mmm0
         vfma.32       1110 1110 0011 nnn1  ddd0 1110 0100 rrrr
+        vmaxnm.32     1111 1111 0000 nnn0  ddd0 1111 0101 mmm0
+        vcvt.32       1111 1111 1011 1011  ddd0 0110 0100 nnn0
+        vcvta.32      1111 1111 1011 1011  ddd0 0000 0100 nnn0
+        vcvtn.32      1111 1111 1011 1011  ddd0 0001 0100 nnn0
     """,
     Group.WIDEN: """
         vmull         111u 1110 00ss nnn1  dddh 1110 0000 mmm0
@@ -109,6 +113,7 @@ _PATTERNS = {
         vmovn         1111 1110 0011 0s01  dddh 1110 1000 nnn1
         vqmovn        111u 1110 0011 0s11  dddh 1110 0000 nnn1
         vshrn         1110 1110 100i iiii  dddh 1111 1100 nnn1
+        vqshrn        111u 1110 100i iiii  dddh 1111 0100 nnn0
         vqrshrn       111u 1110 100i iiii  dddh 1111 0100 nnn1
     """,
     Group.COMPARE: """
