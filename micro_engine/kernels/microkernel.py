@@ -79,6 +79,15 @@ class WinogradMicrokernel(BufferedMicrokernel):
     transform_cycles: float  # likewise
 
 
+@dataclass(frozen=True, kw_only=True)
+class Gemv(Microkernel):
+    """A `GEMV` function. Its `pack` depends on the weights alone, so layers with the same weights
+    and different scales, as the steps of an unrolled RNN are, share one copy of them."""
+
+    pack_constants: Callable[[], Array | None]  # biases and requantisation
+    constant_bytes: int  # an estimate
+
+
 class Im2colGemm(NamedTuple):
     """A GEMM whose input is first copied to an im2col buffer. The driver proposes the layouts."""
 

@@ -46,14 +46,17 @@ class Costing:
 
     def weight_growth(self, node: Node, candidate: Candidate) -> float:
         """Bytes of flash that the candidate's packed weights take beyond the reference kernel's."""
-        packed = [each.bytes for each in candidate.inputs if isinstance(each, Packed)]
+        packed = [each for each in candidate.inputs if isinstance(each, Packed)]
         if not packed:
             return 0
         if node not in self._reference_bytes:
             constants = self._constants(node, self._candidates[node][-1])
             self._reference_bytes[node] = self._share(constants)
-        size = sum(packed) / self._users[self._packing_keys[node]]
+        size = self._share((self._key(node, each), each.bytes) for each in packed)
         return max(size - self._reference_bytes[node], 0)
+
+    def _key(self, node: Node, packed: Packed) -> Hashable:
+        return (node.inputs[1], "packed") if packed.is_shared else self._packing_keys[node]
 
     def _share(self, parts: Iterable[tuple[Hashable, int]]) -> float:
         return sum(size / self._users[part] for part, size in parts)
@@ -71,14 +74,14 @@ class Costing:
         weights = node.inputs[1].data if node in self._packing_keys else None
         for index, operand in enumerate(candidate.inputs):
             if isinstance(operand, Packed):
-                yield self._packing_keys[node], operand.bytes
+                yield self._key(node, operand), operand.bytes
             elif (data := operand.data if isinstance(operand, Tensor) else operand) is not None:
                 is_weights = weights is not None and np.may_share_memory(data, weights)
                 yield node.inputs[1] if is_weights else (node, index), data.nbytes
 
 
 def _packed_from(node: Node) -> Hashable:
-    """A key that is equal for nodes with identical packed weights. Packing includes the bias and
-    scales, so the layers of an unrolled RNN share packed weights only if those match too."""
+    """A key that is equal for nodes with identical packed weights. Unless they are
+    `is_shared`, packing includes the bias and the scales."""
     source, weights, *bias = node.inputs
     return node.op, source.type, weights, *(each.value.tobytes() for each in bias), node.output.type

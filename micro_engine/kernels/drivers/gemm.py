@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.candidate import Candidate, Operand, Packed
 from micro_engine.kernels.drivers.driver import (
     Drivers,
     bind,
@@ -14,8 +14,8 @@ from micro_engine.kernels.drivers.driver import (
 )
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
-from micro_engine.kernels.microkernel import IndirectGemm, Microkernel
-from micro_engine.kernels.prototypes.gemm import GATHER, GEMM
+from micro_engine.kernels.microkernel import Gemv, IndirectGemm, Microkernel
+from micro_engine.kernels.prototypes.gemm import GATHER, GEMM, GEMV
 from micro_engine.kernels.rows import matching_rows, window_rows
 
 _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
@@ -29,6 +29,23 @@ def in_place(layer: Gemm, microkernel: Microkernel) -> Iterator[Candidate]:
         functions = {**stage_function(each), "gemm": (GEMM, each.code)}
         operands = {"input": source, "weights": packed_weights(layer, each, layer.pixels)}
         yield bind("dense", layer, each, functions, operands, parameters, rows)
+
+
+def by_vectors(layer: Gemm, microkernel: Gemv) -> Iterator[Candidate]:
+    """For a pointwise layer of few pixels, each of which reads all the weights from flash."""
+    assert microkernel.pack
+    source, weights = layer.node.inputs[:2]
+    operands: dict[str, Operand] = {
+        "input": source,
+        "weights": Packed(microkernel.pack, weights.type.bytes, layer.pixels, is_shared=True),
+        "constants": Packed(microkernel.pack_constants, microkernel.constant_bytes, layer.pixels),
+    }
+    functions, parameters = {"gemv": (GEMV, microkernel.code)}, {"pixel_bytes": layer.pixel_bytes}
+    rows = matching_rows(layer.pixels, [source], layer.node.output)
+    cycles = 20 * (layer.pixels - 1)
+    yield bind(
+        "vectors", layer, microkernel, functions, operands, parameters, rows, cycles, 0, "dense"
+    )
 
 
 def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
@@ -74,4 +91,8 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     yield bind(kind, layer, microkernel, functions, operands, parameters, rows, cycles, scratch)
 
 
-DRIVERS: Drivers = {(Gemm, Microkernel): in_place, (Gemm, IndirectGemm): indirect}
+DRIVERS: Drivers = {
+    (Gemm, Microkernel): in_place,
+    (Gemm, Gemv): by_vectors,
+    (Gemm, IndirectGemm): indirect,
+}

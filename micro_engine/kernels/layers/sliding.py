@@ -9,6 +9,7 @@ from micro_engine.kernels.layers.layer import Layer
 from micro_engine.ops.window import Axis
 
 _MAX_LINE_BYTES = 1 << 26  # leaves room in an int32 for a tile of windows, widened to words
+_FEW_PIXELS = 8  # more are always faster in tiles that share the loads of weights
 _MOST_FAN_IN = 8  # a deeper group is long enough for a GEMM's steps
 
 WindowFunction = Literal["dwconv", "fan_out", "fan_in", "maxpool", "avgpool"]
@@ -37,6 +38,7 @@ class Gemm(_Sliding):
         self.groups = channels // self.depth
         self.group_filters = self.filters // self.groups
         self.is_pointwise = y.is_identity and x.is_identity and self.groups == 1
+        self.is_few_vectors = self.is_pointwise and self.pixels <= _FEW_PIXELS
         self.is_depthwise = self.depth == 1 and self.filters == channels
 
 

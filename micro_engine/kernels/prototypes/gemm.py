@@ -10,6 +10,11 @@ GEMM = Prototype(
 GEMM_TILES = GEMM._replace(
     name="me_gemm_tiles_fn", contract="Computes all filters for `count` whole tiles of pixels."
 )
+GEMV = Prototype(
+    "me_gemv_fn",
+    "const int8_t *input, const void *weights, const void *constants, int8_t *output",
+    "Computes all filters for one pixel. Their biases and requantisation are in `constants`.",
+)
 COPY = Prototype(
     "me_copy_fn",
     "void *buffer, const int8_t *input, int32_t count",

@@ -18,9 +18,9 @@ from micro_engine.kernels.isa.swar.requantize import exact_constants, exact_func
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.layers.sliding import Gemm
-from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Gemv, Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, pack_blocks
-from micro_engine.kernels.prototypes.gemm import GEMM
+from micro_engine.kernels.prototypes.gemm import GEMM, GEMV
 from micro_engine.kernels.source import Prototype, asm_function, c_function
 from micro_engine.program import Code
 
@@ -40,36 +40,69 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[Microkernel | Im2col
         yield _variant(Microkernel, layer, machine, layer.depth, layer.depth)
     elif layer.has_dtype("int8") and layer.groups == 1:
         yield Im2colGemm(on_buffer, 1, COPY_BYTES, FILL_BYTES, 4 * machine.load_cycles)
+    is_gate = layer.dtypes == ("int8", "int8", "int16") and layer.activation == "none"
+    if layer.is_few_vectors and (layer.has_dtype("int8") or is_gate):
+        yield _shared(layer, machine)
 
 
 def _variant(kind: type[_Kind], layer: Gemm, machine: Machine, length: int, pitch: int) -> _Kind:
     """For an input in segments of `length` that are `pitch` apart."""
     depth = layer.taps * layer.depth // length * pitch
+    block, cycles = _best_block(layer, machine, depth)
+    pack = partial(_pack, layer.requantization, block, length, pitch)
+    return kind(_code(machine, block, depth % _UNROLLED, depth > CHUNK), cycles, pack)
+
+
+def _shared(layer: Gemm, machine: Machine) -> Gemv:
+    """The same loop, on weights that are packed apart from the biases and the scales."""
+    requant, depth, dtype = layer.requantization, layer.depth, layer.output.dtype
+    block, cycles = _best_block(layer, machine, depth)
+    scales = exact_constants(requant, requant.bias) if dtype == "int8" else requant.channels
+    return Gemv(
+        _code(machine, block, depth % _UNROLLED, depth > CHUNK, dtype),
+        cycles + 20 * layer.pixels,
+        partial(_interleaved, requant, block, depth, depth),
+        value_dependent=dtype == "int8",  # the other variant serves `--updatable`
+        pack_constants=partial(
+            as_bytes, [[layer.filters, depth, requant.zero_point, *scales.flat]]
+        ),
+        constant_bytes=12 * layer.filters,
+    )
+
+
+def _best_block(layer: Gemm, machine: Machine, depth: int) -> tuple[int, float]:
+    """How many filters a block should have, and the layer's cycles with that."""
 
     def cycles(block: int) -> float:
         each = depth * machine.gemv_cycles(block) + (40 + 35 * block) * machine.load_cycles
         return layer.pixels * -(-layer.filters // block) * each
 
     block = min(machine.gemv_tiles, key=cycles)
-    pack = partial(_pack, layer.requantization, block, length, pitch)
-    return kind(_code(machine, block, depth % _UNROLLED, depth > CHUNK), cycles(block), pack)
+    return block, cycles(block)
+
+
+def _interleaved(requant: Requantization, block: int, length: int, pitch: int) -> Array:
+    """The bytes of each block's weights, input by input. Gaps get weights of zero."""
+    filters = len(requant.filters)
+    runs = requant.weights.reshape(filters, -1, length)
+    runs = np.pad(runs, ((0, -filters % block), (0, 0), (0, pitch - length)))
+    return as_bytes(runs.reshape(len(runs) // block, block, -1).swapaxes(1, 2) + 128, "u1")
 
 
 def _pack(requant: Requantization, block: int, length: int, pitch: int) -> Array:
-    """For each block: its weights, input by input, and its constants. Gaps get weights of zero."""
-    filters = len(requant.filters)
-    lacking = (0, -filters % block)
-    runs = requant.weights.reshape(filters, -1, length)
-    runs = np.pad(runs, (lacking, (0, 0), (0, pitch - length)))
-    weights = runs.reshape(len(runs) // block, block, -1).swapaxes(1, 2) + 128
-    constants = np.pad(exact_constants(requant, requant.bias), (lacking, (0, 0)))
-    columns = as_bytes(weights, "u1"), as_bytes(constants.reshape(len(weights), -1))
-    return pack_blocks((filters, weights.shape[1]), *columns)
+    """For each block: its weights, and its constants."""
+    filters, weights = len(requant.filters), _interleaved(requant, block, length, pitch)
+    constants = np.pad(exact_constants(requant, requant.bias), ((0, -filters % block), (0, 0)))
+    header = filters, weights.shape[1] // block
+    return pack_blocks(header, weights, as_bytes(constants.reshape(len(weights), -1)))
 
 
 @cache
-def _code(machine: Machine, block: int, straight: int, chunked: bool) -> Code:
-    """C around an assembly inner loop. Only the first chunk runs the `straight` leftover steps."""
+def _code(machine: Machine, block: int, straight: int, chunked: bool, shared: str = "") -> Code:
+    """C around an assembly inner loop. Only the first chunk runs the `straight` leftover steps.
+
+    With `shared`, the output's type, it is a `GEMV` function.
+    """
     first, later = (
         asm_function(
             f"totals_s8_1x{block}_{machine.name}",
@@ -80,8 +113,10 @@ def _code(machine: Machine, block: int, straight: int, chunked: bool) -> Code:
         )
         for odd_steps in (straight, 0 if chunked else straight)
     )
-    exact, title = exact_function(machine), f"gemm_s8_1x{block}_{machine.name}"
-    calls = {"first": first.name, "later": later.name, "requantize": exact.name}
-    return c_function(
-        "swar/gemv_s8", title, GEMM, first, later, exact, block=block, chunk=CHUNK, **calls
-    )
+    needs = [first, later, *([exact_function(machine)] * (shared != "int16"))]
+    calls = {"first": first.name, "later": later.name, "requantize": needs[-1].name}
+    title, prototype = f"gemm_s8_1x{block}_{machine.name}", GEMM
+    if shared:
+        title, prototype = f"gemv_s{shared[3:]}_1x{block}_shared_{machine.name}", GEMV
+    values = {"block": block, "chunk": CHUNK, "shared": shared}
+    return c_function("swar/gemv_s8", title, prototype, *needs, **values, **calls)

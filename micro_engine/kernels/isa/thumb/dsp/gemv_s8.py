@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from micro_engine.graph import Array
 from micro_engine.kernels.code_size import unrolling_that_fits
 from micro_engine.kernels.isa.thumb import staging
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import (
@@ -28,9 +29,7 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel]:
     depth = layer.depth
     if not layer.is_pointwise or depth < 4 or layer.input.dtype != "int8":
         return
-    # A last, partial word is read from `depth - 4`, and the inputs that it repeats weigh nothing.
-    whole, tail = np.arange(depth // 4 * 4), np.arange(depth - 4, depth)
-    order = np.concatenate([whole, np.where(tail < len(whole), -1, tail)[: 4 * bool(depth % 4)]])
+    order = input_order(depth)
 
     def cycles(tile: Tile) -> float:
         word = 5 + tile.filters * (4.25 if tile.overlaid else 5.5)
@@ -42,10 +41,17 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel]:
         yield Microkernel(
             _code(tile, depth, _unrolled(tile, depth)),
             layer.pixels * cycles(tile),
-            partial(variant.pack, tile, order.reshape(-1, 4)[:, SHUFFLE], layer.filters),
+            partial(variant.pack, tile, order, layer.filters),
             value_dependent=variant.value_dependent,
             staging=staging.copying(tile.panel_bytes(layer.filters, order.size // 2)),
         )
+
+
+def input_order(depth: int) -> Array:
+    """A last, partial word is read from `depth - 4`, and the inputs it repeats weigh nothing."""
+    whole, tail = np.arange(depth // 4 * 4), np.arange(depth - 4, depth)
+    order = np.concatenate([whole, np.where(tail < len(whole), -1, tail)[: 4 * bool(depth % 4)]])
+    return order.reshape(-1, 4)[:, SHUFFLE]
 
 
 @cache
@@ -57,10 +63,10 @@ def _unrolled(tile: Tile, depth: int) -> int:
 def _code(tile: Tile, depth: int, unrolled: int) -> Code:
     title = f"gemv_s{8 * tile.output_bytes}_1x{tile.filters}_k{depth}_dsp"
     comment = f"All filters for `count` pixels of {depth} int8. {tile}"
-    return _Emitter(tile, depth, unrolled).function(title, comment, depth)
+    return WordEmitter(tile, depth, unrolled).function(title, comment, depth)
 
 
-class _Emitter(Emitter):
+class WordEmitter(Emitter):
     """It widens each word of input to two words of int16, and takes a step with each."""
 
     def __init__(self, tile: Tile, depth: int, unrolled: int) -> None:
@@ -70,11 +76,11 @@ class _Emitter(Emitter):
 
     def accumulate(self) -> Lines:
         yield from self.initialize(all_pixels=True)
-        yield from self.repeat(self.depth // 4, self.unrolled, 4, self._word, outermost=True)
+        yield from self.repeat(self.depth // 4, self.unrolled, 4, self.word, outermost=True)
         if self.depth % 4:
-            yield from self._word(self.depth - 4 - self.moved)
+            yield from self.word(self.depth - 4 - self.moved)
 
-    def _word(self, offset: int) -> Lines:
+    def word(self, offset: int) -> Lines:
         value, even, *free = (*SPARE, *ACCUMULATORS[self.tile.filters :])
         (value,), (even,) = named("x", value), named("x_even", even)
         yield f"ldr {value}, [{INPUT}, #{offset}]"

@@ -35,25 +35,38 @@ class Variant:
 
     def pack(self, tile: Tile, order: Array, panel: int) -> Array | None:
         """`order` has the k for each halfword of input in turn, or -1 for a weight of zero."""
-        layer, requant = self.layer, self.layer.requantization
+        layer, panels = self.layer, []
+        header = layer.filters * tile.output_bytes, layer.requantization.zero_point
+        for blocks in panel_blocks(layer.filters, tile.filters, panel):
+            if not (both := self.constants(blocks)):
+                return None
+            if (weights := self.weights(blocks, order)) is None:
+                return None
+            steps = as_bytes(block_steps(blocks) * tile.output_bytes)
+            panels.append(pack_blocks(header, both[0], weights, both[1], steps))
+        return np.concatenate(panels)
+
+    def weights(self, blocks: Array, order: Array) -> Array | None:
+        """The bytes of each block's steps, or None if they cannot be overlaid."""
+        a, b = (
+            np.pad(self.layer.requantization.filters[filters], ((0, 0), (0, 0), (0, 1))).astype(int)
+            for filters in (blocks[:, 0::2], blocks[:, 1::2])
+        )
+        halves = (256 * b + (a if self.overlaid else a & 255))[:, :, order.reshape(-1, 2)]
+        return as_bytes(halves.swapaxes(1, 2), "<i2") if halves.min() >= -(1 << 15) else None
+
+    def constants(self, blocks: Array) -> tuple[Array, Array] | None:
+        """The bytes of each block's first values and of its epilogue's pairs, if they are valid."""
         if not (constants := self._constants):
             return None
-        weights = np.pad(requant.weights, ((0, 0), (0, 1)))[:, order.reshape(-1, 2)]
-        fits = requant.stays_within(constants.initial, 32 - OVERLAID_BITS)  # if overlaid
-        header, panels = (layer.filters * tile.output_bytes, requant.zero_point), []
-        for blocks in panel_blocks(layer.filters, tile.filters, panel):
-            a, b = weights[blocks[:, 0::2]], weights[blocks[:, 1::2]]  # [block, pair, step, 2]
-            halves = 256 * b + (a if self.overlaid else a & 255)
-            initial, pairs = constants.initial[blocks], constants.pairs[blocks]
-            if self.overlaid:
-                if halves.min() < -(1 << 15) or not fits[blocks[:, 1::2]].all():
-                    return None
-                initial[:, 1::2] = (initial[:, 1::2] << OVERLAID_BITS) + initial[:, 0::2]
-                pairs[:, 1::2, 1] <<= OVERLAID_BITS * isinstance(self.epilogue, requantize.Fitted)
-            columns = as_bytes(initial), as_bytes(halves.swapaxes(1, 2), "<i2"), as_bytes(pairs)
-            steps = as_bytes(block_steps(blocks) * tile.output_bytes)
-            panels.append(pack_blocks(header, *columns, steps))
-        return np.concatenate(panels)
+        initial, pairs = constants.initial[blocks], constants.pairs[blocks]
+        if self.overlaid:
+            fits = self.layer.requantization.stays_within(constants.initial, 32 - OVERLAID_BITS)
+            if not fits[blocks[:, 1::2]].all():
+                return None
+            initial[:, 1::2] = (initial[:, 1::2] << OVERLAID_BITS) + initial[:, 0::2]
+            pairs[:, 1::2, 1] <<= OVERLAID_BITS * isinstance(self.epilogue, requantize.Fitted)
+        return as_bytes(initial), as_bytes(pairs)
 
     @cached_property
     def _constants(self) -> Constants | None:
