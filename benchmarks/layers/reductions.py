@@ -55,6 +55,7 @@ def _resizes() -> Iterator[Case]:
         ("bilinear resize by 2", "bilinear", "int8", doubled),
         ("bilinear resize with aligned corners", "bilinear", "int8", aligned),
         ("bilinear resize by 2", "bilinear", "int16", doubled),
+        ("bilinear resize by 2", "bilinear", "float32", doubled),
         ("nearest resize by 2", "nearest", "int8", np.arange(32) / 2),
     ]:
         chain, axis = _Chain(dtype, 1, 16, 16, 16), Tensor.constant("at", places.astype(np.float32))

@@ -17,7 +17,7 @@ def resize(layer: Resize, microkernel: Microkernel) -> Iterator[Candidate]:
     image, y = layer.node.inputs[0], layer.y
     columns = microkernel.pack() if microkernel.pack else None
     assert columns is not None
-    lines = np.stack([y.indices, y.weights], 1).astype(np.int32)
+    lines = np.stack([y.indices, y.weights.view(np.int32)], 1)
     operands: dict[str, Operand] = {"image": image, "lines": lines, "columns": columns}
     sizes = {"input_height": y.inputs, "height": y.outputs}
     sizes["line_bytes"] = layer.x.inputs * layer.pixel_bytes

@@ -44,7 +44,7 @@ class Taps(NamedTuple):
 
 
 class Resize(Layer):
-    """Any resize but one that blends floats. Its weights are integers."""
+    """Its weights are floats for a float image, and else have `FRACTION_BITS`."""
 
     def __init__(self, node: Node, y: Taps, x: Taps) -> None:
         super().__init__(node)
@@ -55,8 +55,7 @@ class Resize(Layer):
 
 
 def layers(node: Node) -> Iterator[Layer]:
-    op = node.op
-    if isinstance(op, ops.Resize) and (op.method == "nearest" or node.output.dtype != "float32"):
+    if isinstance(node.op, ops.Resize):
         y, x = Taps.of(node, 1), Taps.of(node, 2)
         yield Resize(node, y, x)
         if y.inputs == y.outputs == 1 < x.outputs:

@@ -38,6 +38,7 @@ def _resizes(sketch, rng):
         ("bilinear", "uint8", (1, 3, 3, 1), centres(3, 1.7), centres(3, 3)),
         ("bilinear", "int16", (1, 4, 3, 5), centres(4, 2.3), centres(3, 1.7)),
         ("bilinear", "float32", (2, 4, 3, 2), shuffled, centres(3, 2)),
+        ("bilinear", "float32", (1, 2, 4, 11), centres(2, 3), shuffled),
         ("nearest", "int8", (2, 4, 3, 28), np.arange(8) / 2, np.arange(6) / 2),
         ("nearest", "int8", (1, 4, 4, 3), shuffled, shuffled),
         ("nearest", "int16", (1, 1, 7, 3), [0], np.arange(21) / 3),

@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from micro_engine.kernels.layers.resize import Resize, Taps
+from micro_engine.graph import Array
+from micro_engine.kernels.layers.resize import Resize
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.prototypes.resize import RESIZE
 from micro_engine.kernels.source import C_TYPES, c_function
@@ -19,14 +20,15 @@ from micro_engine.program import Code
 
 _ONE = 1 << FRACTION_BITS
 LANE_BITS = 8  # what a byte leaves of a 16-bit lane, for the weights of both axes
-MAX_WIDTH = 1 << 15  # the table of columns is int16
-_COPIED_AT_ONCE = 6
+_COPIED_AT_ONCE, _FLOATS_AT_ONCE = 6, 8
 
 
 def microkernels(layer: Resize) -> Iterator[Microkernel]:
     if not layer.blends:
         yield _nearest(layer)
-    elif max(layer.x.inputs, layer.x.outputs) < MAX_WIDTH:
+    elif layer.output.dtype == "float32":
+        yield _bilinear_float(layer)
+    elif has_table(layer):
         yield _bilinear(layer)
         is_in_words = layer.output.dtype == "int8" and layer.channels % 4 == 0
         if is_in_words and layer.y.bits + layer.x.bits <= LANE_BITS:
@@ -45,11 +47,11 @@ def _nearest(layer: Resize) -> Microkernel:
 
 
 def _bilinear(layer: Resize) -> Microkernel:
-    table, group = columns(layer.x, FRACTION_BITS), _group(layer)
-    cycles = (7 + group * (12 if layer.output.dtype == "int16" else 5)) * len(table)
+    table, group = columns(layer, FRACTION_BITS), _group(layer)
+    cycles = (7 + group * (12 if layer.output.dtype == "int16" else 8)) * len(table)
     cycles *= layer.lines * -(-layer.channels // group)
     function = code(layer, FRACTION_BITS, "c")
-    return Microkernel(function, cycles, partial(np.array, table, np.int16), clamps=True)
+    return Microkernel(function, cycles, table.copy, clamps=True)
 
 
 def _group(layer: Resize) -> int:
@@ -68,7 +70,7 @@ def code(layer: Resize, across_bits: int, suffix: str) -> Code:
         total="int64_t" if dtype == "int16" else "int32_t",
         channels=layer.channels,
         group=group,
-        entries=len(columns(layer.x, across_bits)),
+        entries=len(columns(layer, across_bits)),
         across_one=1 << across_bits,
         shift=FRACTION_BITS + across_bits,
     )
@@ -76,7 +78,7 @@ def code(layer: Resize, across_bits: int, suffix: str) -> Code:
 
 def _bilinear_swar(layer: Resize) -> Microkernel:
     across_bits = LANE_BITS - layer.y.bits
-    table, channels = columns(layer.x, across_bits), layer.channels
+    table, channels = columns(layer, across_bits), layer.channels
     function = c_function(
         "generic/resize_bilinear_swar",
         "resize_bilinear_s8_4c_swar",
@@ -87,18 +89,39 @@ def _bilinear_swar(layer: Resize) -> Microkernel:
         down_one=1 << layer.y.bits,
         across_one=1 << across_bits,
     )
-    cycles = layer.lines * channels // 4 * 16 * len(table)
-    return Microkernel(function, cycles, partial(np.array, table, np.int16), clamps=True)
+    cycles = layer.lines * channels // 4 * 25 * len(table)
+    return Microkernel(function, cycles, table.copy, clamps=True)
 
 
-def columns(x: Taps, bits: int) -> list[int]:
-    """The columns to blend, in order. Each is followed by the number of outputs that lie between
-    the previous one and it, and by the previous one's weight in each of those, of `bits` bits."""
-    visits: list[tuple[int, list[int]]] = []
-    for index, weight in zip(x.indices.tolist(), x.weights.tolist(), strict=True):
-        wanted = [index, index + 1] if weight else [index]
+def _bilinear_float(layer: Resize) -> Microkernel:
+    table, channels = _table(layer, layer.x.weights.view(np.int32), is_float=True), layer.channels
+    groups = -(-channels // _FLOATS_AT_ONCE)
+    group = -(-channels // groups)
+    title, sizes = f"resize_bilinear_f32_{group}c_c", {"channels": channels, "group": group}
+    function = c_function("generic/resize_bilinear_f32", title, RESIZE, entries=len(table), **sizes)
+    return Microkernel(function, layer.lines * groups * (8 + 4 * group) * len(table), table.copy)
+
+
+def has_table(layer: Resize) -> bool:
+    """Whether the layer blends, and the entries of its `columns` fit their 16 bits."""
+    return layer.blends and max(layer.x.inputs * layer.channels, layer.x.outputs) < 1 << 16
+
+
+def columns(layer: Resize, bits: int) -> Array:
+    """The columns to blend, in order. Each has its first element, the number of outputs that lie
+    between the previous column and it, and the previous one's weight in each, of `bits` bits."""
+    weights = -layer.x.weights % _ONE >> FRACTION_BITS - bits
+    return _table(layer, weights, is_float=False).astype(np.uint16).view(np.int16)
+
+
+def _table(layer: Resize, weights: Array, is_float: bool) -> Array:
+    """A float output that lies on a column has it twice: a weight of 0 would not hide a NaN."""
+    x, visits = layer.x, list[tuple[int, list[int]]]()
+    for index, is_between, weight in zip(x.indices, x.weights > 0, weights, strict=True):
+        wanted = [index, index + 1] if is_between else [index] * (1 + is_float)
         held = [column for column, _ in visits[-len(wanted) :]]
         if held != wanted:
             visits += [(column, []) for column in wanted[held[-1:] == [index] :]]
-        visits[-1][1].append(-weight % _ONE >> FRACTION_BITS - bits)
-    return [entry for column, weights in visits for entry in (column, len(weights), *weights)]
+        visits[-1][1].append(weight)
+    records = [(column * layer.channels, len(each), *each) for column, each in visits]
+    return np.concatenate(records).astype(np.int32)

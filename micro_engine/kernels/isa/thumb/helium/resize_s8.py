@@ -1,9 +1,7 @@
 """Bilinear resizing of int8, in the order of `generic/resize.py` and from the same table."""
 
 from collections.abc import Iterator
-from functools import cache, partial
-
-import numpy as np
+from functools import cache
 
 from micro_engine.kernels.isa.generic import resize as generic
 from micro_engine.kernels.isa.thumb.assembly import Stack, set_constant
@@ -19,20 +17,18 @@ from micro_engine.program import Code
 
 def microkernels(layer: Resize) -> Iterator[Microkernel]:
     y, x, channels = layer.y, layer.x, layer.channels
-    if layer.output.dtype != "int8" or not layer.blends:
-        return
-    if max(x.inputs, x.outputs) >= generic.MAX_WIDTH:
+    if layer.output.dtype != "int8" or not generic.has_table(layer):
         return
     is_narrow = y.bits + x.bits <= generic.LANE_BITS
     lane_bits, down_bits, across_bits = (16 if is_narrow else 32), y.bits, x.bits
-    table = generic.columns(x, across_bits)
+    table = generic.columns(layer, across_bits)
     plain = without("helium", generic.code(layer, across_bits, "without_helium"))
     yield Microkernel(
         with_fallback(
             _code(channels, len(table), lane_bits, down_bits, across_bits), "helium", plain
         ),
         layer.lines * -(-channels * lane_bits // (8 * VECTOR)) * 12 * len(table),
-        partial(np.array, table, np.int16),
+        table.copy,
         clamps=True,
     )
 
@@ -49,7 +45,7 @@ def _code(channels: int, entries: int, bits: int, down_bits: int, across_bits: i
         yield f"{mnemonic}{'t' * (channels < lanes)}.{kind}{bits} {vector}, [{pointer}]"
 
     def column() -> Lines:
-        yield from [f"ldrh {a}, [{entry}], #2", f"mul {a}, {a}, {step}", f"add {b}, {upper}, {a}"]
+        yield from [f"ldrh {a}, [{entry}], #2", f"add {b}, {upper}, {a}"]
         yield from [*access("vldrb", "s", base, b), f"add {a}, {lower}"]
         yield from [f"vmul.i{bits} {base}, {base}, {up}", *access("vldrb", "s", total, a)]
         yield from [f"vmla.s{bits} {base}, {total}, {down}", f"ldrh lr, [{entry}], #2"]
