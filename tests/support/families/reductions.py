@@ -6,7 +6,6 @@ from micro_engine import ops
 from micro_engine.graph import Tensor
 from tests.support.graphs import Sketch, variable
 from tests.support.layers import source
-from tests.support.vectors import as_float
 
 
 def typed(rng, dtype, shape):
@@ -48,16 +47,35 @@ def _resizes(sketch, rng):
 
 
 def _matrix_products(sketch, rng):
-    for rows, depth, columns in [(2, 1, 2), (3, 7, 5), (4, 16, 4), (5, 70, 3), (1, 9, 6)]:
-        for transposed in (False, True):
-            right = (columns, depth) if transposed else (depth, columns)
-            operands = source(rng, (2, rows, depth)), source(rng, (2, *right))
-            sketch.add(ops.MatMul(transposed), *operands, scale=0.05 * depth**0.5, zero_point=3)
+    """Tiles that are whole, cut and overlapping, depths with and without a loop, and broadcasts."""
+    for dtypes, (left, right), (rows, depth, columns), transposed in [
+        (("int8", "int8"), ((2,), (2,)), (2, 1, 2), False),
+        (("int8", "int8"), ((2, 1), (3,)), (3, 7, 5), False),
+        (("int8", "int8"), ((2,), ()), (3, 12, 8), False),
+        (("int8", "int8"), ((), (2,)), (5, 76, 7), True),
+        (("int8", "int8"), ((2,), (2,)), (1, 43, 3), True),
+        (("int8", "int8"), ((), ()), (2, 49, 4), False),
+        (("int16", "int16"), ((2,), (2,)), (3, 6, 5), False),
+        (("int16", "int8"), ((), (2,)), (2, 5, 4), True),
+        (("float32", "float32"), ((2, 1), (2,)), (5, 3, 9), False),
+        (("float32", "float32"), ((2,), ()), (2, 35, 16), True),
+        (("float32", "float32"), ((2,), (2,)), (1, 5, 3), False),
+    ]:
+        shapes = (*left, rows, depth), (*right, *(depth, columns)[:: -1 if transposed else 1])
+        operands = [typed(rng, *each) for each in zip(dtypes, shapes, strict=True)]
+        scale = {"int8": 0.05 * depth**0.5, "int16": 0.005}.get(dtypes[0])
+        sketch.add(
+            ops.MatMul(transposed), *operands, scale=scale, zero_point=3 * ("int16" not in dtypes)
+        )
+    operands = (variable(shape, scale=0.02) for shape in ((2, 4), (4, 4)))
+    sketch.add(ops.MatMul(), *operands, scale=0.0003)  # a multiplier above 1
+    for scale in (2**-8, 2**-7, 2**-6):  # the product is shifted by less than a word, one, and more
+        operands = (typed(rng, "int16", shape) for shape in ((2, 40), (40, 3)))
+        sketch.add(ops.MatMul(), *operands, scale=1.3 * scale)
 
 
 def graphs(rng):
     sketch = Sketch()
-    _matrix_products(sketch, rng)
-    others = Sketch()
-    _resizes(others, rng)
-    return [sketch.graph(), as_float(sketch.graph(), rng), others.graph()]
+    for add in (_resizes, _matrix_products):
+        add(sketch, rng)
+    return [sketch.graph()]
