@@ -14,7 +14,7 @@ from micro_engine.passes.small_weights import shrink_weights
 from tests.importers.tflite.case import SCHEMES, Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
-from tests.support.families import elementwise, reductions, windows
+from tests.support.families import elementwise, movement, reductions, windows
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, pick, source
 from tests.support.vectors import as_float, gate
@@ -167,6 +167,7 @@ GROUPS = {
     "windows": partial(_family, windows),
     "elementwise": partial(_family, elementwise),
     "reductions": partial(_family, reductions),
+    "movement": partial(_family, movement),
     "others": other_operators,
 }
 

@@ -41,15 +41,15 @@ def update_slice(node: Node) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.UpdateSlice)
     whole, part, starts = node.inputs
     unit = whole.type.element_bytes
-    strides = striding.strides_of(whole.shape, unit)
-    runs, axes = striding.scattering(part.shape, strides, unit)
-    limits = [(whole.shape[i] - part.shape[i], strides[i]) for i in node.op.axes(whole.type.rank)]
+    strides, moved = striding.strides_of(whole.shape), node.op.axes(whole.type.rank)
+    plan = striding.CopyPlan.of(part.shape, strides, striding.strides_of(part.shape), unit)
+    limits = [(whole.shape[axis] - part.shape[axis], unit * strides[axis]) for axis in moved]
     yield Candidate.of(
         "reference/update_slice",
         f"update_slice_by_{starts.dtype}",
-        {"bytes": whole.type.bytes, "starts": len(limits), **runs},
-        [*node.inputs, np.array(limits, np.int32), axes],
-        cycles=200 + part.type.bytes + 30 * runs["runs"],
+        {"bytes": whole.type.bytes, "starts": len(limits)},
+        [*node.inputs, np.array(limits, np.int32), plan.table],
+        cycles=100 + plan.cycles,
         rows=matching_rows(1, [whole], node.output, reads_first=True),
         index=C_TYPES[starts.dtype],
     )

@@ -10,15 +10,13 @@ from micro_engine.graph import Array, Node, Shape, Tensor
 from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows
-from micro_engine.kernels.source import C_TYPES
 from micro_engine.ops.movement import Strided
 from micro_engine.ops.operands import axis_of
 from micro_engine.ops.window import Axis
 from micro_engine.program import ReceptiveField, Rows
 
-_SHORT_RUN = 16
-_CYCLES_PER_RUN = 30
-_CONCATENATED_ROWS = 8  # in a block
+_LEAST_ROW = 256  # elements in a row of a strided copy, if it has so many: starting a row is slow
+_BLOCK_BYTES, _LEAST_BLOCK = 256, 8  # a concatenation's block of rows
 
 
 def copy(source: Tensor) -> Candidate:
@@ -69,30 +67,36 @@ def strided(node: Node) -> Iterator[Candidate]:
         if (offset_bytes := offset * source.type.element_bytes) % 4 == 0:
             yield Candidate(None, (source,), view_offset=offset_bytes)
     leading = _leading_axes(shape, strides, offset, whole.size)
-    count = math.prod(shape[:leading])
-    axes = striding.merged(shape[leading:], strides[leading:]) or [(1, 1)]
-    sizes = tuple(size for size, _ in axes)
-    output_axes = list(zip(sizes, striding.strides_of(sizes), strict=True))
-    # Starting a contiguous run is slow, so if the last axis is short (RGB), loop over the longest.
-    inner = -1 if sizes[-1] >= _SHORT_RUN else sizes.index(max(sizes))
-    (length, step), (_, output_step) = axes.pop(inner), output_axes.pop(inner)
-    runs = striding.count(axes)
+    slices, unit = math.prod(shape[:leading]), source.type.element_bytes
+    together = _together(shape[:leading], _LEAST_ROW * slices / view.size)
+    count, inner = slices // together, (together, *shape[leading:])
+    inner_strides = whole.size // slices, *strides[leading:]
+    plan = striding.CopyPlan.of(inner, striding.strides_of(inner), inner_strides, unit)
+    parameters = {
+        "input_row_bytes": source.type.bytes // count,
+        "row_bytes": output.type.bytes // count,
+        "offset": offset * unit,
+    }
     yield Candidate.of(
         "reference/strided_copy",
-        f"strided_copy_{source.dtype}",
-        {
-            "input_row": whole.size // count,
-            "offset": offset,
-            "runs": runs,
-            "length": length,
-            "step": step,
-            "output_step": output_step,
-        },
-        [source, striding.table(axes), striding.table(output_axes)],
-        cycles=count * runs * _CYCLES_PER_RUN + view.size * (1 if step == output_step == 1 else 7),
+        "strided_copy",
+        parameters,
+        [source, plan.table],
+        cycles=count * plan.cycles,
         rows=matching_rows(count, [source], output),
-        element=C_TYPES[source.dtype],
     )
+
+
+def _together(shape: Shape, least: float) -> int:
+    """The fewest items of `shape`, but at least `least`, that are a whole part of one axis."""
+    inner = 1
+    for size in reversed(shape):
+        if inner * size >= least:
+            return inner * next(
+                n for n in range(math.ceil(least / inner), size + 1) if size % n == 0
+            )
+        inner *= size
+    return inner
 
 
 def _leading_axes(shape: Shape, strides: Shape, offset: int, size: int) -> int:
@@ -128,24 +132,33 @@ def pad(node: Node) -> Iterator[Candidate]:
             (0, [a for a, _ in node.op.amounts]),
         )
     )
-    strides = striding.strides_of(tuple(padded), unit)
-    runs, axes = striding.scattering(tuple(inner), strides, unit)
-    line_bytes = output.type.bytes // count
+    strides, line_bytes = striding.strides_of(tuple(padded)), output.type.bytes // count
+    plan = striding.CopyPlan.of(tuple(inner), strides, striding.strides_of(tuple(inner)), unit)
+    offset, input_line_bytes = unit * int(np.dot(starts, strides)), source.type.bytes // lines
+    is_one_run = plan.run_bytes == input_line_bytes
+    head, tail = (offset, line_bytes - offset - plan.run_bytes) if is_one_run else (line_bytes, 0)
     parameters = {
         "lines": lines,
         "before": before,
         "line_bytes": line_bytes,
-        "offset": int(np.dot(starts, strides)),
+        "input_line_bytes": input_line_bytes,
+        "offset": offset,
+        "head": head,
+        "tail": tail,
         "pattern": _pattern(node.op.stored_value(source.type)),
     }
-    field = ReceptiveField(source.type.bytes // lines, Axis(lines, count, before=before))
+    filled = lines * (head + tail) + (count - lines) * line_bytes
     yield Candidate.of(
         "reference/pad",
         "pad",
-        {**parameters, **runs},
-        [source, axes],
-        cycles=2 * output.type.bytes + (count + lines * runs["runs"]) * _CYCLES_PER_RUN,
-        rows=Rows(count, line_bytes, (field,)),
+        parameters,
+        [source, plan.table],
+        cycles=filled // 2 + 60 * count + lines * plan.cycles,
+        rows=Rows(
+            count,
+            line_bytes,
+            (ReceptiveField(input_line_bytes, Axis(lines, count, before=before)),),
+        ),
     )
 
 
@@ -157,13 +170,15 @@ def concatenate(node: Node) -> Iterator[Candidate]:
         yield copy(parts[0])
         return
     count = math.prod(output.shape[: axis_of(node.op.axis, output.type.rank)])
+    sizes, row_bytes = [part.type.bytes // count for part in parts], output.type.bytes // count
+    block = max(_BLOCK_BYTES // row_bytes, _LEAST_BLOCK)
     yield Candidate.of(
         "reference/concatenate",
         "concatenate",
-        {"parts": len(parts), "row_bytes": output.type.bytes // count, "block": _CONCATENATED_ROWS},
-        [*parts, np.array([part.type.bytes // count for part in parts], np.int32)],
-        cycles=output.type.bytes + count * len(parts) * _CYCLES_PER_RUN,
-        rows=matching_rows(count, parts, output, block=_CONCATENATED_ROWS),
+        {"parts": len(parts), "row_bytes": row_bytes, "block": block},
+        [*parts, np.array(sizes, np.int32)],
+        cycles=count * sum(80 / block + striding.run_cycles(size) for size in sizes),
+        rows=matching_rows(count, parts, output, block=block),
     )
 
 

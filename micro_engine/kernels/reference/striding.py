@@ -1,6 +1,8 @@
-"""Strided access, in the form that the C helper `me_walk` reads."""
+"""Strided access, in the form that the C helpers `me_walk` and `me_copy_strided` read."""
 
+import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,12 +50,41 @@ def innermost(axes: Axes) -> tuple[Axes, int, int]:
     return outer, length, step
 
 
-def scattering(part: Shape, strides: Sequence[int], unit: int) -> tuple[dict[str, int], Array]:
-    """The arguments for `me_scatter` to copy a contiguous `part` to these byte `strides`."""
-    outer, run_bytes, step = innermost(merged((*part, unit), (*strides, 1)))
-    if step != 1:
-        outer, run_bytes = [*outer, (run_bytes, step)], 1
-    return {"runs": count(outer), "run_bytes": run_bytes}, table(outer)
+class CopyPlan(NamedTuple):
+    """A copy between two strided layouts, as the C helper `me_copy_strided` makes it."""
+
+    run_bytes: int
+    axes: list[tuple[int, int, int]]  # a size and the two strides in bytes; innermost first
+
+    @classmethod
+    def of(cls, shape: Shape, to: Sequence[int], source: Sequence[int], unit: int) -> "CopyPlan":
+        """The strides are in elements, of `unit` bytes."""
+        axes = [(unit, 1, 1)]
+        for size, *strides in reversed(list(zip(shape, to, source, strict=True))):
+            (length, *steps), (a, b) = axes[-1], (unit * each for each in strides)
+            if [a, b] == [length * step for step in steps]:
+                axes[-1] = (length * size, *axes[-1][1:])
+            elif size != 1:
+                axes.append((size, a, b))
+        # Starting a block is slow, so the longest axis is the one within a block.
+        return cls(axes[0][0], sorted(axes[1:], key=lambda axis: -axis[0]) or [(1, 0, 0)])
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(size for size, _, _ in self.axes[1:])
+
+    @property
+    def table(self) -> Array:
+        return np.array([self.run_bytes, self.blocks, *np.ravel(self.axes)], np.int32)
+
+    @property
+    def cycles(self) -> int:
+        return self.blocks * (80 + self.axes[0][0] * run_cycles(self.run_bytes))
+
+
+def run_cycles(run_bytes: int) -> int:
+    """About what `me_copy_runs` takes for each run."""
+    return 20 + run_bytes if run_bytes >= 16 else 6 * sum(divmod(run_bytes, 4))
 
 
 def count(axes: Axes) -> int:
