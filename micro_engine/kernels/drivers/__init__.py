@@ -11,6 +11,7 @@ from micro_engine.kernels.drivers import (
     gemm,
     im2col,
     matmul,
+    planar,
     recurrent,
     resize,
     window,
@@ -22,7 +23,7 @@ from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_FAMILIES = elementwise, gemm, im2col, matmul, recurrent, resize, window
+_FAMILIES = elementwise, gemm, im2col, matmul, planar, recurrent, resize, window
 _DRIVERS: Drivers = {
     kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }

@@ -43,11 +43,8 @@ class Im2col:
         self.layer, self.pixels, self.widening, self.lines = layer, pixels, widening, lines
         self.panel = panel or layer.group_filters
         self.panels = -(-layer.filters // self.panel)
-        y, x = layer.y, layer.x
-        if x.inputs == 1 and x.is_identity:  # an image one pixel wide is the same memory as a line
-            y, x = x, y
-        self.y, self.x = y, x
-        self.is_one_line = layer.images == y.inputs == 1 and y.is_identity  # a 1-D convolution
+        self.y, self.x = y, x = layer.lengthwise
+        self.is_one_line = layer.is_one_line
 
         # Each line that a window reads has one segment with all its taps, or one for each tap.
         self.line_segments = 1 if x.dilation == 1 and layer.groups == 1 else x.taps

@@ -24,6 +24,9 @@ class _Sliding(Layer):
         self.channels, self.pixel_bytes = channels, channels * self.input.element_bytes  # of input
         self.images = self.input.size // (y.inputs * x.inputs * channels)
         self.pixels = self.images * y.outputs * x.outputs  # of output
+        # The two axes, swapped for an image one pixel wide, which is the same memory as a line.
+        self.lengthwise = y, x = (x, y) if x.inputs == 1 and x.is_identity else (y, x)
+        self.is_one_line = self.images == y.inputs == 1 and y.is_identity  # a 1-D layer
 
 
 class Gemm(_Sliding):

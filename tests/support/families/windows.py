@@ -37,9 +37,26 @@ def _int16_depthwise(sketch, rng):
         add_int16_product(sketch, rng, op, shape, filters, ("int8", bias))
 
 
+def _planes(sketch, rng):
+    """Groups of few channels: long rows, many rows, each parity of stride, and phases."""
+    for shape, filters, temper, options in [
+        ((1, 6, 12, 2), (2, 5, 5, 1), "rectified", {}),
+        ((1, 3, 9, 2), (4, 7, 7, 1), "signed", {"strides": (2, 2)}),
+        ((2, 7, 13, 2), (2, 3, 3, 1), "rectified", {"dilations": (2, 3)}),
+        ((1, 2, 20, 4), (6, 2, 4, 2), "wild", {"strides": (1, 3), "padding": "valid"}),
+        ((1, 1, 33, 2), (2, 1, 51, 1), "rectified", {}),
+        ((1, 2, 7, 1), (2, 2, 27, 1), "signed", {}),
+        ((1, 61, 1, 3), (3, 3, 1, 1), "rectified", {"dilations": (2, 1)}),
+        ((1, 9, 5, 4), (8, 9, 1, 1), "signed", {"padding": "valid"}),
+        ((1, 1, 50, 1), (120, 1, 2, 1), "wild", {"dilations": (1, 9)}),
+    ]:
+        options = {"padding": "same", **options}
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, **options)
+
+
 def graphs(rng):
     pools, integers = Sketch(), Sketch()
     _pools(pools, rng)
-    for add in (_time_filters, _int16_depthwise):
+    for add in (_time_filters, _int16_depthwise, _planes):
         add(integers, rng)
     return [pools.graph(), as_float(pools.graph(), rng), integers.graph()]

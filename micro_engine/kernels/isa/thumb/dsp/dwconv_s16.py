@@ -16,6 +16,7 @@ from micro_engine.kernels.isa.thumb.dsp.requantize import (
     TwoRoundings,
     requantize_block,
 )
+from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.layers.requantization import sums_in_32_bits
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
@@ -32,11 +33,11 @@ _UNROLLED = 8  # taps, times the fan-in
 def microkernels(layer: Window) -> Iterator[Microkernel]:
     if layer.function not in ("dwconv", "fan_in") or layer.input.dtype != "int16":
         return
-    if layer.filters < _FILTERS or not sums_in_32_bits(layer.node):
+    if layer.filters < _FILTERS:
         return
     blocks, products = -(-layer.filters // _FILTERS), layer.taps * layer.depth
     sizes = layer.taps, layer.depth, layer.filters, layer.stride_bytes
-    for epilogue in _epilogues(layer):
+    for epilogue in int16_epilogues(layer):
         yield Microkernel(
             _code(*sizes, layer.output.element_bytes, epilogue),
             layer.pixels * blocks * (10.5 * products + 35 + _FILTERS * epilogue.cycles),
@@ -46,8 +47,11 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
         )
 
 
-def _epilogues(layer: Window) -> list[Epilogue]:
+def int16_epilogues(layer: Layer) -> list[Epilogue]:
+    """For a layer with an int16 input or output, if accumulators of 32 bits can serve it."""
     wide = is_wide(layer.node.inputs)
+    if not sums_in_32_bits(layer.node):
+        return []
     if layer.output.dtype == "int8":
         return [] if wide else [TwoRoundings(False), TwoRoundings(True)]
     if layer.bounds not in ((-32768, 32767), (0, 32767)):  # which SSAT and USAT cannot apply

@@ -1,4 +1,4 @@
-"""Int8 depthwise convolution with any window: four channels and two taps at a time."""
+"""Int8 depthwise convolution with any window or multiplier: two taps of four channels at once."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -8,9 +8,14 @@ import numpy as np
 from micro_engine.graph import Array
 from micro_engine.kernels.code_size import unrolling_that_fits
 from micro_engine.kernels.isa.thumb import staging
-from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
+from micro_engine.kernels.isa.thumb.assembly import (
+    MAX_OFFSET,
+    REGISTERS,
+    Stack,
+    add_constant,
+    set_constant,
+)
 from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, epilogues, requantize_block
-from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
@@ -23,28 +28,36 @@ _DRIVER_BYTES = 200  # of the code that fills the indirection buffer between two
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    if layer.function != "dwconv" or not layer.has_dtype("int8") or layer.channels < 4:
+    if layer.function not in ("dwconv", "fan_out") or not layer.has_dtype("int8"):
         return
-    pairs, blocks = -(-layer.taps // 2), -(-layer.channels // 4)
+    if layer.channels < 4 or 3 * layer.multiplier > MAX_OFFSET:
+        return
+    pairs, blocks = -(-layer.taps // 2), -(-layer.channels // 4) * layer.multiplier
+    sizes = layer.taps, layer.channels, layer.multiplier, layer.stride_bytes
     for epilogue in epilogues(layer.requantization):
-        write = partial(_code, layer.taps, layer.channels, layer.stride_bytes, epilogue)
+        write = partial(_code, *sizes, epilogue)
         unrolled = unrolling_that_fits(write, _UNROLLED_PAIRS, _DRIVER_BYTES)
         block = 21 * pairs + 9 * unroll(layer.taps // 2, unrolled)[1] + 30 + 4 * epilogue.cycles
         yield Microkernel(
             write(unrolled),
             layer.pixels * blocks * block,
-            partial(_pack, layer.requantization, epilogue),
+            partial(_pack, layer, epilogue),
             value_dependent=epilogue.value_dependent,
-            staging=staging.copying(8 + blocks * (52 + 8 * pairs)),
+            staging=staging.copying(8 + blocks * (52 + 4 * (layer.multiplier > 1) + 8 * pairs)),
         )
 
 
-def _pack(requant: Requantization, epilogue: Epilogue) -> Array | None:
+def _pack(layer: Window, epilogue: Epilogue) -> Array | None:
     """Its size and the zero point. Then for each four channels: their accumulators' first values,
-    two words for each pair of taps, the epilogue's two words each, and the step to the next."""
+    two words for each pair of taps, the epilogue's two words each, and the step to the next.
+
+    With a multiplier, a block has one filter of each channel, and ends with the input's step too.
+    """
+    requant, multiplier = layer.requantization, layer.multiplier
     if not (constants := epilogue.constants(requant)):
         return None
-    blocks = block_filters(len(requant.filters), 4)
+    channels = block_filters(layer.channels, 4)
+    blocks = (multiplier * channels[:, None] + np.arange(multiplier)[:, None]).reshape(-1, 4)
     weights = np.pad(requant.filters, ((0, 0), (requant.filters.shape[1] % 2, 0)))[blocks]
     # [block, half, channel, pair, tap] to the order in which PKHBT leaves the inputs.
     weights = weights.reshape(len(blocks), 2, 2, -1, 2).transpose(0, 3, 1, 4, 2)
@@ -54,11 +67,14 @@ def _pack(requant: Requantization, epilogue: Epilogue) -> Array | None:
         as_bytes(weights, "i1"),
         as_bytes(constants.pairs[blocks]),
         as_bytes(block_steps(blocks)),
+        *[as_bytes(block_steps(blocks // multiplier))] * (multiplier > 1),
     )
 
 
 @cache
-def _code(taps: int, channels: int, stride: int, epilogue: Epilogue, unrolled: int) -> Code:
+def _code(
+    taps: int, channels: int, multiplier: int, stride: int, epilogue: Epilogue, unrolled: int
+) -> Code:
     stack = Stack("output", "weights", "count", "zero_point", "iterations")
     indirection, weights, at, *spare = REGISTERS[:10]
     accumulators = REGISTERS[10:]
@@ -112,19 +128,20 @@ def _code(taps: int, channels: int, stride: int, epilogue: Epilogue, unrolled: i
         yield note("Requantise and store:")
         zero_point = stack["zero_point"]
         yield from requantize_block(epilogue, filters, [0] * 4, pairs, spare, zero_point)
-        output, step = first, second
+        output, step, input_step = first, second, low if multiplier > 1 else second
         yield f"ldr {output}, {stack['output']}"
         yield f"ldr {step}, [{weights}, #{pairs_at + 32}]"
-        yield from add_constant(weights, weights, pairs_at + 36)
-        yield from (
-            f"strb {total}, [{output}, #{number}]" for number, total in enumerate(accumulators)
-        )
+        if multiplier > 1:
+            yield f"ldr {input_step}, [{weights}, #{pairs_at + 36}]"
+        yield from add_constant(weights, weights, pairs_at + 36 + 4 * (multiplier > 1))
+        for number, total in enumerate(accumulators):
+            yield f"strb {total}, [{output}, #{number * multiplier}]"
         yield f"add {output}, {step}"
         yield f"str {output}, {stack['output']}"
-        yield f"add {at}, {step}"
+        yield f"add {at}, {input_step}"
         yield f"cmp {step}, #0"
         yield "bgt 1b"
-        yield from add_constant(output, output, channels)
+        yield from add_constant(output, output, channels * multiplier)
         yield f"str {output}, {stack['output']}"
         yield from add_constant(at, at, stride)
         yield f"ldr {weights}, {stack['weights']}"
