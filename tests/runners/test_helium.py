@@ -49,7 +49,9 @@ _EXAMPLES = """
     v{mov,mvn}.i32 q2, #0xa5{,00,0000,000000}
     v{add,sub,mul,fma}.f32 q1, q2, {q4,r9}
     vmaxnm.f32 q1, q2, q4
-    vcvt{.f32.s32,a.s32.f32,n.s32.f32} q1, q2
+    vcvt{.f32.s32,a.s32.f32,n.s32.f32,b.f32.f16} q1, q2
+    vshr.u32 q2, q2, #22; vcvtb.f32.f16 q1, q2
+    vshr.u32 q2, q2, #31; vmov.i32 q3, #0xfc00; vorr q2, q2, q3; vcvtb.f32.f16 q1, q2
     vshr.s32 q2, q2, #28; vcvt.f32.s32 q2, q2; vmov.i32 q3, #0x3f000000; vmul.f32 q2, q2, q3; \
         vcvt{a,n}.s32.f32 q1, q2
     vmul.f32 q1, q2, q4; vsub.f32 q3, q0, q1; vfma.f32 q3, q2, q4
