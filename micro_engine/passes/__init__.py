@@ -14,6 +14,7 @@ from micro_engine.options import Options
 from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.fuse import fuse_neighbours
+from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
 from micro_engine.passes.order import order_branches
 from micro_engine.passes.prune import prune
 from micro_engine.passes.tabulate import tabulate
@@ -25,7 +26,14 @@ def passes_for(options: Options) -> list[Pass]:
     """
     passes: list[Pass] = [prune]
     if not options.debug and not options.updatable:
-        passes += [fuse_neighbours, prune, tabulate, prune, drop_dead_channels]
+        passes += [
+            fuse_neighbours,
+            prune,
+            merge_mixed_depthwise,
+            tabulate,
+            prune,
+            drop_dead_channels,
+        ]
     return [*passes, order_branches]
 
 
