@@ -64,6 +64,19 @@ static void malformed_images(fixture *f) {
     MALFORMED(image->output.op = 4);
     MALFORMED(image->schedule[4].first = 4); /* a jump to itself */
     MALFORMED(image->schedule[0].op = 1);    /* the init stage reads an input */
+    MALFORMED(image->inputs[2][0].offset = 4); /* only a ring is read at an offset */
+}
+
+/* The last op writes the state. As a ring, that has a word after it. */
+static void malformed_rings(fixture *f) {
+    f->image->outputs[6].region = ME_REGION_RING;
+    seal(f->image);
+    MALFORMED(image->outputs[6].offset = 4);
+    MALFORMED(image->outputs[6].bytes = 3);
+    MALFORMED(image->outputs[6].node = 0);
+    MALFORMED(image->outputs[6].region++);
+    MALFORMED(image->inputs[6][0] = ((me_op_input){ME_SOURCE_OP, 0, 6, 4}));
+    MALFORMED(image->output.op = 6);
 }
 
 /* Such as one in external flash that has not been written. */
@@ -85,7 +98,7 @@ static void each_status_has_its_own_text(fixture *f) {
 
 int main(void) {
     test *const tests[] = {null_arguments, bad_memory, state_may_adjoin_the_arena, bad_images,
-                           malformed_images, the_linked_image_has_its_header_checked,
+                           malformed_images, malformed_rings, the_linked_image_has_its_header_checked,
                            each_status_has_its_own_text};
     return run_tests(tests, sizeof tests / sizeof *tests);
 }
