@@ -63,6 +63,29 @@ def _resizes() -> Iterator[Case]:
         yield Case(f"{title}, {dtype}", chain.graph(), output.type.size)
 
 
+def _softmaxes() -> Iterator[Case]:
+    for dtype, depth in [("int8", 3), ("int8", 16), ("int8", 64), ("int16", 16), ("float32", 16)]:
+        chain = _Chain(dtype, 64, depth)
+        chain.add(ops.Softmax())
+        yield Case(f"softmax of {depth}, {dtype}", chain.graph(), 64 * depth)
+
+
+def _reductions() -> Iterator[Case]:
+    for title, function, dtype, shape, axes in [
+        ("argmax of 3 classes", "argmax", "int8", (1, 16, 16, 3), (3,)),
+        ("argmax of 21 classes", "argmax", "int8", (1, 16, 16, 21), (3,)),
+        ("mean of an image", "mean", "int8", (1, 12, 12, 32), (1, 2)),
+        ("mean of an image", "mean", "float32", (1, 12, 12, 32), (1, 2)),
+        ("mean of 32 channels", "mean", "int8", (1, 12, 12, 32), (3,)),
+        ("maximum over time", "max", "int8", (1, 100, 32), (1,)),
+    ]:
+        chain = _Chain(dtype, *shape)
+        chain.add(ops.Reduce(function, axes), scale=0.01 * (function == "mean"))
+        yield Case(f"reduction: {title}, {dtype}", chain.graph(), chain.input.type.size)
+
+
 def cases() -> Iterator[Case]:
+    yield from _softmaxes()
+    yield from _reductions()
     yield from _resizes()
     yield from _matrix_products()

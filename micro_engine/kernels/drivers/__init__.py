@@ -14,6 +14,7 @@ from micro_engine.kernels.drivers import (
     planar,
     recurrent,
     resize,
+    rowwise,
     window,
 )
 from micro_engine.kernels.drivers.driver import Drivers
@@ -23,7 +24,7 @@ from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_FAMILIES = elementwise, gemm, im2col, matmul, planar, recurrent, resize, window
+_FAMILIES = elementwise, gemm, im2col, matmul, planar, recurrent, resize, rowwise, window
 _DRIVERS: Drivers = {
     kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }

@@ -1,5 +1,6 @@
-"""Layers that reduce many elements to one."""
+"""Layers that reduce many elements to one, or that need such a result for each row."""
 
+import math
 from collections.abc import Iterator
 
 from micro_engine import ops
@@ -15,6 +16,33 @@ class Reduction(Layer):
         self.function = function  # "average" for an average pool, or one of `ops.Reduce`'s
 
 
+class Rowwise(Layer):
+    """Each of its `rows` of output depends on the same row of its one computed input."""
+
+    def __init__(self, node: Node, rows: int) -> None:
+        super().__init__(node)
+        self.rows = rows
+
+
+class Softmax(Rowwise):
+    def __init__(self, node: Node, op: ops.Softmax) -> None:
+        self.op, self.depth = op, node.output.shape[-1]
+        super().__init__(node, node.output.type.size // self.depth)
+
+
+class Fold(Rowwise):
+    """A reduction over neighbouring axes: [rows, count, width] becomes [rows, width]."""
+
+    def __init__(self, node: Node, op: ops.Reduce, width: int) -> None:
+        super().__init__(node, node.output.type.size // width)
+        self.op, self.function, self.count, self.width = (
+            op,
+            op.function,
+            op.count(self.input),
+            width,
+        )
+
+
 def layers(node: Node) -> Iterator[Layer]:
     op, source, output = node.op, node.inputs[0].type, node.outputs[0].type
     if isinstance(op, ops.MaxPool2D | ops.AveragePool2D):
@@ -26,3 +54,8 @@ def layers(node: Node) -> Iterator[Layer]:
         keeps_channels = source.rank > 1 and source.rank - 1 not in op.reduced(source)
         if keeps_channels and output.size == source.shape[-1] < source.size:
             yield Reduction(node, op.function)
+        axes = [axis for axis in op.reduced(source) if source.shape[axis] > 1]
+        if axes and math.prod(source.shape[axes[0] : axes[-1] + 1]) == op.count(source):
+            yield Fold(node, op, math.prod(source.shape[axes[-1] + 1 :]))
+    elif isinstance(op, ops.Softmax):
+        yield Softmax(node, op)

@@ -46,6 +46,48 @@ def _resizes(sketch, rng):
         add_resize(sketch, method, typed(rng, dtype, shape), lines, columns)
 
 
+def _softmaxes(sketch, rng):
+    """Rows with and without a loop and a remainder; flat ones, whose sums are the largest."""
+    for dtype, shape, scale, result in [
+        ("int8", (9, 1), 0.1, None),
+        ("int8", (40, 3), 0.07, None),
+        ("int8", (5, 16), 0.02, None),
+        ("int8", (3, 31), 1.3, None),
+        ("int8", (2, 700), 0.0001, None),
+        ("int8", (6, 14), 0.03, "int16"),
+        ("int16", (9, 6), 2**-12, None),
+        ("int16", (3, 41), 2**-17, None),
+        ("int16", (4, 9), 0.4, None),
+        ("float32", (5, 3), None, None),
+        ("float32", (3, 22), None, None),
+    ]:
+        sketch.add(ops.Softmax(1.5, result), variable(shape, dtype, scale))
+    sketch.add(ops.Softmax(60.0), variable((4, 8), "float32"))  # most powers underflow
+
+
+def _folds(sketch, rng):
+    """Over the last axis, over others with whole and overlapping groups, and over a gap."""
+    for function, dtype, shape, axes, scale in [
+        ("argmax", "int8", (3, 5, 21), (2,), None),
+        ("argmin", "int8", (2, 90, 3), (1,), None),
+        ("argmax", "float32", (7, 2), (1,), None),
+        ("max", "int8", (2, 3, 3, 21), (1, 2), None),
+        ("min", "int16", (2, 5, 4), (1,), None),
+        ("max", "float32", (3, 9, 5), (1,), None),
+        ("mean", "int8", (5, 13), (1,), 0.02),
+        ("mean", "int8", (1, 4, 1, 5, 38), (1, 3), 0.02),
+        ("mean", "int8", (2, 3, 4, 5), (1, 3), 0.02),
+        ("sum", "int8", (2, 3, 6), (1,), 0.04),
+        ("sum", "int8", (2, 2, 8), (1,), 0.01),
+        ("mean", "int16", (2, 11, 7), (1,), 0.0002),
+        ("mean", "float32", (2, 7, 19), (1,), None),
+        ("sum", "float32", (4, 10), (1,), None),
+        ("sum", "float32", (3, 130), (0,), None),
+    ]:
+        x = typed(rng, dtype, shape)
+        sketch.add(ops.Reduce(function, axes), x, scale=scale, zero_point=5 * (dtype == "int8"))
+
+
 def _matrix_products(sketch, rng):
     """Tiles that are whole, cut and overlapping, depths with and without a loop, and broadcasts."""
     for dtypes, (left, right), (rows, depth, columns), transposed in [
@@ -76,6 +118,6 @@ def _matrix_products(sketch, rng):
 
 def graphs(rng):
     sketch = Sketch()
-    for add in (_resizes, _matrix_products):
+    for add in (_resizes, _softmaxes, _folds, _matrix_products):
         add(sketch, rng)
     return [sketch.graph()]

@@ -1,0 +1,33 @@
+"""The driver of layers that compute each row by itself: softmax, reductions and normalisations."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.drivers.driver import Drivers, bind
+from micro_engine.kernels.layers.reduction import Fold, Rowwise, Softmax
+from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
+from micro_engine.kernels.rows import matching_rows
+from micro_engine.program import title_of
+
+
+def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candidate]:
+    source, output = layer.node.inputs[0], layer.node.output
+    constants = microkernel.pack() if microkernel.pack else np.zeros(1, np.int32)
+    assert constants is not None
+    yield bind(
+        "rowwise",
+        layer,
+        microkernel,
+        {"compute": (ROWWISE, microkernel.code)},
+        {"input": source, "constants": constants},
+        {"input_row_bytes": source.type.bytes // layer.rows},
+        matching_rows(layer.rows, [source], output, reads_first=microkernel.reads_first),
+        cycles=60,
+        scratch_bytes=microkernel.scratch_bytes,
+        title=title_of(microkernel.code.name).partition("_")[0],
+    )
+
+
+DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in (Softmax, Fold)}
