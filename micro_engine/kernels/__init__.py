@@ -4,17 +4,21 @@
 makes a candidate of each such pair. `reference` has one more, in plain C, for every node.
 """
 
+from dataclasses import replace
+
 from micro_engine.errors import require
 from micro_engine.graph import Node
 from micro_engine.kernels import drivers, isa, reference
 from micro_engine.kernels.candidate import Candidate, Packed
 from micro_engine.kernels.cost import Cost
 from micro_engine.kernels.layers import layers_of
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.plugin import plugin
 from micro_engine.ops.custom import CustomOperator
+from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
 
-__all__ = ["Candidate", "Cost", "Packed", "candidates"]
+__all__ = ["Candidate", "Cost", "Packed", "candidates", "with_pitch"]
 
 
 def candidates(node: Node, target: Target) -> list[Candidate]:
@@ -28,3 +32,17 @@ def candidates(node: Node, target: Target) -> list[Candidate]:
             found += drivers.drive(layer, microkernel)
         found += drivers.accumulate(layer)
     return [*found, *reference.KERNELS[type(node.op)](node)]
+
+
+def with_pitch(node: Node, target: Target) -> list[Candidate]:
+    """For a node whose output has been given more channels than it computes: the kernels, if any,
+    that write the first ones of each pixel and leave the others. A driver's clamp would not."""
+    return [
+        replace(candidate, rows=replace(candidate.rows, has_gaps=True))
+        for layer in (layers_of(node) if traits_of(node).has_filters else ())
+        if isinstance(layer, Gemm)
+        and (layer.output.dtype != "int8" or layer.bounds == layer.output.limits)
+        for microkernel in isa.microkernels(layer, target)
+        if getattr(microkernel, "has_pitch", False)
+        for candidate in drivers.drive(layer, microkernel)
+    ]

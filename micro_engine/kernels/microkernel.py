@@ -52,6 +52,7 @@ class Microkernel:
     value_dependent: bool = False  # as for a `Candidate`
     staging: Staging | None = None  # unless it is needed, the driver also tries without it
     clamps: bool = False  # it applies the activation itself. If not, it saturates to int8.
+    has_pitch: bool = False  # a GEMM whose pixels of output are `Gemm.output_pixel_bytes` apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +101,7 @@ class Im2colGemm(NamedTuple):
     is_paired: bool = False  # `copy` puts two pixels in each word, and writes the padding too
     block: int = 0  # if its filters may be split into panels, each has a multiple of this many
     staged_widening: int = 1  # the bytes of a staged panel for each byte of weights
+    has_pitch: bool = False  # as for a `Microkernel`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from micro_engine.graph import Graph
 from micro_engine.lowering.budgeting import Budgeting, Plan
 from micro_engine.lowering.checker import check
 from micro_engine.lowering.framing import build_frames
+from micro_engine.lowering.joining import join_directly
 from micro_engine.lowering.objective import RAM_EXPONENTS
 from micro_engine.lowering.streaming import Section, Streaming
 from micro_engine.options import Options
@@ -46,6 +47,7 @@ class Plans:
         )
         self._streaming = Streaming(framed, selection)
         self._budgeting = Budgeting(self._streaming, graph, keep_all=options.debug)
+        self._graph = graph
 
     @property
     def preferred(self) -> Program:
@@ -54,7 +56,18 @@ class Plans:
 
     @cached_property
     def fastest(self) -> Plan:
-        return self._budgeting.plan(self._streaming.unstreamed, RAM_EXPONENTS["speed"])
+        exponent, streaming = RAM_EXPONENTS["speed"], self._streaming
+        plans = [self._budgeting.plan(streaming.unstreamed, exponent)]
+        if not self._options.debug and (
+            joined := join_directly(streaming.program, streaming.selection)
+        ):
+            streaming = Streaming(joined, streaming.selection)
+            plans.append(
+                Budgeting(streaming, self._graph, keep_all=False).plan(
+                    streaming.unstreamed, exponent
+                )
+            )
+        return min(plans, key=lambda plan: plan.weigh(exponent))
 
     @cached_property
     def smallest(self) -> Plan:

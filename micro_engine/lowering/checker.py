@@ -91,6 +91,7 @@ class _Run:
     memory: list[_Piece] = field(default_factory=list)  # in order of address
     ready: dict[Buffer, int] = field(default_factory=dict)
     overwritten: dict[Buffer, int] = field(default_factory=dict)
+    written: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # by its latest write
     is_running: bool = False  # it is past the init stage
 
     def execute(self, instruction: Instruction, when: _When) -> None:
@@ -115,6 +116,8 @@ class _Run:
                 row_bytes = receptive.row_bytes if receptive else 0
                 self._prove_layout(tensor, pieces, row_bytes, bool(receptive and receptive.axis))
                 reads += [(index, piece) for piece in pieces]
+        if rows.has_gaps and (shared := places[step.outputs[0]].buffer) in self.written:
+            self.read(Place(shared), *self.written[shared])
         writes = []
         for index, tensor in enumerate(step.outputs):
             size = 0 if index else rows.output_bytes
@@ -191,6 +194,7 @@ class _Run:
             above = [old._replace(start=piece.end) for old in held[-1:] if old.end > piece.end]
             self.memory[touched] = [*below, piece, *above]
         self.ready[place.buffer] = when.last + 1
+        self.written[place.buffer] = place.offset + start, place.offset + end
         return pieces
 
     def _touching(self, piece: _Piece) -> slice:

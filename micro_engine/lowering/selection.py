@@ -34,7 +34,7 @@ class Selection:
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
         self._updatable, target = options.updatable, find_target(options.target)
-        self._wait_cycles = target.wait_cycles
+        self._wait_cycles, self._flash_price = target.wait_cycles, flash_price
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
         self._candidates: dict[Node, list[Candidate]] = {}
         for node in nodes:
@@ -100,6 +100,21 @@ class Selection:
         step = _step(candidate, name, outputs, origins)
         assert step
         return step
+
+    def node_of(self, step: Step) -> Node | None:
+        return self._chosen[step][0] if step in self._chosen else None
+
+    def fastest_of(self, node: Node, candidates: Iterable[Candidate]) -> Step | None:
+        """For a node that is not among this selection's. None if no candidate is valid."""
+        found = self._allowed(candidates)
+        cost = Costing({node: found}, self._updatable).cost
+        weigh = replace(SPEED, flash_price=self._flash_price, wait_cycles=self._wait_cycles)
+        ranked = sorted(found, key=lambda each: weigh(cost(node, each)))
+        timed = (replace(each, cycles=round(self._time(cost(node, each)))) for each in ranked)
+        return next(
+            filter(None, (_step(each, node.name, node.outputs, node.origins) for each in timed)),
+            None,
+        )
 
     def restrict(self, node: Node, accept: Callable[[Candidate], bool]) -> None:
         """Leaves the node only those of its kernels that `accept` takes."""

@@ -67,6 +67,7 @@ class Rows:
     block: int = 1  # while it still reads for row r, it may write up to row r + block - 1
     reads_first: bool = False  # it reads each part of an input row before writing that part
     keeps_scratch: bool = True  # from call to call; if not, other steps may use it in between
+    has_gaps: bool = False  # it leaves some bytes of each output row as other steps write them
 
     @property
     def ahead_bytes(self) -> int:

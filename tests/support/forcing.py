@@ -25,6 +25,7 @@ _GAP = 256  # bytes of poison between operands
 class Forced(NamedTuple):
     step: Step
     values: dict  # the reference's value of each input and output
+    gaps: object = 0  # 255 for each byte of output 0 that the step must leave as it is
 
     def value(self, tensor):
         return self.values[tensor] if tensor.data is None else tensor.data
@@ -34,9 +35,9 @@ class Forced(NamedTuple):
         return f"{self.step.kernel.name} for {self.step.name} on {types}, with {self.step.rows}"
 
 
-def force(node, values, target):
+def force(node, values, target, find=kernels.candidates):
     """Each candidate that is valid for the node. A view runs no code, and is left out."""
-    for candidate in kernels.candidates(node, target):
+    for candidate in find(node, target):
         packed = [
             each.pack() if isinstance(each, kernels.Packed) else each for each in candidate.inputs
         ]
@@ -164,6 +165,7 @@ class Bench:
             (at.parameters, step.parameters),
             *zip(at.inputs, stored, strict=False),
             *zip(at.outputs, (~each for each in stored[count:]), strict=True),  # all wrong
+            (at.outputs[0], ~stored[count] ^ forced.gaps),
         ]:
             memory[self._within(place)] = bytes(data[: len(place)])
         machine.write(self._base, bytes(memory))

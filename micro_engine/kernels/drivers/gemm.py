@@ -52,7 +52,10 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     """For int8 layers. It points the microkernel's `gather` at the inputs of three pixels."""
     source, output, channels = layer.node.inputs[0], layer.node.output, layer.channels
     operands = {"input": source, "weights": packed_weights(layer, microkernel, layer.pixels)}
-    parameters: dict[str, object] = {"pixel_bytes": channels, "output_pixel_bytes": layer.filters}
+    parameters: dict[str, object] = {
+        "pixel_bytes": channels,
+        "output_pixel_bytes": layer.output_pixel_bytes,
+    }
     scratch = 4 * microkernel.buffer_words
     if layer.is_pointwise:
         kind, loads = "pointwise_indirect", 50

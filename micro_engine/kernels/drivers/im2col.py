@@ -81,7 +81,8 @@ def _paired(buffer: Im2col, gemm: Im2colGemm, microkernel: BufferedMicrokernel) 
         scratch = buffer.pixels // 3 * 2 * 4 * pixel_bytes
         scratch += 3 * max(pixel_bytes, buffer.shape.output_step)
         functions, cycles = {"copy": (COPY_TILES, gemm.copy)}, buffer.input_pitch * gemm.copy_cycles
-        return _bind("_paired", buffer, microkernel, functions, {}, cycles, scratch)
+        parameters = {"filters": layer.filters}
+        return _bind("_paired", buffer, microkernel, functions, parameters, cycles, scratch)
     padding = np.full(buffer.input_pitch, layer.input.zero_point, np.int8)
     cycles = _PAIRED_SEGMENT_CYCLES + (buffer.input_pitch - buffer.step) * gemm.copy_cycles
     functions = {"copy_pairs": (COPY_PAIRS, gemm.copy)}

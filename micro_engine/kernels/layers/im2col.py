@@ -57,8 +57,8 @@ class Im2col:
         self.bytes = (self.height * self.input_pitch + 4) * widening
 
         read = span // layer.groups, self.input_pitch if segments > 1 else 0, self.step
-        outputs = layer.filters * layer.output.element_bytes
-        sizes = segments, *(widening * size for size in read), outputs // layer.groups, outputs
+        outputs = layer.group_filters * layer.output.element_bytes, layer.output_pixel_bytes
+        sizes = segments, *(widening * size for size in read), *outputs
         self.shape = GemmShape._make(sizes)
 
         # A pointwise layer's pixels all follow one another, as if they were one line.

@@ -41,6 +41,8 @@ class Gemm(_Sliding):
         self.groups = channels // self.depth
         self.group_filters = self.filters // self.groups
         self.is_pointwise = y.is_identity and x.is_identity and self.groups == 1
+        # More than the filters give, if the layer writes into a concatenation.
+        self.output_pixel_bytes = self.output.shape[-1] * self.output.element_bytes
         self.is_few_vectors = self.is_pointwise and self.pixels <= _FEW_PIXELS
         self.is_depthwise = self.depth == 1 and self.filters == channels
 

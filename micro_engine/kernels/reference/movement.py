@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -170,15 +172,23 @@ def concatenate(node: Node) -> Iterator[Candidate]:
         yield copy(parts[0])
         return
     count = math.prod(output.shape[: axis_of(node.op.axis, output.type.rank)])
-    sizes, row_bytes = [part.type.bytes // count for part in parts], output.type.bytes // count
+    ends = accumulate(part.type.bytes // count for part in parts)
+    yield join_parts(list(zip(parts, [0, *ends], strict=False)), output, count)
+
+
+def join_parts(parts: Sequence[tuple[Tensor, int]], output: Tensor, count: int) -> Candidate:
+    """Copies each part to its offset in each of the output's `count` rows."""
+    tensors, row_bytes = [part for part, _ in parts], output.type.bytes // count
+    table = np.array([(part.type.bytes // count, offset) for part, offset in parts], np.int32)
     block = max(_BLOCK_BYTES // row_bytes, _LEAST_BLOCK)
-    yield Candidate.of(
+    rows = matching_rows(count, tensors, output, block=block)
+    return Candidate.of(
         "reference/concatenate",
         "concatenate",
         {"parts": len(parts), "row_bytes": row_bytes, "block": block},
-        [*parts, np.array(sizes, np.int32)],
-        cycles=count * sum(80 / block + striding.run_cycles(size) for size in sizes),
-        rows=matching_rows(count, parts, output, block=block),
+        [*tensors, table],
+        cycles=count * sum(80 / block + striding.run_cycles(int(size)) for size in table[:, 0]),
+        rows=replace(rows, has_gaps=int(table[:, 0].sum()) < row_bytes),
     )
 
 

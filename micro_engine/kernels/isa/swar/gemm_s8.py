@@ -74,6 +74,7 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[IndirectGemm]:
                 partial(_pack, layer, chunks, filters),
                 tile=tile.pixels,
                 value_dependent=value_dependent,
+                has_pitch=True,
                 gather=_gather(machine),
                 remainder=_code(machine, three) if tile is six else None,
                 buffer_words=tile.words * chunks.number * chunks.steps,
@@ -119,7 +120,7 @@ def _pack(layer: Gemm, chunks: _Chunks, block: int) -> Array:
     weights = chunks.split(layer.requantization.filters).reshape(layer.filters, -1)
     blocks = block_filters(layer.filters, block, layer.groups)
     return pack_blocks(
-        (layer.filters, chunks.steps, chunks.number),
+        (layer.output_pixel_bytes, chunks.steps, chunks.number),
         as_bytes(weights[blocks].swapaxes(1, 2), "i1"),
         as_bytes(requantize.constants(layer.requantization)[blocks]),
         as_bytes(block_steps(blocks, layer.groups)),

@@ -26,7 +26,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
     if layer.has_dtype("int8") and not is_channelwise and layer.output.size >= _LEAST_OUTPUTS:
         widen = c_function("generic/widen_s8", "widen_s8_c", COPY, lanes=LANES)
         fill = c_function("generic/fill_s16", "fill_s16_c", FILL)
-        yield Im2colGemm(_on_buffer, 1, widen, fill, copy_cycles=4, widening=2)
+        yield Im2colGemm(_on_buffer, 1, widen, fill, copy_cycles=4, widening=2, has_pitch=True)
 
 
 def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
@@ -47,7 +47,7 @@ def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
         lanes=LANES,
     )
     pack = partial(_pack, layer, padding=max(gathered - k, 0))
-    yield BufferedMicrokernel(code, layer.output.size * (4 * k + 35), pack)
+    yield BufferedMicrokernel(code, layer.pixels * layer.filters * (4 * k + 35), pack)
 
 
 def _pack(layer: Gemm, padding: int) -> Array:

@@ -37,6 +37,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
         copy_cycles=1.7 if shuffled else 2.6,
         widening=2 if is_int8 else 1,
         block=_FILTERS,
+        has_pitch=True,
     )
 
 

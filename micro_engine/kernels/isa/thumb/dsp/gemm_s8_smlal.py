@@ -72,6 +72,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
             is_paired=True,
             block=FILTERS,
             staged_widening=2,
+            has_pitch=True,
         )
 
 
@@ -86,7 +87,7 @@ def _on_buffer(
 
     def pack(epilogue: Int8Epilogue) -> Array | None:
         found = constants(epilogue)
-        return _pack(layer.requantization, *found, buffer.panel) if found else None
+        return _pack(layer, *found, buffer.panel) if found else None
 
     for epilogue in requantize.epilogues(layer.requantization)[:-1]:
         write = partial(_code, shape, tile_bytes, epilogue)
@@ -116,11 +117,13 @@ def _constants(requant: Requantization, epilogue: Int8Epilogue) -> _Constants | 
     return None if (greatest + initial).max() >> LANE_BITS else (initial, words)
 
 
-def _pack(requant: Requantization, initial: Array, words: Array, panel: int) -> Array:
+def _pack(layer: Gemm, initial: Array, words: Array, panel: int) -> Array:
+    requant = layer.requantization
+
     def one_panel(blocks: Array) -> Array:
         a, b = (initial[blocks[:, first::2]].astype(np.uint64) for first in (0, 1))
         return pack_blocks(
-            [len(initial), requant.zero_point],
+            [layer.output_pixel_bytes, requant.zero_point],
             as_bytes(a + (a + 2 * b << LANE_BITS) + (b << 2 * LANE_BITS + 1), "<u8"),
             as_bytes(requant.filters[blocks].swapaxes(1, 2), "i1"),
             as_bytes(words[blocks[:, :2]]),

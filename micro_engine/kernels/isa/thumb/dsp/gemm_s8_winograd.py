@@ -57,7 +57,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
         and x.outputs >= PIXELS
         and not Im2col(layer, PIXELS).is_one_line
         and layer.depth in range(4, _MOST_CHANNELS + 1, 4)
-        and FILTERS <= layer.filters <= _MOST_FILTERS
+        and FILTERS <= layer.filters <= layer.output_pixel_bytes <= _MOST_FILTERS
     ):
         constants = cache(partial(_constants, layer.requantization))
         yield Im2colGemm(
@@ -72,6 +72,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
             widening=2,
             block=FILTERS,
             staged_widening=4,
+            has_pitch=True,
         )
 
 
@@ -85,7 +86,7 @@ def _on_buffer(
     point, four_outputs = 16 * steps + 8 * steps // length + 14, 32 + 4 * epilogue.cycles
     block_bytes = 4 * (_BEFORE + _AFTER) + steps * WEIGHT_STEP_BYTES
     return WinogradMicrokernel(
-        _code(steps, length, layer.filters, tile_bytes, epilogue),
+        _code(steps, length, layer.output_pixel_bytes, tile_bytes, epilogue),
         tiles * blocks * (POINTS * point + 2 * FILTERS * four_outputs + 40),
         lambda: (found := constants()) and _pack(layer, found, buffer.panel),
         tile=PIXELS,
@@ -121,7 +122,7 @@ def _pack(layer: Gemm, constants: Constants, panel: int) -> Array:
         # [block, pair, filter, line, tap, step, channel] to the order of `transform_weights`.
         ordered = weights[blocks.reshape(-1, 2, 2)].transpose(0, 3, 5, 1, 4, 6, 2)
         return pack_blocks(
-            [layer.filters, requant.zero_point],
+            [layer.output_pixel_bytes, requant.zero_point],
             as_bytes(constants.initial[blocks]),
             as_bytes(ordered, "i1"),
             as_bytes(constants.pairs[blocks]),
@@ -153,8 +154,8 @@ def _loop_length(steps: int, epilogue: Int8Epilogue) -> int:
 
 
 @cache
-def _code(steps: int, length: int, filters: int, tile_bytes: int, epilogue: Int8Epilogue) -> Code:
-    return _Emitter(steps, length, filters, epilogue).function(
+def _code(steps: int, length: int, pitch: int, tile_bytes: int, epilogue: Int8Epilogue) -> Code:
+    return _Emitter(steps, length, pitch, epilogue).function(
         f"gemm_s8_winograd_{PIXELS}x{FILTERS}_k{6 * steps}_dsp",
         f"A panel's filters for `count` tiles of {PIXELS}. It requantises by {epilogue.name}.",
         tile_bytes,
@@ -168,9 +169,9 @@ class _Emitter(Emitter):
     accumulator_roles = "running sums over the points: filter by filter, one for each half"
     stack = Stack(*SLOTS, array_bytes=POINTS * _POINT_BYTES)
 
-    def __init__(self, steps: int, length: int, filters: int, epilogue: Int8Epilogue) -> None:
+    def __init__(self, steps: int, length: int, pitch: int, epilogue: Int8Epilogue) -> None:
         super().__init__(Tile(2, FILTERS, FILTERS, False, epilogue))
-        self.steps, self.length, self.filters, self.epilogue = steps, length, filters, epilogue
+        self.steps, self.length, self.pitch, self.epilogue = steps, length, pitch, epilogue
         self.end = steps * INPUT_STEP_BYTES
 
     def accumulate(self) -> Lines:
@@ -233,12 +234,12 @@ class _Emitter(Emitter):
         zero_point = self.stack["zero_point"]
         yield from self.epilogue.in_two_registers(outputs, pair, zero_point, _SCALED_BITS)
         for pixel, value in enumerate(outputs):
-            yield f"strb {value}, [{OUTPUT}, #{pixel * self.filters}]"
+            yield f"strb {value}, [{OUTPUT}, #{pixel * self.pitch}]"
         yield from (f"adds {OUTPUT}, #1", f"adds {sums}, #8", f"adds {WEIGHTS}, #8")
         yield f"sub {left}, #1"
         yield f"tst {left}, #{FILTERS - 1}"
         yield "bne 4b"
-        yield from add_constant(OUTPUT, OUTPUT, 4 * self.filters - FILTERS)
+        yield from add_constant(OUTPUT, OUTPUT, 4 * self.pitch - FILTERS)
         yield from (f"add {sums}, sp, #4", f"subs {WEIGHTS}, #{8 * FILTERS}")
         yield f"cmp {left}, #0"
         yield "bne 4b"
@@ -247,4 +248,4 @@ class _Emitter(Emitter):
         yield self.next_word(DISTANCE)
 
     def next_tile(self) -> Lines:
-        return add_constant(OUTPUT, OUTPUT, PIXELS * self.filters)
+        return add_constant(OUTPUT, OUTPUT, PIXELS * self.pitch)

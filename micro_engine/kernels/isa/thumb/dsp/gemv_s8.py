@@ -43,6 +43,7 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel]:
             layer.pixels * cycles(tile),
             partial(variant.pack, tile, order, layer.filters),
             value_dependent=variant.value_dependent,
+            has_pitch=True,
             staging=staging.copying(tile.panel_bytes(layer.filters, order.size // 2)),
         )
 

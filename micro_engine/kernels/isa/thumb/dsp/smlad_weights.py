@@ -36,7 +36,7 @@ class Variant:
     def pack(self, tile: Tile, order: Array, panel: int) -> Array | None:
         """`order` has the k for each halfword of input in turn, or -1 for a weight of zero."""
         layer, panels = self.layer, []
-        header = layer.filters * tile.output_bytes, layer.requantization.zero_point
+        header = layer.output_pixel_bytes, layer.requantization.zero_point
         for blocks in panel_blocks(layer.filters, tile.filters, panel):
             if not (both := self.constants(blocks)):
                 return None

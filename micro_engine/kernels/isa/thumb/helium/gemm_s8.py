@@ -41,9 +41,12 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
                 partial(_pack, layer, tile, shape),
                 tile=tile.pixels,
                 value_dependent=epilogue.value_dependent,
+                has_pitch=True,
             )
     elif layer.groups == 1 or layer.depth >= _LEAST_GROUP_DEPTH:
-        yield Im2colGemm(_on_buffer, 2, moves.COPY_BYTES, moves.FILL_BYTES, copy_cycles=0.25)
+        yield Im2colGemm(
+            _on_buffer, 2, moves.COPY_BYTES, moves.FILL_BYTES, copy_cycles=0.25, has_pitch=True
+        )
 
 
 def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:

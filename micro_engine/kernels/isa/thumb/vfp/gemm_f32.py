@@ -48,10 +48,10 @@ def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
 
     if layer.is_pointwise:
         code = _code(tile, least.shape, True)
-        yield Microkernel(code, cycles, packed, tile=tile.pixels, staging=copying)
+        yield Microkernel(code, cycles, packed, tile=tile.pixels, staging=copying, has_pitch=True)
     else:
         copy_cycles = unit.add_cycles / unit.lanes / FLOAT
-        yield Im2colGemm(on_buffer, tile.pixels, unit.copy, unit.fill, copy_cycles)
+        yield Im2colGemm(on_buffer, tile.pixels, unit.copy, unit.fill, copy_cycles, has_pitch=True)
 
 
 def pack(layer: Layer, block: int, groups: int = 1) -> Array:
