@@ -31,9 +31,10 @@ def main() -> None:
     recorded, worse = json.loads(RECORD.read_text()), []
     print("| layer | for each |", " | ".join(arguments.targets), "|")
     print("|---|---|" + "--:|" * len(arguments.targets))
-    for title, graph, count, unit, options in cases:
+    for title, graph, count, unit, options, without in cases:
         costs = {t: profile(graph, target=t, **options or {}).cost for t in arguments.targets}
-        figures = (f"{cost / count:.3g}" for cost in costs.values())
+        others = {t: profile(without, target=t).cost if without else 0 for t in costs}
+        figures = (f"{(costs[t] - others[t]) / count:.3g}" for t in costs)
         print(f"| {title} | {unit} |", " | ".join(figures), "|", flush=True)
         if arguments.record:
             recorded.setdefault(title, {}).update(costs)
