@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from micro_engine import ops
+from micro_engine.passes.small_weights import shrink_weights
 from micro_engine.runners import machine, qemu
 from micro_engine.toolchain import Compiler
 from tests.support import layers
@@ -41,7 +42,14 @@ def both_types():
     sketch.add(ops.Add("relu"), wide, variable(wide.shape, scale=0.03), scale=0.04)
     for kind in (ops.MaxPool2D, ops.AveragePool2D):
         sketch.add(kind((3, 2), (1, 2), "same"), wide)
+    few = Sketch()
+    for x, shape in [(thin, (3, 2, 2, 1)), (narrow, (8, 2, 2, 1)), (thin, (7, 1, 1, 3))]:
+        layers.add_product(few, rng, ops.Conv2D, x, shape, "signed")
     sketch.draft.nodes += as_float(sketch.graph(), rng).nodes
+    small = as_float(few.graph(), rng)
+    for storage in ("int8", "float16", "bfloat16"):
+        for node in shrink_weights(small, storage).nodes:
+            sketch.add(node.op, *node.inputs)
     for op, shape, filters, types in [
         (ops.Conv2D(dtype="int8"), (1, 9, 1, 20), (10, 9, 1, 2), ("int16", "int32")),
         (ops.Conv2D(activation="relu"), (1, 3, 4, 19), (19, 2, 2, 1), ("int8", "int64")),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from micro_engine import ops
-from micro_engine.graph import Tensor
+from micro_engine.graph import Quantization, Tensor
 from micro_engine.kernels import candidates
 from micro_engine.targets import TARGETS
 from tests.support import layers
@@ -68,9 +68,10 @@ def test_the_fpu_takes_layers_too_narrow_for_a_vector():
 
 
 @pytest.mark.parametrize("target", UNITS)
-def test_narrower_weights_and_two_way_broadcasts_are_declined(target):
+def test_quantized_int16_weights_and_two_way_broadcasts_are_declined(target):
     sketch, x = Sketch(), variable((1, 8), "float32")
-    sketch.add(ops.FullyConnected(), x, weights(8, 8, dtype=np.float16))
+    whole = Tensor.constant("weights", np.ones((8, 8), np.int16), Quantization.per_tensor(0.5))
+    sketch.add(ops.FullyConnected(), x, whole)  # these are no bfloat16
     sketch.add(ops.Add(), x, variable((3, 1), "float32"))
     for node in sketch.draft.nodes:
         kernels = [each.kernel for each in candidates(node, TARGETS[target])]

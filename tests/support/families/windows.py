@@ -1,6 +1,7 @@
 """Pools, and convolutions of unusual shapes and types."""
 
 from micro_engine import ops
+from micro_engine.passes.small_weights import shrink_weights
 from tests.support.graphs import Sketch
 from tests.support.layers import add_int16_product, add_product, source
 from tests.support.vectors import as_float
@@ -54,9 +55,26 @@ def _planes(sketch, rng):
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, **options)
 
 
+def _small_weights(rng):
+    """Blocks of filters that do and do not fill whole words."""
+    sketch = Sketch()
+    for shape, filters in [
+        ((1, 3), (5, 3)),
+        ((1, 21), (19, 21)),
+        ((5, 6), (3, 6)),
+        ((7, 9), (14, 9)),
+    ]:
+        add_product(sketch, rng, ops.FullyConnected, source(rng, shape), filters, "signed")
+    for channels in (3, 9):
+        x = source(rng, (1, 3, 4, channels))
+        add_product(sketch, rng, ops.Conv2D, x, (channels, 2, 3, 1), "signed", padding="same")
+    graph = as_float(sketch.graph(), rng)
+    return [shrink_weights(graph, storage) for storage in ("int8", "float16", "bfloat16")]
+
+
 def graphs(rng):
     pools, integers = Sketch(), Sketch()
     _pools(pools, rng)
     for add in (_time_filters, _int16_depthwise, _planes):
         add(integers, rng)
-    return [pools.graph(), as_float(pools.graph(), rng), integers.graph()]
+    return [pools.graph(), as_float(pools.graph(), rng), integers.graph(), *_small_weights(rng)]

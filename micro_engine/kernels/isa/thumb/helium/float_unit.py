@@ -1,14 +1,21 @@
 """Helium as a floating-point unit. VFMA takes one factor from a core register, for all lanes."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.helium.moves import COPY_BYTES, FILL_BYTES, VECTOR
 from micro_engine.kernels.isa.thumb.vfp.scalar_unit import VFP
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
+from micro_engine.kernels.isa.thumb.vfp.weights import Storage
 from micro_engine.kernels.source import Lines
 
 _INPUTS = (("r0", "r2"), ("r4", "r10"), ("r12", "lr"))  # two consecutive inputs of each pixel
+_CONVERSIONS = {  # a widening load, and what makes its lanes float32
+    Storage.FLOAT16: ("vldrh.u32", "vcvtb.f32.f16 {0}, {0}"),
+    Storage.BFLOAT16: ("vldrh.u32", "vshl.i32 {0}, {0}, #16"),
+    Storage.INT8: ("vldrb.s32", "vcvt.f32.s32 {0}, {0}"),
+}
 
 
 class _Helium(Unit):
@@ -20,6 +27,7 @@ class _Helium(Unit):
     fits_cache = False
     width = 2
     add_cycles = 3
+    convert_cycles = MappingProxyType(dict(zip(Storage, (0, 2, 1, 2), strict=True)))
     scalar = VFP
     copy, fill = COPY_BYTES, FILL_BYTES
 
@@ -27,6 +35,15 @@ class _Helium(Unit):
         for index, value in enumerate(values):
             address = f"[{pointer}], #16" if advance else f"[{pointer}, #{VECTOR * index}]"
             yield f"vldrw.32 {value}, {address}"
+
+    def load_weights(self, values: Registers, storage: Storage, spare: Sequence[str]) -> Lines:
+        if storage is Storage.FLOAT32:
+            yield from self.load(values, WEIGHTS)
+            return
+        load, convert = _CONVERSIONS[storage]
+        for value in values:
+            yield f"{load} {value}, [{WEIGHTS}], #{storage.step_bytes(self.lanes)}"
+            yield convert.format(value)
 
     def store(self, values: Registers, pointer: str) -> Lines:
         yield from (f"vstrw.32 {value}, [{pointer}], #16" for value in values)
@@ -43,7 +60,11 @@ class _Helium(Unit):
         yield f"vorrt {to}, {source}, {source}"
 
     def gemm_steps(
-        self, accumulators: Sequence[Registers], pixels: Sequence[Address], offsets: Sequence[int]
+        self,
+        accumulators: Sequence[Registers],
+        pixels: Sequence[Address],
+        offsets: Sequence[int],
+        storage: Storage = Storage.FLOAT32,
     ) -> Lines:
         """Each multiplication is delayed until after the next load, so that the two alternate."""
         pending, loaded = list(offsets), 0
@@ -53,7 +74,7 @@ class _Helium(Unit):
             for step in range(count):
                 for column in zip(*accumulators, strict=True):
                     weights, loaded = self.registers[loaded % 2], loaded + 1
-                    yield from self.load([weights], WEIGHTS)
+                    yield from self.load_weights([weights], storage, ())
                     for total, inputs, (pointer, at) in zip(column, _INPUTS, pixels, strict=False):
                         yield from waiting
                         if step == 0 and column[0] == accumulators[0][0]:

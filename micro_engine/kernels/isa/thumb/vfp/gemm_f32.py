@@ -4,38 +4,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-import numpy as np
-
-from micro_engine.graph import Array
 from micro_engine.kernels.code_size import unrolling_that_fits
 from micro_engine.kernels.isa.thumb import gemm_loop, staging
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant
 from micro_engine.kernels.isa.thumb.gemm_loop import OUTPUT, PIXELS, WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
+from micro_engine.kernels.isa.thumb.vfp.weights import Storage, pack, packed_bytes
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
-from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
-from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
 from micro_engine.kernels.source import Lines, RegisterMap
 from micro_engine.ops.activation import Activation
-from micro_engine.ops.product import biases
 from micro_engine.program import Code
 
 _LEAST_UNROLLED = 2  # single steps would be about 10% slower than four
 
 
 def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
-    filters = layer.group_filters
-    if not layer.has_dtype("float32") or filters < unit.lanes:
+    filters, storage = layer.group_filters, Storage.of(layer)
+    if not storage or filters < unit.lanes:
         return
     if layer.is_depthwise and layer.groups > 1:  # `window_f32` is far better at it
         return
     least = Im2col(layer, pixels=1)
-    tiles = (
-        _Tile(unit, pixels, min(width, filters // unit.lanes), layer.activation, unit.unrolled)
-        for pixels, width in unit.tiles
-    )
+    sizes = [(pixels, min(width, filters // unit.lanes)) for pixels, width in unit.tiles]
+    # A step's weights fill whole words, so other widths would waste the flash that was to be saved.
+    sizes = [size for size in sizes if size[1] * unit.lanes * storage.bytes % 4 == 0] or sizes
+    tiles = (_Tile(unit, *size, storage, layer.activation, unit.unrolled) for size in sizes)
     tile = min(tiles, key=lambda tile: tile.cycles(least.shape, least.line_pixels))
     lines = layer.groups * layer.pixels // least.line_pixels
     cycles = lines * tile.cycles(least.shape, least.line_pixels)
@@ -54,20 +49,6 @@ def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
         yield Im2colGemm(on_buffer, tile.pixels, unit.copy, unit.fill, copy_cycles, has_pitch=True)
 
 
-def pack(layer: Layer, block: int, groups: int = 1) -> Array:
-    """For each group, its size, and for each block the biases and then the weights of each step."""
-    filters = layer.node.inputs[1].value
-    rows = np.column_stack([biases(layer.node), filters.reshape(len(filters), -1)])
-    steps = rows[block_filters(len(rows), block, groups)].swapaxes(1, 2)
-    return pack_blocks([], as_bytes(steps, "<f4"), groups=groups)
-
-
-def packed_bytes(layer: Layer, filters: int, block: int) -> int:
-    """Of a group of `filters`."""
-    weights = layer.node.inputs[1].type
-    return 4 + -(-filters // block) * block * (FLOAT + weights.bytes // weights.shape[0])
-
-
 @dataclass(frozen=True)
 class _Tile:
     """A `gemm_loop.Tile`."""
@@ -75,6 +56,7 @@ class _Tile:
     unit: Unit
     pixels: int
     width: int  # the registers of one pixel's accumulators
+    storage: Storage
     activation: Activation
     unrolled: int
     sharing: int = 1  # the neighbouring pixels that one pointer reaches
@@ -94,6 +76,7 @@ class _Tile:
     def cycles(self, shape: GemmShape, count: int) -> float:
         def block(pixels: int) -> float:
             step = self.unit.step_cycles(pixels, self.width)
+            step += self.width * self.unit.convert_cycles[self.storage]
             return shape.segments * shape.length / FLOAT * step + 7 * pixels * self.width + 10
 
         each = count // self.pixels * block(self.pixels) + count % self.pixels * block(1)
@@ -117,17 +100,19 @@ class _Tile:
         )
 
     def start(self, pixels: int) -> Lines:
-        for pixel, accumulators in enumerate(self._accumulators(pixels)):
-            yield from self.unit.load(accumulators, WEIGHTS, advance=pixel == pixels - 1)
+        return self.unit.start(self._accumulators(pixels), self.storage)
 
     def steps(self, pixels: int, offsets: Sequence[int], advance: int, partial: bool) -> Lines:
         places = (divmod(pixel, self.sharing) for pixel in range(pixels))
         addresses = [(PIXELS[pointer], index * self.pixel_step) for pointer, index in places]
-        yield from self.unit.gemm_steps(self._accumulators(pixels), addresses, offsets)
+        yield from self.unit.gemm_steps(
+            self._accumulators(pixels), addresses, offsets, self.storage
+        )
         yield from gemm_loop.advance_pixels(self._pointers(pixels), advance)
 
     def convert(self, pixels: int, stack: Stack) -> Lines:
-        return self.unit.activate(self.unit.registers[-pixels * self.width :], self.activation)
+        yield from self.unit.finish(self._accumulators(pixels), self.storage)
+        yield from self.unit.activate(self.unit.registers[-pixels * self.width :], self.activation)
 
     def store(self, pixels: int, shape: GemmShape) -> Lines:
         first, *others = self._accumulators(pixels)
@@ -147,7 +132,8 @@ class _Tile:
 @cache
 def _code(tile: _Tile, shape: GemmShape, remainder: bool) -> Code:
     unit, k = tile.unit, shape.segments * shape.length // FLOAT
-    title = f"gemm_f32_{tile.pixels}x{tile.filters}_k{k}_{unit.name}"
+    types = "_".join(filter(None, ("f32", tile.storage.kind)))
+    title = f"gemm_{types}_{tile.pixels}x{tile.filters}_k{k}_{unit.name}"
     # Fewer pointers make an iteration cheaper, which pays for the shorter one that fits the cache.
     if shape.segments == 1 or k > tile.unrolled:  # else one run of offsets spans the segments
         sharing = 1 + (gemm_loop.MAX_OFFSET - FLOAT * tile.unrolled) // shape.step
@@ -160,4 +146,4 @@ def _code(tile: _Tile, shape: GemmShape, remainder: bool) -> Code:
     code = write(max(fitting, _LEAST_UNROLLED), remainder)
     sizes = {name: size // FLOAT for name, size in shape._asdict().items()}
     sizes |= {"segments": shape.segments, "block": tile.filters}
-    return unit.with_fallback(code, "gemm_f32", tile.activation, "", **sizes)
+    return unit.with_fallback(code, "gemm_f32", tile.activation, tile.storage.kind, **sizes)

@@ -5,10 +5,12 @@ before it. A load takes one cycle straight after another that has an immediate o
 """
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from micro_engine.kernels.isa.thumb.assembly import add_constant, copy_words, count_off
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
+from micro_engine.kernels.isa.thumb.vfp.weights import Storage
 from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import Lines, asm_function
 
@@ -28,6 +30,38 @@ _FILL = asm_function(
     [("r0", "buffer", "the next word"), ("r1", "value", "a word"), ("r2", "count", "bytes left")],
     [*count_off("r2", 16, _STORE * 4), *count_off("r2", 4, _STORE), "bx lr"],
 )
+_SPARE_IN_GEMM = ("r0", "r2", "r4", "r10", "r12", "lr")
+
+
+def _weights(values: Registers, storage: Storage, offset: int, spare: Sequence[str]) -> Lines:
+    """Loads weights from `offset` on as float32. It opens with its loads, to continue a run."""
+    pairs = [values[first : first + 2] for first in range(0, len(values), 2)]
+
+    def address(index: int, size: int = FLOAT) -> str:
+        return f"[{WEIGHTS}, #{offset + size * index}]"
+
+    if storage is Storage.FLOAT32:
+        yield from (f"vldr {value}, {address(index)}" for index, value in enumerate(values))
+    elif storage is Storage.FLOAT16:
+        yield from (f"vldr {pair[-1]}, {address(index)}" for index, pair in enumerate(pairs))
+        for pair in pairs:
+            for half, value in zip("bt", pair, strict=False):
+                yield f"vcvt{half}.f32.f16 {value}, {pair[-1]}"
+    elif storage is Storage.BFLOAT16:  # the upper half of a float32
+        low, *words = spare
+        for first in range(0, len(pairs), len(words)):
+            run = list(zip(words, pairs[first:], strict=False))
+            yield from (f"ldr {word}, {address(n)}" for n, (word, _) in enumerate(run, first))
+            for word, (even, *odd) in run:
+                yield from (f"lsl {low}, {word}, #16", f"vmov {even}, {low}")
+                for value in odd:
+                    yield from (f"bfc {word}, #0, #16", f"vmov {value}, {word}")
+    else:
+        for first in range(0, len(values), len(spare)):
+            held = list(zip(spare, values[first:], strict=False))
+            yield from (f"ldrsb {word}, {address(n, 1)}" for n, (word, _) in enumerate(held, first))
+            yield from (f"vmov {value}, {word}" for word, value in held)
+        yield from (f"vcvt.f32.s32 {value}, {value}" for value in values)
 
 
 class _Vfp(Unit):
@@ -39,6 +73,7 @@ class _Vfp(Unit):
     fits_cache = True
     width = 8
     add_cycles = 2.2
+    convert_cycles = MappingProxyType(dict(zip(Storage, (0, 0.5, 1.5, 2.1), strict=True)))
     copy, fill = _COPY, _FILL
 
     def __init__(self) -> None:
@@ -46,6 +81,13 @@ class _Vfp(Unit):
 
     def load(self, values: Registers, pointer: str, advance: bool = True) -> Lines:
         yield f"vldm {pointer}{'!' * advance}, {{{', '.join(values)}}}"
+
+    def load_weights(self, values: Registers, storage: Storage, spare: Sequence[str]) -> Lines:
+        if storage is Storage.FLOAT32:
+            yield from self.load(values, WEIGHTS)
+        else:
+            yield from _weights(values, storage, 0, spare)
+            yield from add_constant(WEIGHTS, WEIGHTS, storage.step_bytes(len(values)))
 
     def store(self, values: Registers, pointer: str) -> Lines:
         yield f"vstm {pointer}!, {{{', '.join(values)}}}"
@@ -64,9 +106,14 @@ class _Vfp(Unit):
         yield f"vmovgt.f32 {to}, {source}"
 
     def gemm_steps(
-        self, accumulators: Sequence[Registers], pixels: Sequence[Address], offsets: Sequence[int]
+        self,
+        accumulators: Sequence[Registers],
+        pixels: Sequence[Address],
+        offsets: Sequence[int],
+        storage: Storage = Storage.FLOAT32,
     ) -> Lines:
         width = len(accumulators[0])
+        step_bytes = storage.step_bytes(width)
         products, inputs = self.registers[:2], self.registers[2:][: len(accumulators)]
         weights = self.registers[2 + len(accumulators) :][:width]
         terms = [
@@ -75,15 +122,14 @@ class _Vfp(Unit):
             for total, weight in zip(totals, weights, strict=True)
         ]
         for step, offset in enumerate(offsets):
-            for index, weight in enumerate(weights):
-                yield f"vldr {weight}, [{WEIGHTS}, #{FLOAT * (step * width + index)}]"
             for value, (pointer, start) in zip(inputs, pixels, strict=True):
                 yield f"vldr {value}, [{pointer}, #{start + offset}]"
+            yield from _weights(weights, storage, step * step_bytes, _SPARE_IN_GEMM)
             for first in range(0, len(terms), len(products)):
                 pair = list(zip(products, terms[first:], strict=False))
                 yield from (f"vmul.f32 {product}, {x}, {w}" for product, (_, x, w) in pair)
                 yield from (f"vadd.f32 {s}, {s}, {product}" for product, (s, _, _) in pair)
-        yield from add_constant(WEIGHTS, WEIGHTS, FLOAT * width * len(offsets))
+        yield from add_constant(WEIGHTS, WEIGHTS, step_bytes * len(offsets))
 
     def step_cycles(self, pixels: int, width: int) -> float:
         return 2 * pixels * width + pixels + width + 1 + (pixels + 5) / self.unrolled

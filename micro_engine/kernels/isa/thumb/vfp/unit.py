@@ -3,10 +3,13 @@
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from micro_engine.kernels.isa.thumb.assembly import set_constant
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
+from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
+from micro_engine.kernels.isa.thumb.vfp.weights import Storage
 from micro_engine.kernels.source import Lines
 from micro_engine.ops.activation import Activation, real_bounds
 from micro_engine.program import Code
@@ -28,12 +31,17 @@ class Unit(ABC):
     fits_cache: bool  # whether its chips have a small cache, so that the steps may have to be fewer
     width: int  # the registers that other layers work on at once
     add_cycles: float  # to load a register and add it
+    convert_cycles: Mapping[Storage, float]  # beyond loading a register of float32 weights
     scalar: "Unit"  # a single-lane unit, for leftover elements that do not fill a vector
     copy: Code  # the functions that fill an im2col buffer with floats
     fill: Code
 
     @abstractmethod
     def load(self, values: Registers, pointer: str, advance: bool = True) -> Lines: ...
+
+    @abstractmethod
+    def load_weights(self, values: Registers, storage: Storage, spare: Sequence[str]) -> Lines:
+        """Loads a step's weights as float32, and advances `WEIGHTS`. `spare` are core registers."""
 
     @abstractmethod
     def store(self, values: Registers, pointer: str) -> Lines:
@@ -53,7 +61,11 @@ class Unit(ABC):
 
     @abstractmethod
     def gemm_steps(
-        self, accumulators: Sequence[Registers], pixels: Sequence[Address], offsets: Sequence[int]
+        self,
+        accumulators: Sequence[Registers],
+        pixels: Sequence[Address],
+        offsets: Sequence[int],
+        storage: Storage = Storage.FLOAT32,
     ) -> Lines:
         """For each offset from each pixel's address: adds an input times the next weights."""
 
@@ -63,6 +75,24 @@ class Unit(ABC):
     def splat(self, value: str, number: float) -> Lines:
         yield from set_constant("r12", _bits(number))
         yield from self.broadcast(value, "r12")
+
+    def start(self, accumulators: Sequence[Registers], storage: Storage) -> Lines:
+        """Starts each pixel's accumulators at the biases, or at 0 if `finish` adds those."""
+        if storage is Storage.INT8:
+            yield "mov r12, #0"
+            for total in chain(*accumulators):
+                yield from self.broadcast(total, "r12")
+            return
+        for pixel, totals in enumerate(accumulators, 1):
+            yield from self.load(totals, WEIGHTS, advance=pixel == len(accumulators))
+
+    def finish(self, accumulators: Sequence[Registers], storage: Storage) -> Lines:
+        """Scales the sums of int8 weights and adds the biases. Clobbers the first two registers."""
+        for mnemonic in ("vmul", "vadd") if storage is Storage.INT8 else ():
+            for index, column in enumerate(zip(*accumulators, strict=True)):
+                constant = self.registers[index % 2]
+                yield from self.load([constant], WEIGHTS)
+                yield from (f"{mnemonic}.f32 {total}, {total}, {constant}" for total in column)
 
     def activate(self, values: Registers, activation: Activation) -> Lines:
         """Clamps `values`, clobbering `registers[0]`. NaN propagates, as in TFLite Micro."""
