@@ -18,7 +18,7 @@ from micro_engine.ops.window import Axis
 from micro_engine.program import ReceptiveField, Rows
 
 _LEAST_ROW = 256  # elements in a row of a strided copy, if it has so many: starting a row is slow
-_BLOCK_BYTES, _LEAST_BLOCK = 256, 8  # a concatenation's block of rows
+_BLOCK_BYTES, _LEAST_BLOCK = 512, 8  # a concatenation's block of rows
 
 
 def copy(source: Tensor) -> Candidate:

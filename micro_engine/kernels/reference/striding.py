@@ -84,7 +84,7 @@ class CopyPlan(NamedTuple):
 
 def run_cycles(run_bytes: int) -> int:
     """About what `me_copy_runs` takes for each run."""
-    return 20 + run_bytes if run_bytes >= 16 else 6 * sum(divmod(run_bytes, 4))
+    return 16 * (run_bytes // 16) + 8 * (run_bytes % 16 // 4) + 5 * (run_bytes % 4)
 
 
 def count(axes: Axes) -> int:
