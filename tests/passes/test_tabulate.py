@@ -43,7 +43,7 @@ def test_a_function_of_one_tensor_is_one_table(function, steps):
     sketch = Sketch()
     function(sketch, variable((16, 16), scale=0.04, zero_point=11))
     kernels = kernel_names(assert_matches_reference(sketch.graph(), [[EVERY_VALUE]]))
-    assert (kernels[0], len(kernels)) == ("table_int8", steps)
+    assert (kernels[0], len(kernels)) == ("lookup_s8_c", steps)
 
 
 def test_a_division_whose_divisor_may_be_zero_is_no_table():

@@ -18,7 +18,7 @@ from micro_engine.runners.helium.encodings import ENCODINGS
 from micro_engine.runners.qemu import Qemu
 from micro_engine.targets import TARGETS
 from micro_engine.targets.operations import parse
-from tests.support.commands import need
+from tests.support.commands import need, run
 from tests.support.forcing import Bench, force
 from tests.support.graphs import assert_matches_reference
 from tests.support.libraries import running_sum
@@ -61,7 +61,7 @@ _EXAMPLES = """
     vmovl{b,t}.{s,u}{8,16} q6, q1
     vshll{b,t}.{s,u}{8,16} q6, q1, #{1,7}
     v{movnb.i,movnt.i,qmovnb.s,qmovnt.s,qmovnb.u,qmovnt.u}{16,32} q3, {q3,q4}
-    v{shrnb.i,shrnt.i,qshrnb.s,qshrnt.u,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
+    v{shrnb.i,shrnt.i,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
     vcmp.{i8 eq,i32 ne,u16 cs,u32 hi,s8 ge,s16 lt,s32 gt,s8 le}, q1, {q2,r5}; vpsel q3, q4, q5
     vpte.f32 {ge,lt,gt,le}, q1, {q2,r5}; vorrt q3, q4, q4; vadde.i8 q5, q5, q6
     vmladav{,a}.{s,u}{8,16,32} {r2,lr}, q1, q6
@@ -159,6 +159,22 @@ def test_every_encoding_has_an_example():
     runs = interpreted_examples().elf.thumb_code
     words = {word for _, code in runs for _, word in split(code) if is_new(word)}
     assert [each for _, each in ENCODINGS if not any(map(each.matches, words))] == []
+
+
+def test_both_assemblers_give_each_instruction_the_same_bits(tmp_path):
+    """That keeps VQSHRN out, which binutils 2.40 assembles as VQRSHRN without a word.
+
+    It also doubles the numbers of VCVTB's registers, so that instruction is safe only on q0.
+    """
+    examples = [re.sub(r"(vcvtb\S+) q\d, q\d", r"\1 q0, q0", each) for each in EXAMPLES]
+    (tmp_path / "examples.S").write_bytes(assembled(examples)["examples.S"])
+    words = []
+    for compiler in (("arm-none-eabi-gcc",), ("clang", "--target=arm-none-eabi")):
+        run(*compiler, "-mthumb", "-c", "examples.S", cwd=tmp_path)
+        run("arm-none-eabi-objcopy", "-O", "binary", "examples.o", "code", cwd=tmp_path)
+        words.append([word for _, word in split((tmp_path / "code").read_bytes()) if is_new(word)])
+    assert [hex(word) for word in words[0]] == [hex(word) for word in words[1]]
+    assert len(words[0]) > len(EXAMPLES)
 
 
 def test_the_disassembly_is_timed_as_the_source_is():

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.reference import formulas, striding
+from micro_engine.kernels.reference.formulas import Expression
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import C_TYPES
 from micro_engine.ops.activation import bounds
@@ -13,15 +13,19 @@ from micro_engine.ops.arithmetic import DIVISIONS, Elementwise
 
 
 def binary(node: Node) -> Iterator[Candidate]:
-    assert isinstance(node.op, Elementwise)
-    yield _quantized(node, node.op) if node.op.is_rescaled(node.inputs) else _direct(node, node.op)
+    yield _combine(node, expression(node))
 
 
 def select(node: Node) -> Iterator[Candidate]:
-    yield _combine(node, "select", "chosen ? x : y", {}, 14, names=("chosen", "x", "y"))
+    yield _combine(node, Expression("select", "chosen ? x : y", {}, 14), ("chosen", "x", "y"))
 
 
-def _quantized(node: Node, op: Elementwise) -> Candidate:
+def expression(node: Node) -> Expression:
+    assert isinstance(node.op, Elementwise)
+    return _quantized(node, node.op) if node.op.is_rescaled(node.inputs) else _direct(node, node.op)
+
+
+def _quantized(node: Node, op: Elementwise) -> Expression:
     parameters: dict[str, object] = dict(op.scaling(node.inputs, node.output.type))
     if "x" not in parameters:
         parameters["x_zero"], parameters["y_zero"] = (t.type.zero_point for t in node.inputs)
@@ -31,10 +35,10 @@ def _quantized(node: Node, op: Elementwise) -> Candidate:
         formula = formulas.QUANTIZED_BINARY[op.function]
     invalid = "y == p.y_zero" if op.function in DIVISIONS else ""
     cycles = 80 if "x" in parameters else 45
-    return _combine(node, f"quantized_{op.function}", formula, parameters, cycles, invalid)
+    return Expression(f"quantized_{op.function}", formula, parameters, cycles, invalid=invalid)
 
 
-def _direct(node: Node, op: Elementwise) -> Candidate:
+def _direct(node: Node, op: Elementwise) -> Expression:
     output, kind, invalid = node.output.type, op.function, ""
     if op.function in formulas.RELATIONS:
         formula = f"x {formulas.RELATIONS[op.function]} y"
@@ -49,18 +53,12 @@ def _direct(node: Node, op: Elementwise) -> Candidate:
         clamp = "me_limit" if output.dtype == "float32" else "me_clamp"
         kind = f"clamped_{kind}"
         formula = f"{clamp}(({C_TYPES[output.dtype]})({formula}), p.low, p.high)"
-    return _combine(node, kind, formula, parameters, 20, invalid)
+    cycles = 24 + 14 * (op.function in DIVISIONS) + 8 * bool(parameters)
+    return Expression(kind, formula, parameters, cycles, invalid=invalid)
 
 
-def _combine(
-    node: Node,
-    kind: str,
-    formula: str,
-    parameters: Record,
-    cycles: int,
-    invalid: str = "",
-    names: tuple[str, ...] = ("x", "y"),
-) -> Candidate:
+def _combine(node: Node, expression: Expression, names: tuple[str, ...] = ("x", "y")) -> Candidate:
+    kind, formula, parameters, cycles, _, invalid = expression
     output, types = node.output, [tensor.type for tensor in node.inputs]
     shape = output.shape or (1,)
     strides = [striding.broadcast_strides(t.shape, shape, t.element_bytes) for t in types]

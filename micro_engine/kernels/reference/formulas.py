@@ -3,7 +3,22 @@
 In the formulas for unquantised integers, `{signed}` and `{unsigned}` are types of 32 or 64 bits.
 """
 
-from micro_engine.graph import TensorType
+from typing import NamedTuple
+
+from micro_engine.graph import Array, TensorType
+from micro_engine.kernels.parameters import Record
+
+
+class Expression(NamedTuple):
+    """A node's function of one element of each operand."""
+
+    kind: str  # for the kernel's name
+    text: str
+    parameters: Record
+    cycles: int  # an estimate
+    table: Array | None = None
+    invalid: str = ""  # the condition under which an element ends the run
+
 
 FLOAT_UNARY = {
     "abs": "me_magnitude(x)",

@@ -114,7 +114,6 @@ _PATTERNS = {
         vmovn         1111 1110 0011 0s01  dddh 1110 1000 nnn1
         vqmovn        111u 1110 0011 0s11  dddh 1110 0000 nnn1
         vshrn         1110 1110 100i iiii  dddh 1111 1100 nnn1
-        vqshrn        111u 1110 100i iiii  dddh 1111 0100 nnn0
         vqrshrn       111u 1110 100i iiii  dddh 1111 0100 nnn1
     """,
     Group.COMPARE: """

@@ -68,11 +68,9 @@ def test_the_fpu_takes_layers_too_narrow_for_a_vector():
 
 
 @pytest.mark.parametrize("target", UNITS)
-def test_quantized_int16_weights_and_two_way_broadcasts_are_declined(target):
+def test_quantized_int16_weights_are_declined(target):
     sketch, x = Sketch(), variable((1, 8), "float32")
     whole = Tensor.constant("weights", np.ones((8, 8), np.int16), Quantization.per_tensor(0.5))
     sketch.add(ops.FullyConnected(), x, whole)  # these are no bfloat16
-    sketch.add(ops.Add(), x, variable((3, 1), "float32"))
-    for node in sketch.draft.nodes:
-        kernels = [each.kernel for each in candidates(node, TARGETS[target])]
-        assert not any(need.assembly for kernel in kernels for need in kernel.needs)
+    kernels = [each.kernel for each in candidates(sketch.draft.nodes[0], TARGETS[target])]
+    assert not any(need.assembly for kernel in kernels for need in kernel.needs)

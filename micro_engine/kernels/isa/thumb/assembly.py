@@ -6,12 +6,6 @@ from micro_engine.kernels.source import Lines
 
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
 MAX_OFFSET = 4095  # of a load or a store
-BINARY_REGISTERS = (  # the arguments of a `BINARY` function, for its register map
-    ("r0", "input_a", "the next elements of the first operand"),
-    ("r1", "input_b", "those of the second"),
-    ("r2", "output", "the next outputs"),
-    ("r3", "bytes", "those that are left"),
-)
 
 
 class Stack:

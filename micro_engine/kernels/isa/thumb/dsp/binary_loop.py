@@ -1,37 +1,74 @@
-"""The loop that int8 microkernels for arithmetic on two tensors share."""
+"""The loop that int8 microkernels with two operands share. It loads four elements in a word, and
+spreads them over the halves of two registers, where the DSP extension's multiplications take them.
+"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, REGISTERS, Stack, count_off
-from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings
-from micro_engine.kernels.prototypes.elementwise import BINARY
-from micro_engine.kernels.source import Lines, asm_function
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, count_off
+from micro_engine.kernels.isa.thumb.elementwise import (
+    COUNT,
+    OUTPUT,
+    A,
+    B,
+    elementwise_function,
+    load_constants,
+)
+from micro_engine.kernels.layers.elementwise import Binary
+from micro_engine.kernels.source import Lines
 from micro_engine.program import Code
 
-A, B = REGISTERS[4:6]  # an element of each operand
-CONSTANTS = REGISTERS[6:]
-_UNROLLED = 8
+VALUE, SPARE = "r4", "lr"
+HELD = REGISTERS[9:13]  # the constants
+
+_WORDS, _EVENS = REGISTERS[5:7], REGISTERS[7:9]  # of a and of b; a word becomes its odd elements
+
+# Takes the operand (0 or 1), a destination, a word, and whether its odd bytes are wanted.
+Spread = Callable[[int, str, str, bool], Iterable[str]]
+# Takes a register of each operand, and "b" or "t" for their halves. It leaves the output in VALUE.
+Element = Callable[[str, str, str], Iterable[str]]
+
+
+def unrolling(layer: Binary) -> int:
+    """A short layer takes one word at a time, so that few elements are left to go one by one."""
+    return 8 if layer.output.size >= 64 else 4
 
 
 def binary_function(
-    title: str, comment: str, constants: Sequence[tuple[str, str]], element: Sequence[str]
+    title: str,
+    comment: str,
+    constants: Sequence[tuple[str, str]],
+    spread: Spread,
+    element: Element,
+    unrolled: int,
+    *notes: str,
 ) -> Code:
-    """`element` takes A and B to an output in B. `constants` has the name and the role of each
-    word that the microkernel packs, and those words are in CONSTANTS throughout."""
-    (a, b, output, count), stack = REGISTERS[:4], Stack()
+    """`constants` has the name and the role of each packed word, and those are in HELD."""
 
-    def elements(number: int) -> Lines:
-        for index in range(number):
-            yield from (f"ldrsb {A}, [{a}, #{index}]", f"ldrsb {B}, [{b}, #{index}]")
-            yield from (*element, f"strb {B}, [{output}], #1")
-        yield from (f"adds {pointer}, #{number}" for pointer in (a, b))
+    def words(elements: int) -> Lines:
+        for first in range(0, elements, 4):
+            # A load that does not write its address back lets the next one overlap it.
+            yield from (f"ldr {_WORDS[0]}, [{A}, #{first}]", f"ldr {_WORDS[1]}, [{B}], #4")
+            for operand, (word, evens) in enumerate(zip(_WORDS, _EVENS, strict=True)):
+                yield from spread(operand, evens, word, False)
+                yield from spread(operand, word, word, True)
+            for half in "bt":
+                for a, b in (_EVENS, _WORDS):
+                    yield from (*element(a, b, half), f"strb {VALUE}, [{OUTPUT}], #1")
+        yield f"adds {A}, #{elements}"
 
-    body = [
-        f"ldr {A}, {stack.argument(4)}",
-        f"ldm {A}, {{{', '.join(CONSTANTS[: len(constants)])}}}",
+    def one() -> Lines:
+        yield from (f"ldrb {word}, [{at}], #1" for word, at in zip(_WORDS, (A, B), strict=True))
+        for operand, (word, evens) in enumerate(zip(_WORDS, _EVENS, strict=True)):
+            yield from spread(operand, evens, word, False)
+        yield from (*element(_EVENS[0], _EVENS[1], "b"), f"strb {VALUE}, [{OUTPUT}], #1")
+
+    body = [load_constants(HELD[: len(constants)])]
+    body += [*count_off(COUNT, unrolled, words(unrolled)), "beq 4f"]
+    body += ["3:", *one(), f"subs {COUNT}, #1", "bne 3b", "4:"]
+    registers = [
+        (VALUE, "value", "an output"),
+        (_WORDS, "odds", "four elements of each operand, and then the second and the fourth"),
+        (_EVENS, "evens", "the first and the third"),
+        *((register, *each) for register, each in zip(HELD, constants, strict=False)),
     ]
-    body += [line for size in (_UNROLLED, 1) for line in count_off(count, size, elements(size))]
-    held = [(register, *each) for register, each in zip(CONSTANTS, constants, strict=False)]
-    registers = [*BINARY_REGISTERS, ((A, B), "value", "an element of each"), *held]
-    title, lines = f"{title}_x{_UNROLLED}_dsp", stack.around(body)
-    return asm_function(title, BINARY, comment, registers, lines, TwoRoundings.note)
+    return elementwise_function(f"{title}_x{unrolled}_dsp", comment, registers, body, *notes)

@@ -5,36 +5,78 @@ from functools import cache, partial
 
 import numpy as np
 
-from micro_engine.kernels.isa.thumb.dsp.binary_loop import CONSTANTS, A, B, binary_function
+from micro_engine.kernels.isa.thumb.dsp.binary_loop import (
+    HELD,
+    SPARE,
+    VALUE,
+    binary_function,
+    unrolling,
+)
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings, rounding_pair
-from micro_engine.kernels.layers.elementwise import Elementwise
+from micro_engine.kernels.layers.elementwise import Binary
 from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.source import Lines
 from micro_engine.ops.fixed_point import Multiplier
 from micro_engine.program import Code
 
+_NOTE = """
+In a MUL with a constant shift, `b` is doubled, so SMMLAR gives TFLite Micro's first rounding. Its
+addend holds the zero point and the half for the second, less 1 if the product is negative.
+"""
+_OFFSETS = [("a_offset", "takes out a's zero point, in both halves"), ("b_offset", "likewise")]
+_SHIFTS = range(1, 23)  # to the right; with these, the shifted zero point fits an int32
 
-def microkernels(layer: Elementwise) -> Iterator[Microkernel]:
-    if not layer.is_quantized("mul", "int8"):
+
+def microkernels(layer: Binary) -> Iterator[Microkernel]:
+    if not layer.is_quantized("int8", "mul"):
         return
-    (a, b), output = (tensor.type for tensor in layer.operands), layer.output
+    (a, b), output, unrolled = (t.type for t in layer.operands), layer.output, unrolling(layer)
     multiplier = Multiplier.of(a.scale * b.scale / output.scale)
-    words = np.array([a.zero_point, b.zero_point, *rounding_pair(*multiplier), output.zero_point])
-    # The shorter epilogue holds only for a multiplier below 1, which needs no left shift.
-    for epilogue in (TwoRoundings(False), TwoRoundings(True))[multiplier.shift > 0 :]:
-        cycles, pack = output.size * (8 + epilogue.cycles), partial(words.astype, np.int32)
-        yield Microkernel(_code(epilogue), cycles, pack, value_dependent=epilogue.value_dependent)
+    offsets = [(-each.zero_point & 0xFFFF) * 0x10001 for each in (a, b)]
+    if (shift := -multiplier.shift) in _SHIFTS:
+        addend = 2 * output.zero_point + 1 << shift - 1
+        pack = partial(np.array([*offsets, multiplier.mantissa, addend]).astype, np.int32)
+        yield Microkernel(_shifted(shift, unrolled), 8 * output.size, pack, value_dependent=True)
+    mantissa, shifts = rounding_pair(*multiplier)
+    words = np.array([*offsets, mantissa, shifts | (output.zero_point & 0xFF) << 24])
+    yield Microkernel(_any_scale(), 14.5 * output.size, partial(words.astype, np.int32))
+
+
+def _centre(operand: int, to: str, word: str, is_odd: bool) -> Lines:
+    yield f"sxtab16 {to}, {HELD[operand]}, {word}" + (", ror #8" if is_odd else "")
 
 
 @cache
-def _code(epilogue: TwoRoundings) -> Code:
-    a_zero_point, b_zero_point, *pair, zero_point = CONSTANTS[:5]
+def _shifted(shift: int, unrolled: int) -> Code:
+    multiplier, addend = HELD[2:]
+    constants = [*_OFFSETS, ("multiplier", "in Q31"), ("addend", "the zero point and a half")]
+
+    def spread(operand: int, to: str, word: str, is_odd: bool) -> Lines:
+        yield from _centre(operand, to, word, is_odd)
+        yield from [f"sadd16 {to}, {to}, {to}"] * operand
+
+    def element(a: str, b: str, half: str) -> Lines:
+        yield f"smul{half}{half} {VALUE}, {a}, {b}"
+        yield f"add {SPARE}, {addend}, {VALUE}, asr #31"
+        yield f"smmlar {VALUE}, {VALUE}, {multiplier}, {SPARE}"
+        yield f"ssat {VALUE}, #8, {VALUE}, asr #{shift}"
+
+    comment = "Multiplies int8."
+    return binary_function("vmul_s8", comment, constants, spread, element, unrolled, _NOTE)
+
+
+@cache
+def _any_scale() -> Code:
+    pair, epilogue = HELD[2:], TwoRoundings(any_scale=True)
     constants = [
-        ("a_zero_point", "the first operand's"),
-        ("b_zero_point", "the second's"),
+        *_OFFSETS,
         ("multiplier", "with `shifts`, takes the product to the output's scale"),
-        ("shifts", "to the right in the lower half, and to the left in the upper"),
-        ("zero_point", "the output's"),
+        ("shifts", "to the right in byte 0 and to the left in byte 2; byte 3 is the zero point"),
     ]
-    element = [f"sub {A}, {a_zero_point}", f"sub {B}, {b_zero_point}", f"mul {B}, {A}, {B}"]
-    element += epilogue.lines(B, pair, zero_point, scaled=0)
-    return binary_function("vmul_s8", "Multiplies int8.", constants, element)
+
+    def element(a: str, b: str, half: str) -> Lines:
+        yield f"smul{half}{half} {VALUE}, {a}, {b}"
+        yield from epilogue.lines(VALUE, pair, f"{pair[1]}, asr #24", scaled=0)
+
+    comment = "Multiplies int8, at any scales."
+    return binary_function("vmul_s8", comment, constants, _centre, element, 4, epilogue.note)

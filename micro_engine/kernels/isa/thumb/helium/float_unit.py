@@ -59,6 +59,10 @@ class _Helium(Unit):
         yield f"vpt.f32 gt, {left}, {right}"
         yield f"vorrt {to}, {source}, {source}"
 
+    def replace_if_nan(self, to: str, source: str) -> Lines:
+        yield f"vpt.f32 lt, {source}, {source}"  # less than, or unordered
+        yield f"vorrt {to}, {source}, {source}"
+
     def gemm_steps(
         self,
         accumulators: Sequence[Registers],

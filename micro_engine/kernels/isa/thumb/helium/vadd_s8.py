@@ -1,25 +1,45 @@
-"""Int8 ADD, for any scales, eight elements at a time."""
+"""Int8 ADD and SUB on a plane that `linear_fits` proved exact, and an ADD for any scales."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from micro_engine.kernels.isa.thumb.assembly import BINARY_REGISTERS, Stack
+from micro_engine.kernels.isa.generic.vadd_s8 import MOST_SHIFT, NOTE, fitted
+from micro_engine.kernels.isa.thumb.assembly import Stack
+from micro_engine.kernels.isa.thumb.elementwise import ARGUMENTS
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
-from micro_engine.kernels.layers.elementwise import HEADROOM, Addition, Elementwise
+from micro_engine.kernels.isa.thumb.helium.vector_loop import (
+    HeldVectors,
+    shift_to_int8,
+    vector_loop,
+)
+from micro_engine.kernels.layers.elementwise import Addition, Binary
+from micro_engine.kernels.layers.linear_fits import fit_plane
 from micro_engine.kernels.microkernel import Microkernel
-from micro_engine.kernels.prototypes.elementwise import BINARY
+from micro_engine.kernels.prototypes.elementwise import ELEMENTWISE
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 
+_HEADROOM = 20  # the bits by which the reference shifts int8 operands left
 
-def microkernels(layer: Elementwise) -> Iterator[Microkernel]:
-    if layer.is_quantized("add", "int8"):
-        a_offset, b_offset, b_multiplier, (multiplier, shift) = Addition.of(layer)
+
+def microkernels(layer: Binary) -> Iterator[Microkernel]:
+    if not layer.is_quantized("int8", "add", "sub"):
+        return
+    if (plane := fit_plane(layer, MOST_SHIFT)) and plane.shift > 16:
+        yield vector_loop(fitted(layer, plane), partial(_fitted, plane.shift), NOTE, clamps=False)
+    if layer.function == "add":
+        _, a_offset, _, b_offset, b_multiplier, _, (multiplier, shift) = Addition.of(layer)
         result = max(shift, 0), multiplier, min(shift, 0), layer.output.zero_point, *layer.bounds
         constants = np.array([b_offset, *b_multiplier, a_offset, *result], np.int32)
         yield Microkernel(_code(), 6 * layer.output.size, lambda: constants, clamps=True)
+
+
+def _fitted(shift: int, held: HeldVectors, a: str, b: str) -> Lines:
+    yield f"vmlas.s32 {a}, {held.splat(held['a_slope'])}, {held['intercept']}"
+    yield f"vmla.s32 {a}, {b}, {held['b_slope']}"
+    yield from shift_to_int8(a, shift)
 
 
 @cache
@@ -54,8 +74,8 @@ def _code() -> Code:
         yield "and r3, r3, #7"
         yield f"str r3, {stack['rest']}"
         yield f"ldm r12, {{{', '.join(constants)}}}"
-        yield f"vmov.i32 q3, #{1 << HEADROOM}"
-        yield f"vmov.i32 q4, #{1 << HEADROOM - 1}"
+        yield f"vmov.i32 q3, #{1 << _HEADROOM}"
+        yield f"vmov.i32 q4, #{1 << _HEADROOM - 1}"
         for vector, bound, amount in (("q5", low, b_shift), ("q6", high, shift)):
             yield f"vdup.32 {vector}, {bound}"
             yield f"lsr {bound}, {amount}, #31"
@@ -69,10 +89,10 @@ def _code() -> Code:
 
     code = asm_function(
         "vadd_s8_x8_helium",
-        BINARY,
+        ELEMENTWISE,
         "Adds int8. `a` has the larger scale.",
         [
-            *BINARY_REGISTERS[:3],
+            *ARGUMENTS[:3],
             (constants[:4], "", "b's offset, multiplier and shift, and a's offset"),
             (constants[4:8], "", "the result's left shift, multiplier, right shift and zero point"),
             ((low, high), "", "its bounds; in the loop, whether each of the two shifts is not 0"),

@@ -105,6 +105,10 @@ class _Vfp(Unit):
         yield "it gt"
         yield f"vmovgt.f32 {to}, {source}"
 
+    def replace_if_nan(self, to: str, source: str) -> Lines:
+        yield from (f"vcmp.f32 {source}, {source}", "vmrs APSR_nzcv, fpscr")
+        yield from ("it vs", f"vmovvs.f32 {to}, {source}")
+
     def gemm_steps(
         self,
         accumulators: Sequence[Registers],

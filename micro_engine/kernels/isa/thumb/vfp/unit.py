@@ -60,6 +60,10 @@ class Unit(ABC):
         """In each lane, `to = source` if `left > right`, which is false for a NaN."""
 
     @abstractmethod
+    def replace_if_nan(self, to: str, source: str) -> Lines:
+        """In each lane, `to = source` if that is a NaN."""
+
+    @abstractmethod
     def gemm_steps(
         self,
         accumulators: Sequence[Registers],
@@ -73,7 +77,7 @@ class Unit(ABC):
     def step_cycles(self, pixels: int, width: int) -> float: ...
 
     def splat(self, value: str, number: float) -> Lines:
-        yield from set_constant("r12", _bits(number))
+        yield from set_constant("r12", float_bits(number))
         yield from self.broadcast(value, "r12")
 
     def start(self, accumulators: Sequence[Registers], storage: Storage) -> Lines:
@@ -109,8 +113,10 @@ class Unit(ABC):
     ) -> Code:
         bound, (low, high) = fallback(self.name, "fallback/bound"), real_bounds(activation)
         plain = fallback(self.name, f"fallback/{template}", bound, **{"kind": kind} if kind else {})
-        return with_fallback(code, self.name, plain, **sizes, low=_bits(low), high=_bits(high))
+        return with_fallback(
+            code, self.name, plain, **sizes, low=float_bits(low), high=float_bits(high)
+        )
 
 
-def _bits(number: float) -> int:
+def float_bits(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little", signed=True)

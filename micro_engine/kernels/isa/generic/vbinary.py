@@ -1,0 +1,20 @@
+"""Any arithmetic or comparison that cannot fail, by the reference kernel's formula. On contiguous
+runs the loop has no strides to apply, and a compiler can vectorise it."""
+
+from collections.abc import Iterator
+
+from micro_engine.kernels.isa.generic.formula import Formula
+from micro_engine.kernels.layers.elementwise import Binary
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.reference.arithmetic import expression
+
+_SAVED_CYCLES = 8
+
+
+def microkernels(layer: Binary) -> Iterator[Microkernel]:
+    """Swapping a SUB's operands changes its code, so the scales then matter."""
+    if not (found := expression(layer.node)).invalid and not layer.is_quantized(
+        "int8", "add", "sub"
+    ):
+        is_sum = layer.is_quantized("int16", "add", "sub")
+        yield Formula.of(layer).microkernel(found.cycles - _SAVED_CYCLES, value_dependent=is_sum)
