@@ -28,6 +28,13 @@ class _Chain:
         name = f"node_{len(self.draft.nodes)}"
         return self.draft.add(op, inputs or [self.input], name=name, quantization=quantization)[0]
 
+    def constant(self, values: np.ndarray) -> Tensor:
+        if self.dtype == "float32":
+            return Tensor.constant("constant", values.astype(np.float32))
+        scale = float(np.abs(values).max()) / 127
+        stored = np.rint(values / scale).astype(np.int8)
+        return Tensor.constant("constant", stored, Quantization.per_tensor(scale))
+
     def graph(self) -> me.Graph:
         nodes = tuple(self.draft.nodes)
         return me.Graph("model", (Port("x", self.input),), (Port("y", nodes[-1].output),), nodes)
@@ -84,7 +91,36 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"reduction: {title}, {dtype}", chain.graph(), chain.input.type.size)
 
 
+def _normalization(dtype: str, depth: int, centers: bool) -> me.Graph:
+    """As Keras writes it, with the scales that normally distributed values are given."""
+    chain, rng = _Chain(dtype, 16, depth), np.random.default_rng(0)
+    add, x, mean = chain.add, chain.input, ops.Reduce("mean", (-1,), keep_dims=True)
+    if centers:
+        center = add(mean, scale=0.0058)
+        squares = add(ops.Binary("squared_difference"), x, center, scale=0.086, zero_point=-128)
+        x = add(ops.Binary("sub"), x, center, scale=0.0367)
+    else:
+        squares = add(ops.Binary("mul"), x, x, scale=0.086, zero_point=-128)
+    variance = add(mean, squares, scale=0.0147, zero_point=-128)
+    epsilon = chain.constant(np.array(0.001))
+    variance = add(ops.Add(), variance, epsilon, scale=0.0147, zero_point=-128)
+    inverse = add(ops.Unary("rsqrt"), variance, scale=0.0143, zero_point=-128)
+    gamma, beta = (chain.constant(rng.normal(middle, 0.2, depth)) for middle in (1, 0))
+    x = add(ops.Binary("mul"), x, add(ops.Binary("mul"), inverse, gamma, scale=0.034), scale=0.031)
+    if centers:
+        add(ops.Add(), x, beta, scale=0.03)
+    return chain.graph()
+
+
+def _normalizations() -> Iterator[Case]:
+    for dtype, depth in [("int8", 24), ("int8", 96), ("float32", 24)]:
+        graph = _normalization(dtype, depth, centers=True)
+        yield Case(f"layer normalisation of {depth}, {dtype}", graph, 16 * depth)
+    yield Case("RMS normalisation of 96, int8", _normalization("int8", 96, centers=False), 16 * 96)
+
+
 def cases() -> Iterator[Case]:
+    yield from _normalizations()
     yield from _softmaxes()
     yield from _reductions()
     yield from _resizes()

@@ -6,6 +6,7 @@ import numpy as np
 
 from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.drivers.driver import Drivers, bind
+from micro_engine.kernels.layers.normalization import Normalization
 from micro_engine.kernels.layers.reduction import Fold, Rowwise, Softmax
 from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
 from micro_engine.kernels.rows import matching_rows
@@ -30,4 +31,4 @@ def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candida
     )
 
 
-DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in (Softmax, Fold)}
+DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in (Softmax, Fold, Normalization)}

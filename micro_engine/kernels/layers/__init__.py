@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 
 from micro_engine.graph import Node
-from micro_engine.kernels.layers import elementwise, matmul, recurrent, reduction, resize, sliding
+from micro_engine.kernels.layers import (
+    elementwise,
+    matmul,
+    normalization,
+    recurrent,
+    reduction,
+    resize,
+    sliding,
+)
 from micro_engine.kernels.layers.layer import Layer
 
-_FAMILIES = sliding, reduction, resize, matmul, recurrent, elementwise
+_FAMILIES = sliding, normalization, reduction, resize, matmul, recurrent, elementwise
 
 
 def layers_of(node: Node) -> Iterator[Layer]:

@@ -4,8 +4,10 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Tensor
+from micro_engine.passes.normalization import fuse_normalizations
 from tests.support.graphs import Sketch, variable
 from tests.support.layers import source
+from tests.support.normalizations import STYLES, normalized
 
 
 def typed(rng, dtype, shape):
@@ -116,8 +118,18 @@ def _matrix_products(sketch, rng):
         sketch.add(ops.MatMul(), *operands, scale=1.3 * scale)
 
 
+def _normalizations(rng):
+    """Rows with and without a loop and a remainder."""
+    chains = [
+        normalized(rng, style, dtype, (3, depth))
+        for dtype in ("int8", "float32")
+        for style, depth in zip(STYLES, (24, 13, 5, 18, 9), strict=True)
+    ]
+    return [fuse_normalizations(chain) for chain in chains]
+
+
 def graphs(rng):
     sketch = Sketch()
     for add in (_resizes, _softmaxes, _folds, _matrix_products):
         add(sketch, rng)
-    return [sketch.graph()]
+    return [sketch.graph(), *_normalizations(rng)]

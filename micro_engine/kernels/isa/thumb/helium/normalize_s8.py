@@ -1,0 +1,13 @@
+"""A fused int8 normalisation, four elements at a time."""
+
+from collections.abc import Iterator
+
+from micro_engine.kernels.isa.thumb.normalize.function import microkernel
+from micro_engine.kernels.isa.thumb.normalize.vector import IntegerVectors
+from micro_engine.kernels.layers.normalization import Normalization
+from micro_engine.kernels.prototypes.rowwise import RowwiseMicrokernel
+
+
+def microkernels(layer: Normalization) -> Iterator[RowwiseMicrokernel]:
+    if not layer.is_float:
+        yield from microkernel(layer, "helium", IntegerVectors, rescaling=10, other=1.5)
