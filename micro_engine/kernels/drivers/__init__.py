@@ -11,6 +11,7 @@ from micro_engine.kernels.drivers import (
     gemm,
     im2col,
     matmul,
+    merged,
     planar,
     recurrent,
     resize,
@@ -24,7 +25,7 @@ from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_FAMILIES = elementwise, gemm, im2col, matmul, planar, recurrent, resize, rowwise, window
+_FAMILIES = elementwise, gemm, im2col, matmul, merged, planar, recurrent, resize, rowwise, window
 _DRIVERS: Drivers = {
     kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }

@@ -29,7 +29,7 @@ def planar(layer: Gemm, microkernel: PlanarMicrokernel) -> Iterator[Candidate]:
         "is_one_line": int(layer.is_one_line),
         "block": block,
         "pixel_bytes": layer.pixel_bytes,
-        "output_pixel_bytes": layer.filters * layer.output.element_bytes,
+        "output_pixel_bytes": layer.output_pixel_bytes,
         "depth": layer.depth,
         "element_bytes": layer.input.element_bytes,
         "padding_value": layer.input.zero_point,

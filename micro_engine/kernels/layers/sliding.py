@@ -1,16 +1,22 @@
 """Convolutions, dense layers and pools."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from micro_engine import ops
-from micro_engine.graph import Node
+from micro_engine.graph import Node, Tensor
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.ops.window import Axis
 
 _MAX_LINE_BYTES = 1 << 26  # leaves room in an int32 for a tile of windows, widened to words
 _FEW_PIXELS = 8  # more are always faster in tiles that share the loads of weights
 _MOST_FAN_IN = 8  # a deeper group is long enough for a GEMM's steps
+_MOST_MERGED_CHANNELS, _MOST_MERGED_WEIGHTS = 32, 8192  # the zeros take flash
+_MOST_MERGED_DEPTHWISE = 3  # more channels fill a depthwise microkernel's vector
 
 WindowFunction = Literal["dwconv", "fan_out", "fan_in", "maxpool", "avgpool"]
 
@@ -47,6 +53,24 @@ class Gemm(_Sliding):
         self.is_depthwise = self.depth == 1 and self.filters == channels
 
 
+class MergedGroups(Layer):
+    """A grouped convolution of integers, seen as one group whose other weights are zero."""
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        assert isinstance(self.node.op, ops.Conv2D)
+        source, weights, *bias = self.node.inputs
+        (filters, *size, depth), channels = weights.shape, source.shape[3]
+        groups, each = channels // depth, np.arange(filters)
+        spread = np.zeros((filters, *size, groups, depth), weights.dtype)
+        spread[each, :, :, each * groups // filters] = weights.value
+        value = spread.reshape(filters, *size, channels)
+        merged = Tensor.constant(weights.name, value, weights.type.quantization)
+        window = self.node.op.window(self.node.inputs)
+        node = replace(self.node, inputs=(source, merged, *bias))
+        return Gemm(node, window.y, window.x, channels)
+
+
 class Window(_Sliding):
     """A window over each channel by itself: a depthwise convolution or a pool.
 
@@ -80,6 +104,10 @@ def layers(node: Node) -> Iterator[Layer]:
             yield Window(node, y, x, "maxpool" if isinstance(op, ops.MaxPool2D) else "avgpool")
             return
         yield (gemm := Gemm(node, y, x, channels))
+        is_small = gemm.filters * gemm.taps * channels <= _MOST_MERGED_WEIGHTS
+        most = _MOST_MERGED_DEPTHWISE if gemm.is_depthwise else _MOST_MERGED_CHANNELS
+        if source.quantization and is_small and gemm.depth < channels <= most:
+            yield MergedGroups(node)
         if gemm.is_depthwise:
             yield Window(node, y, x, "dwconv")
         elif source.quantization and gemm.depth == 1:

@@ -36,6 +36,7 @@ def both_types():
         (wide, (16, 1, 1, 30), "signed"),
         (wide, (16, 2, 2, 15), "rectified"),
         (narrow, (8, 3, 3, 1), "rectified"),
+        (wide, (60, 2, 2, 1), "signed"),
     ]:
         layers.add_product(sketch, rng, ops.Conv2D, x, shape, temper, padding="same")
     layers.add_product(sketch, rng, ops.FullyConnected, wide, (15, 600), "signed")
@@ -53,6 +54,7 @@ def both_types():
     for op, shape, filters, types in [
         (ops.Conv2D(dtype="int8"), (1, 9, 1, 20), (10, 9, 1, 2), ("int16", "int32")),
         (ops.Conv2D(activation="relu"), (1, 3, 4, 19), (19, 2, 2, 1), ("int8", "int64")),
+        (ops.Conv2D(padding="same"), (1, 3, 4, 11), (9, 2, 2, 11), ("int8", "int64")),
     ]:
         layers.add_int16_product(sketch, rng, op, shape, filters, types)
     gate(sketch, rng, wide, 7)

@@ -103,13 +103,14 @@ def is_overlapped(text):
 def test_the_overlapped_gemm_is_exact_up_to_its_limits(pixels):
     """Up to three vectors of input stay in registers, and 18 make the longest block."""
     sketch, rng, expected = Sketch(), np.random.default_rng(0), []
-    sizes = [(depth, 64) for depth in (5, 16, 17, 48, 49, 64, 288, 289)] + [(40, 128), (40, 66)]
+    sizes = [(depth, 64) for depth in (5, 16, 17, 48, 49, 64, 288, 289)]
+    sizes += [(40, filters) for filters in (128, 61, 66, 63)]
     for index, (depth, filters) in enumerate(sizes):
         temper = ("rectified", "signed", "heavy")[index % 3]  # the last has one scale for all
         add_product(
             sketch, rng, ops.Conv2D, image(1, pixels, depth), (filters, 1, 1, depth), temper
         )
-        expected.append(depth <= 288 and filters % 4 == 0)
+        expected.append(depth <= 288)
     assert list(map(is_overlapped, microkernel_texts(check(sketch)))) == expected
 
 
@@ -128,7 +129,8 @@ def test_depthwise_pointers_stay_in_registers_where_they_can(updatable):
     cases += [(4, width, (3, 3), 1, "letp") for width in (11, 12)]
     cases += [(16, 9, (3, 3), stride, "le") for stride in (1, 2, 7, 8)]
     cases += [(48, 7, (3, 2), 2, "le"), (32, 5, (1, 1), 2, "le"), (32, 1, (7, 1), 1, "le")]
-    cases += [(8, 9, (3, 3), 2, ""), (40, 5, (3, 3), 1, ""), (16, 9, (2, 5), 1, "")]
+    cases += [(8, 9, (3, 3), 2, ""), (16, 9, (2, 5), 1, "")]
+    cases += [(40, 5, (3, 3), 1, "le")]
     for index, (channels, width, window, stride, _) in enumerate(cases):
         x, shape = image(4, width, channels), (channels, *window, 1)
         temper = ("rectified", "signed", "wild")[index % 3]
@@ -137,11 +139,22 @@ def test_depthwise_pointers_stay_in_registers_where_they_can(updatable):
     assert ["".join(re.findall(r"(le|letp) lr", text)) for text in texts] == [c[-1] for c in cases]
 
 
+def test_a_run_of_pixels_may_end_after_any_of_them():
+    """Three pixels of 21 channels make a run. With a stride, each is one by itself."""
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    for channels, width, stride in [(21, 8, 1), (21, 9, 1), (21, 10, 1), (24, 7, 1), (125, 7, 2)]:
+        x, shape = image(2, width, channels), (channels, 3, 3, 1)
+        add_product(
+            sketch, rng, ops.Conv2D, x, shape, "signed", padding="same", strides=(1, stride)
+        )
+    assert all("step_back" in text for text in microkernel_texts(check(sketch)))
+
+
 def test_the_special_loops_touch_memory_only_as_they_promise():
     """One scale for all filters, pixels side by side, and several blocks under LE."""
     sketch, rng, target = Sketch(), np.random.default_rng(0), TARGETS["cortex-m55"]
     add_product(sketch, rng, ops.Conv2D, image(1, 1, 70), (64, 1, 1, 70), "heavy")
-    for channels in (4, 8, 32):
+    for channels in (4, 8, 32, 36):
         x, shape = image(3, 7, channels), (channels, 3, 3, 1)
         add_product(sketch, rng, ops.Conv2D, x, shape, "signed", padding="same")
     graph = sketch.graph()

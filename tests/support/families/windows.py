@@ -55,6 +55,29 @@ def _planes(sketch, rng):
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, **options)
 
 
+def _multipliers(sketch, rng):
+    """Blocks of 16 filters that do and do not step back, and groups that can be merged."""
+    for shape, filters, temper in [
+        ((1, 3, 2, 9), (18, 3, 3, 1), "rectified"),
+        ((1, 1, 2, 4), (16, 1, 4, 1), "lowest_weight"),
+        ((1, 2, 2, 7), (28, 2, 1, 1), "signed"),
+        ((1, 2, 3, 6), (9, 1, 1, 2), "signed"),
+    ]:
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, padding="same")
+
+
+def _int16_products(sketch, rng):
+    for op, shape, filters, bias, zero_point in [
+        (ops.Conv2D(padding="same", activation="relu"), (1, 1, 7, 9), (10, 1, 3, 9), "int64", 0),
+        (ops.Conv2D(padding="same"), (1, 3, 3, 2), (4, 3, 3, 2), "int64", 5),
+        (ops.Conv2D(padding="same", dtype="int8"), (1, 2, 3, 6), (6, 2, 2, 3), "int64", 0),
+        (ops.Conv2D(activation="relu6"), (1, 2, 3, 5), (5, 2, 2, 5), "int32", 0),
+        (ops.FullyConnected(), (1, 21), (17, 21), "int64", 0),
+        (ops.FullyConnected(), (2, 1100), (5, 1100), "int64", 0),  # it may pass 32 bits
+    ]:
+        add_int16_product(sketch, rng, op, shape, filters, ("int8", bias), zero_point)
+
+
 def _small_weights(rng):
     """Blocks of filters that do and do not fill whole words."""
     sketch = Sketch()
@@ -75,6 +98,6 @@ def _small_weights(rng):
 def graphs(rng):
     pools, integers = Sketch(), Sketch()
     _pools(pools, rng)
-    for add in (_time_filters, _int16_depthwise, _planes):
+    for add in (_time_filters, _int16_depthwise, _planes, _multipliers, _int16_products):
         add(integers, rng)
     return [pools.graph(), as_float(pools.graph(), rng), integers.graph(), *_small_weights(rng)]

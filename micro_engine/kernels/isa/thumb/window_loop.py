@@ -47,19 +47,16 @@ def window_function(
     accumulate: Callable[[Sequence[str]], Lines],
     epilogue: Iterable[str],
     output_bytes: int = 0,
-    passes: int = 1,
 ) -> Code:
     """A `WINDOW` function over blocks of `block` bytes of channels. The last block steps back.
 
     `prepare` runs once, and steps `WEIGHTS` over any header. `accumulate` is given the addresses of
     two taps, or of the last; up to `unrolled` pairs run straight. `epilogue` stores at `OUTPUT`,
-    and advances it by `output_bytes`, or else by `block`. For a channel multiplier a pixel takes
-    several `passes`, each of which starts one byte further on in the output, and counts in lr.
+    and advances it by `output_bytes`, or else by `block`.
     """
     block = min(block, shape.pixel_bytes)
     blocks, repeated = -(-shape.pixel_bytes // block), -shape.pixel_bytes % block
     output_bytes = output_bytes or block
-    pixel_outputs = shape.pixel_bytes * output_bytes // block
     pairs, odd = divmod(shape.taps, 2)
     length = loop_length(pairs, unrolled) if pairs > unrolled else 0
 
@@ -75,8 +72,6 @@ def window_function(
         yield note("For each pixel, and each block of channels:")
         yield "1:"
         yield f"mov {WEIGHTS}, {_FIRST}"
-        if passes > 1:
-            yield from (*set_constant("lr", passes), "4:")
         yield from set_constant(_BLOCKS, blocks)
         yield "2:"
         if repeated:
@@ -98,12 +93,7 @@ def window_function(
         yield f"adds {_AT}, #{block}"
         yield f"subs {_BLOCKS}, #1"
         yield "bne 2b"
-        if passes > 1:
-            yield from add_constant(_AT, _AT, -shape.pixel_bytes)
-            yield from add_constant(OUTPUT, OUTPUT, 1 - pixel_outputs)
-            yield from ("subs lr, #1", "bne 4b")
-            yield from add_constant(OUTPUT, OUTPUT, pixel_outputs - passes)
-        yield from add_constant(_AT, _AT, shape.stride_bytes - shape.pixel_bytes * (passes == 1))
+        yield from add_constant(_AT, _AT, shape.stride_bytes - shape.pixel_bytes)
         yield f"subs {_COUNT}, #1"
         yield "bne 1b"
 

@@ -25,7 +25,8 @@ _MAX_PIXEL_DISTANCE = 3600  # with the offsets of unrolled steps on top, within 
 
 
 def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
-    if not (accepted := variants(layer)):
+    is_channelwise = layer.depth == 1 < layer.groups  # half of each step would be wasted
+    if is_channelwise or not (accepted := variants(layer)):
         return
     is_int8 = layer.input.dtype == "int8"
     shuffled = is_int8 and layer.depth % 4 == 0

@@ -102,6 +102,7 @@ def microkernels(layer: Gemm) -> Iterator[PlanarMicrokernel]:
                 _cycles(planes, shape, epilogue),
                 partial(_pack, layer, shape, epilogue),
                 value_dependent=epilogue.value_dependent,
+                has_pitch=True,
                 planes=planes,
                 fill=im2col.fill(counts_bytes=False),
                 planes_at=shape.planes_at,
@@ -129,7 +130,7 @@ def _shapes(planes: Planes) -> Iterator[_Shape]:
     layer, x, rows = planes.layer, planes.x, planes.window_rows
     tap_turns = -(-x.taps // _MOST_TAPS)
     taps = x.taps if tap_turns == 1 else -(-x.taps // (2 * tap_turns)) * 2  # so turns stay aligned
-    input_step, pixel_bytes = x.dilation * layer.pixel_bytes, layer.output.bytes // layer.pixels
+    input_step, pixel_bytes = x.dilation * layer.pixel_bytes, layer.output_pixel_bytes
     inside = min((planes.pixels - 1) * x.stride + x.taps, -(-x.inputs // x.dilation))
     lengths = range(1, min(_MOST_COPIED, MAX_OFFSET // input_step + 1) + 1)
     copied = min(lengths, key=lambda length: _copy_cycles(inside, length))

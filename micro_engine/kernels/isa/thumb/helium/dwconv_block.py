@@ -21,6 +21,8 @@ class Block(NamedTuple):
     paired: bool
     zero_point: str  # these two are core registers
     half: str
+    multiplier: int = 1  # or 2 or 4, for 16 lanes: the filters that each input channel has
+    ones: str = ""  # then, a further core register
 
     @property
     def accumulators(self) -> Sequence[str]:
@@ -29,6 +31,7 @@ class Block(NamedTuple):
     def registers(self) -> RegisterMap:
         yield self.zero_point, "zero_point", "the output's"
         yield self.half, "half", "2^15, for VQDMLAH"
+        yield self.ones, "ones", "a 1 in each byte of a lane, to repeat an input for its filters"
         yield self.accumulators, "acc", "accumulators; channels are dealt out to them in turn"
 
     def prepare(self) -> Lines:
@@ -36,9 +39,10 @@ class Block(NamedTuple):
         yield f"ldr {self.zero_point}, [{WEIGHTS}, #4]"
         yield f"adds {WEIGHTS}, #8"
         yield f"mov {self.half}, #0x8000"
-        yield from self._biases()
+        yield from [f"mov {self.ones}, #0x01010101"] * (self.multiplier > 1)
+        yield from self.biases()
 
-    def _biases(self) -> Lines:
+    def biases(self) -> Lines:
         return (f"vldrw.32 {total}, [{WEIGHTS}], #16" for total in self.accumulators)
 
     def accumulate(self, pointers: Sequence[str], advance: int = 0) -> Lines:
@@ -64,7 +68,7 @@ class Block(NamedTuple):
         for total, spare in zip(totals, [("q0", "q1"), ("q2", "q3")] * 2, strict=False):
             yield from requantize.rescale(kind, [total], spare, WEIGHTS, self.zero_point)
         yield from requantize.narrow(kind, totals, ("q0", "q2"), self.zero_point)
-        yield from self._biases()
+        yield from self.biases()
         address = f"[{OUTPUT}], #{self.channels}"
         yield from access("vstrb", "q0", address, self.channels, self.lanes)
 
@@ -93,7 +97,11 @@ class Block(NamedTuple):
 
     def _input(self, vector: str, pointer: str, advance: int) -> Lines:
         address = f"[{pointer}], #{advance}" if advance else f"[{pointer}]"
-        return access("vldrb", vector, address, self.channels, self.lanes)
+        if self.multiplier == 1:
+            yield from access("vldrb", vector, address, self.channels, self.lanes)
+        else:
+            yield f"vldrb.u{8 * self.multiplier} {vector}, {address}"
+            yield f"vmul.i{8 * self.multiplier} {vector}, {vector}, {self.ones}"
 
     def _weights(self, vector: str) -> Lines:
         return access("vldrb", vector, f"[{WEIGHTS}], #{self.lanes}", self.lanes, self.lanes)

@@ -35,6 +35,7 @@ def by_lines(layer: Window, window: Microkernel) -> Iterator[LineMicrokernel]:
         pixels=layer.x.outputs,
         width=layer.x.taps,
         channels=layer.channels,
+        filters=layer.filters,
         is_padded=any(None in run.offsets for run in runs),
         zero_point=layer.input.zero_point,
     )

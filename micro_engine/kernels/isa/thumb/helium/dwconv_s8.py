@@ -1,7 +1,9 @@
-"""Int8 depthwise convolution with any window, 8 or 16 channels at a time."""
+"""Int8 depthwise convolution with any window, and a multiplier of 1, 2 or 4: 8 or 16 filters at a
+time."""
 
 from collections.abc import Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,20 +25,44 @@ from micro_engine.program import Code
 _UNROLLED_PAIRS = 6
 
 
+class _Variant(NamedTuple):
+    shape: WindowShape
+    lanes: int
+    multiplier: int
+    epilogue: Epilogue
+    paired: bool
+
+    @property
+    def holds_pointers(self) -> bool:
+        return self.multiplier == 1 and dwconv_loop.accepts(self.shape, self.lanes)
+
+    @property
+    def blocks(self) -> Array:
+        """The filter in each lane of each block."""
+        filters = run = self.shape.pixel_bytes * self.multiplier
+        if self.holds_pointers:
+            is_flat = dwconv_loop.is_flat(self.shape)
+            run = VECTOR if is_flat else filters * dwconv_loop.run_pixels(self.shape)
+        return block_filters(run, self.lanes) % filters
+
+
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    if layer.function != "dwconv" or not layer.has_dtype("int8"):
+    if layer.function not in ("dwconv", "fan_out") or not layer.has_dtype("int8"):
         return
-    requant, shape = layer.requantization, WindowShape.of(layer)
-    is_flat = dwconv_loop.accepts(shape, VECTOR) and dwconv_loop.is_flat(shape)
-    widths = (8, VECTOR) if layer.channels > 8 or is_flat else (8,)
-    for epilogue in requantize.epilogues(requant):
-        paired = epilogue.value_dependent and _can_pair(requant)
-        cycles, block = min((_cycles(shape, block, epilogue, paired), block) for block in widths)
+    requant, shape, multiplier = layer.requantization, WindowShape.of(layer), layer.multiplier
+    if multiplier > 1 and (multiplier not in (2, 4) or layer.filters < VECTOR):
+        return
+    widths = [8] * (multiplier == 1)
+    widths += [VECTOR] * (layer.filters > 8 or dwconv_loop.accepts(shape, VECTOR))
+    best = requantize.epilogues(requant)[0], _can_pair(requant)
+    for epilogue, paired in dict.fromkeys([best, (Epilogue.ANY, False)]):
+        variants = (_Variant(shape, lanes, multiplier, epilogue, paired) for lanes in widths)
+        variant = min(variants, key=_cycles)
         window = Microkernel(
-            _code(shape, block, epilogue, paired),
-            layer.pixels * cycles,
-            partial(_pack, requant, block, epilogue, is_flat and block == VECTOR),
-            value_dependent=epilogue.value_dependent,
+            _code(variant),
+            layer.pixels * _cycles(variant),
+            partial(_pack, requant, variant),
+            value_dependent=epilogue.value_dependent or paired,
         )
         yield window
         yield from by_lines(layer, window)
@@ -50,43 +76,56 @@ def _can_pair(requant: Requantization) -> bool:
     return not overflows and bool(requant.stays_within(requant.bias, 31).all())
 
 
-def _cycles(shape: WindowShape, block: int, epilogue: Epilogue, paired: bool) -> float:
+def _cycles(variant: _Variant) -> float:
     """For a pixel."""
-    tap = (5 if block == 8 else 9) * (1 if paired else 1.5)
-    each = shape.taps * tap + block / LANES * epilogue.value
-    if dwconv_loop.accepts(shape, block):
-        return shape.pixel_bytes / block * (each + 2)
-    return -(-shape.pixel_bytes // block) * (each + 6 + 1.5 * shape.taps)
+    shape, lanes = variant.shape, variant.lanes
+    tap = (5 if lanes == 8 else 9) * (1 if variant.paired else 1.5) + 1.5 * (variant.multiplier > 1)
+    each = shape.taps * tap + lanes / LANES * variant.epilogue.value
+    if variant.holds_pointers:
+        return dwconv_loop.pixel_blocks(shape) * (each + 2)
+    return -(-shape.pixel_bytes * variant.multiplier // lanes) * (each + 6 + 1.5 * shape.taps)
 
 
 @cache
-def _code(shape: WindowShape, lanes: int, epilogue: Epilogue, paired: bool) -> Code:
-    title = f"dwconv_s8_{shape.taps}p{lanes}c_helium"
-    if dwconv_loop.accepts(shape, lanes):
+def _code(variant: _Variant) -> Code:
+    shape, lanes, multiplier, epilogue, paired = variant
+    title, filters = f"dwconv_s8_{shape.taps}p{lanes}c_helium", shape.pixel_bytes * multiplier
+    if variant.holds_pointers:
         code = dwconv_loop.function(title, shape, epilogue, paired)
     else:
-        block = Block(lanes, min(shape.pixel_bytes, lanes), epilogue, paired, *FREE[:2])
+        zero_point, half, ones = FREE
+        channels, ones = min(filters, lanes), ones * (multiplier > 1)
+        block = Block(lanes, channels, epilogue, paired, zero_point, half, multiplier, ones)
         code = window_loop.window_function(
             title,
             shape,
-            lanes,
+            lanes // multiplier,
             block.registers(),
             unrolled=_UNROLLED_PAIRS,
             prepare=block.prepare(),
             start=(),
             accumulate=block.accumulate,
             epilogue=block.finish(),
+            output_bytes=channels,
         )
-    plain = fallback("helium", "fallback/dwconv_s8", requantize.FALLBACK)
-    sizes = {"taps": shape.taps, "channels": shape.pixel_bytes, "stride": shape.stride_bytes}
-    return with_fallback(code, "helium", plain, **sizes, block=lanes, left=epilogue.shifts_left)
+    return with_fallback(
+        code,
+        "helium",
+        fallback("helium", "fallback/dwconv_s8", requantize.FALLBACK),
+        taps=shape.taps,
+        filters=filters,
+        multiplier=multiplier,
+        stride=shape.stride_bytes,
+        block=lanes,
+        last_block=len(variant.blocks) - 1,
+        left=epilogue.shifts_left,
+    )
 
 
-def _pack(requant: Requantization, block: int, epilogue: Epilogue, is_flat: bool) -> Array:
-    """For each block: the biases, a weight of each channel for each tap, and `rescale`'s data.
+def _pack(requant: Requantization, variant: _Variant) -> Array:
+    """For each block: the biases, a weight of each filter for each tap, and `rescale`'s data.
     Then the first biases again, for the next pixel."""
-    channels = len(requant.filters)
-    blocks = np.arange(block)[None] % channels if is_flat else block_filters(channels, block)
+    blocks, epilogue = variant.blocks, variant.epilogue
     biases = as_bytes(requant.bias[requantize.by_vector(blocks)])
     weights = as_bytes(requant.filters[blocks].swapaxes(1, 2), "i1")
     rows = np.hstack([biases, weights, requantize.constants(epilogue, requant, blocks)])

@@ -1,4 +1,4 @@
-"""A software-pipelined loop for the int8 GEMM: a block is requantised while the next is multiplied.
+"""A software-pipelined loop for the GEMM: a block is requantised while the next is multiplied.
 
 The epilogue is a chain of slow instructions on the integer unit, which VMLADAVA leaves idle.
 """
@@ -37,8 +37,8 @@ pixel takes a plain loop, in which `left` counts blocks.
 
 def accepts(tile: Tile, shape: GemmShape) -> bool:
     """The zero point and the bytes that are left share a register, so each has only 16 bits."""
-    is_regular = shape.outputs % tile.output_bytes == 0 and shape.outputs <= 0xFFFF
-    return is_regular and len(_offsets(shape)) <= _MOST_STEPS and tile.epilogue is not Epilogue.ANY
+    fits = tile.output_bytes <= shape.outputs <= (0x7FFF if _is_ragged(tile, shape) else 0xFFFF)
+    return fits and len(_offsets(shape)) <= _MOST_STEPS and tile.epilogue is not Epilogue.ANY
 
 
 def loop(tile: Tile, shape: GemmShape) -> TileLoop:
@@ -50,6 +50,10 @@ def loop(tile: Tile, shape: GemmShape) -> TileLoop:
         (_CONSTANTS, "scale", "their multipliers and shifts; then their outputs"),
     ]
     return TileLoop(partial(_lines, tile, shape), registers, _NOTE)
+
+
+def _is_ragged(tile: Tile, shape: GemmShape) -> bool:
+    return shape.outputs % tile.output_bytes != 0
 
 
 def _offsets(shape: GemmShape) -> list[int]:
@@ -83,9 +87,17 @@ def _lines(tile: Tile, shape: GemmShape, stack: Stack) -> Lines:
     yield from steps
     yield from _store(tile, shape)
     yield from tile.to_vectors(pending)
-    yield f"sub {OUTPUT}, {last}, {BLOCKS}, lsr #16"
-    yield f"subs {BLOCKS}, #{tile.output_bytes << 16}"
-    yield "bcs 2b"
+    if _is_ragged(tile, shape):
+        yield note("The last block steps back, since a negative `left` counts as 0:")
+        yield f"bic {OUTPUT}, {BLOCKS}, {BLOCKS}, asr #31"
+        yield f"cmp {BLOCKS}, #{1 << 16}"
+        yield f"sub {BLOCKS}, #{tile.output_bytes << 16}"
+        yield f"sub {OUTPUT}, {last}, {OUTPUT}, lsr #16"
+        yield "bge 2b"
+    else:
+        yield f"sub {OUTPUT}, {last}, {BLOCKS}, lsr #16"
+        yield f"subs {BLOCKS}, #{tile.output_bytes << 16}"
+        yield "bcs 2b"
     yield from add_constant(last, last, pixels * shape.output_step)
     yield f"ldr r0, {stack['count']}"
     yield f"subs r0, #{pixels}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb import gemm_loop
-from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
+from micro_engine.kernels.isa.thumb.fallback import with_fallback
 from micro_engine.kernels.isa.thumb.helium import gemm_overlap, moves, requantize
 from micro_engine.kernels.isa.thumb.helium.gemm_tile import Gather, Tile
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR
@@ -24,14 +24,11 @@ _LEAST_GROUP_DEPTH = 4  # each tap of a group takes a whole vector of weights in
 
 
 def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
-    # The gates of an LSTM are dense layers with a plain int16 result.
-    is_plain = layer.is_pointwise and layer.activation == "none" and layer.output.zero_point == 0
-    if not layer.has_dtype("int8") and not (layer.dtypes == ("int8", "int8", "int16") and is_plain):
+    if not (pairs := _pairs(layer)):
         return
     if layer.is_pointwise:
-        shape, last_bytes = Im2col(layer, 1).shape, (layer.depth - 1) % VECTOR + 1
-        for epilogue in requantize.epilogues(layer.requantization):
-            pair = Tile(2, LANES, epilogue, last_bytes, element=layer.output.element_bytes)
+        shape, last_bytes = Im2col(layer, 1).shape, (layer.pixel_bytes - 1) % VECTOR + 1
+        for pair in (replace(each, last_bytes=last_bytes) for each in pairs):
             tile = _best_tile(pair, shape, layer.pixels)
             if tile.is_overlapped and tile.pixels == 1:
                 tile = replace(tile, is_uniform=requantize.is_uniform(layer.requantization))
@@ -40,16 +37,28 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
                 _cycles(tile, shape, layer.pixels),
                 partial(_pack, layer, tile, shape),
                 tile=tile.pixels,
-                value_dependent=epilogue.value_dependent,
+                value_dependent=tile.value_dependent,
                 has_pitch=True,
             )
     elif layer.groups == 1 or layer.depth >= _LEAST_GROUP_DEPTH:
-        yield Im2colGemm(
-            _on_buffer, 2, moves.COPY_BYTES, moves.FILL_BYTES, copy_cycles=0.25, has_pitch=True
-        )
+        copy, fill = moves.COPY_BYTES, moves.FILL_BYTES
+        yield Im2colGemm(partial(_on_buffer, pairs), 2, copy, fill, 0.25, has_pitch=True)
 
 
-def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
+def _pairs(layer: Gemm) -> list[Tile]:
+    """A tile of two pixels for each epilogue. There are none for a layer that is not accepted."""
+    epilogues = []
+    # The gates of an LSTM are dense layers with a plain int16 result.
+    is_plain = layer.is_pointwise and layer.activation == "none" and layer.output.zero_point == 0
+    if layer.has_dtype("int8") or (layer.dtypes == ("int8", "int8", "int16") and is_plain):
+        epilogues = requantize.epilogues(layer.requantization)
+    elif layer.dtypes[:2] == ("int16", "int8") and not layer.input.zero_point:  # FILL takes a byte
+        epilogues = requantize.int16_epilogues(layer)
+    element, source = layer.output.element_bytes, layer.input.element_bytes
+    return [Tile(2, LANES, epilogue, element=element, source=source) for epilogue in epilogues]
+
+
+def _on_buffer(pairs: list[Tile], buffer: Im2col) -> Iterator[BufferedMicrokernel]:
     layer, shape, gather, copying = buffer.layer, buffer.shape, None, 0
     if layer.groups == 1 and shape.length < VECTOR and shape.segments <= _MAX_GATHERED:
         joined = shape._replace(segments=1, length=shape.segments * shape.length, pitch=0)
@@ -58,14 +67,14 @@ def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
     # A gather's copies lie at a fixed offset from the line that the call is for.
     lower_lines = (buffer.lines - 1) * buffer.y.stride * buffer.input_pitch
     lines = layer.groups * layer.pixels // buffer.line_pixels
-    for epilogue in requantize.epilogues(layer.requantization):
-        tile = _best_tile(Tile(2, LANES, epilogue, gather=gather), shape, buffer.line_pixels)
+    for pair in pairs:
+        tile = _best_tile(replace(pair, gather=gather), shape, buffer.line_pixels)
         yield BufferedMicrokernel(
             _code(tile, shape, buffer.has_remainder(2)),
             lines * _cycles(tile, shape, buffer.line_pixels) + layer.pixels * copying,
             partial(_pack, layer, tile, shape),
             tile=tile.pixels,
-            value_dependent=epilogue.value_dependent,
+            value_dependent=tile.value_dependent,
             spare_bytes=VECTOR + (lower_lines + 2 * gather.spacing if gather else 0),
         )
 
@@ -87,6 +96,7 @@ def _cycles(tile: Tile, shape: GemmShape, count: int) -> float:
         epilogue = outputs * (1 + tile.epilogue.value / LANES) + 4
         if tile.is_overlapped and pixels == tile.pixels:  # what counts is the instructions' issue
             issued = _steps(shape) * (outputs + pixels + tile.filters) + 0.8 * epilogue
+            issued += 2 * (shape.outputs % tile.output_bytes != 0)
             block = max(steps + 6, issued)
         else:
             block = steps + epilogue
@@ -98,15 +108,15 @@ def _cycles(tile: Tile, shape: GemmShape, count: int) -> float:
 
 def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
     """For each group, its size and the zero point. Then for each block of filters: the biases,
-    16 weights of each filter for each step, and the constants of `requantize`.
+    each filter's weights for each step, and the constants of `requantize`.
 
     For `gemm_overlap`, a copy of the last block's constants comes before the first block. A
     uniform tile has no others.
     """
     requant, blocks = layer.requantization, block_filters(layer.filters, tile.filters, layer.groups)
-    weights = requant.filters.reshape(-1, shape.segments, shape.length)
-    weights = np.pad(weights, ((0, 0), (0, 0), (0, -shape.length % VECTOR)))
-    steps = weights[blocks].reshape(*blocks.shape, -1, VECTOR).swapaxes(1, 2)
+    weights = requant.filters.reshape(-1, shape.segments, shape.length // tile.source)
+    weights = np.pad(weights, ((0, 0), (0, 0), (0, -shape.length % VECTOR // tile.source)))
+    steps = weights[blocks].reshape(*blocks.shape, -1, VECTOR // tile.source).swapaxes(1, 2)
     constants = requantize.constants(tile.epilogue, requant, blocks)
     columns = [as_bytes(requant.bias[blocks]), as_bytes(steps, "i1")]
     groups = np.hstack(columns + [constants] * (not tile.is_uniform)).reshape(layer.groups, -1)
@@ -117,12 +127,13 @@ def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
 @cache
 def _code(tile: Tile, shape: GemmShape, remainder: bool) -> Code:
     source, k = tile.gather.source if tile.gather else shape, shape.segments * shape.length
+    k, kind = k // tile.source, "int16" * (tile.source == 2)
     title = f"gemm_s{8 * tile.element}_{tile.pixels}x{tile.filters}_k{k}_helium"
     loop = gemm_overlap.loop(tile, shape) if tile.is_overlapped else None
     return with_fallback(
         gemm_loop.gemm_function(title, tile, shape, remainder, loop),
         "helium",
-        fallback("helium", "fallback/gemm_s8", requantize.FALLBACK),
+        tile.epilogue.within("fallback/gemm_s8", kind),
         **source._asdict(),
         block=tile.filters,
         spacing=source.length if tile.gather else -(-shape.length // VECTOR) * VECTOR,

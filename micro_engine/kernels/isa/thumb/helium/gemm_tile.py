@@ -1,4 +1,5 @@
-"""The instructions of an int8 GEMM's tile. VMLADAVA adds 16 products to an even core register."""
+"""The instructions of an integer GEMM's tile. VMLADAVA adds a vector's products to an even core
+register: 16 of int8 inputs, or 8 of int16, for which the load widens the weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class Tile:
     last_bytes: int = VECTOR  # bytes that the last step may load; over-reading scratch is safe
     gather: Gather | None = None
     element: int = 1  # the bytes of an output
+    source: int = 1  # those of an input
     is_overlapped: bool = False  # its whole tiles run in `gemm_overlap`'s loop
     is_uniform: bool = False  # then, for one pixel: all blocks use the constants in the header
 
@@ -49,6 +51,10 @@ class Tile:
     @property
     def saves_vectors(self) -> bool:
         return self.is_overlapped
+
+    @property
+    def value_dependent(self) -> bool:
+        return self.epilogue.value_dependent or self.source == 2
 
     @property
     def output_bytes(self) -> int:
@@ -66,8 +72,8 @@ class Tile:
     def registers(self) -> RegisterMap:
         yield PIXELS[: self.pixels], "pixel", "the next input of each pixel"
         yield _ACCUMULATORS, "", "accumulators, pixel by pixel; outside a block, temporaries"
-        yield INPUTS, "x", "16 inputs of a pixel; after the last step, the accumulators"
-        yield FILTERS, "w", "16 weights of a filter; after the last step, the epilogue's constants"
+        yield INPUTS, "x", "a step's inputs of a pixel; after the last step, the accumulators"
+        yield FILTERS, "w", "those of a filter; after the last step, the epilogue's constants"
 
     def prepare(self, stack: Stack) -> Lines:
         yield f"ldr r4, [{WEIGHTS}, #4]"
@@ -117,11 +123,12 @@ class Tile:
 
     def multiply(self, inputs: Sequence[str], spare: Sequence[str]) -> Lines:
         """One step. Each filter's weights pass through one of the `spare` vectors."""
+        load, multiply = ("vldrb.8", "vldrb.s16")[self.source - 1], f"vmladava.s{8 * self.source}"
         for number in range(self.filters):
             weights = spare[number % len(spare)]
-            yield f"vldrb.8 {weights}, [{WEIGHTS}], #16"
+            yield f"{load} {weights}, [{WEIGHTS}], #{VECTOR // self.source}"
             for pixel, vector in enumerate(inputs):
-                yield f"vmladava.s8 {self._of_pixel(pixel)[number]}, {vector}, {weights}"
+                yield f"{multiply} {self._of_pixel(pixel)[number]}, {vector}, {weights}"
 
     def convert(self, pixels: int, stack: Stack) -> Lines:
         values = INPUTS[: pixels * self.filters // LANES]
