@@ -123,7 +123,7 @@ class _Chain:
                 return None
         except Error:  # as when its rows are too long
             return None
-        origins = dict.fromkeys(origin for node in nodes for origin in node.origins)
+        origins = dict.fromkeys(origin for node in (last, *nodes) for origin in node.origins)
         return replace(last, op=op, inputs=inputs, origins=tuple(origins))
 
     def _is_statistic(self, tensor: Tensor) -> bool:

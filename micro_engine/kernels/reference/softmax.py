@@ -13,6 +13,8 @@ from micro_engine.kernels.source import C_TYPES
 from micro_engine.ops.fixed_point import rounding_shift
 from micro_engine.ops.softmax import SUM_INTEGER_BITS, int16_tables
 
+_CYCLES = {"int8": 50, "int16": 65, "float32": 100}  # for each element
+
 
 def softmax(node: Node) -> Iterator[Candidate]:
     op, source = node.op, node.inputs[0].type
@@ -51,7 +53,7 @@ def _candidate(
         template if template.endswith(output.dtype) else f"{template}_{output.dtype}",
         {"depth": source.shape[-1], **parameters},
         [source, *tables],
-        cycles=(80 if source.dtype == "float32" else 50) * source.type.size,
+        cycles=_CYCLES[source.dtype] * source.type.size + 180 * last_axis_rows(source),
         rows=matching_rows(last_axis_rows(source), [source], output, reads_first=True),
         element=C_TYPES[source.dtype],
         result=C_TYPES[output.dtype],

@@ -39,7 +39,7 @@ def _resizes(sketch, rng):
         ("bilinear", "uint8", (1, 3, 3, 1), centres(3, 1.7), centres(3, 3)),
         ("bilinear", "int16", (1, 4, 3, 5), centres(4, 2.3), centres(3, 1.7)),
         ("bilinear", "float32", (2, 4, 3, 2), shuffled, centres(3, 2)),
-        ("bilinear", "float32", (1, 2, 4, 11), centres(2, 3), shuffled),
+        ("bilinear", "float32", (1, 2, 4, 19), centres(2, 3), shuffled),
         ("nearest", "int8", (2, 4, 3, 28), np.arange(8) / 2, np.arange(6) / 2),
         ("nearest", "int8", (1, 4, 4, 3), shuffled, shuffled),
         ("nearest", "int16", (1, 1, 7, 3), [0], np.arange(21) / 3),
@@ -57,10 +57,11 @@ def _softmaxes(sketch, rng):
         ("int8", (3, 31), 1.3, None),
         ("int8", (2, 700), 0.0001, None),
         ("int8", (6, 14), 0.03, "int16"),
-        ("int16", (9, 6), 2**-12, None),
+        ("int16", (12, 6), 2**-12, None),
         ("int16", (3, 41), 2**-17, None),
-        ("int16", (4, 9), 0.4, None),
-        ("float32", (5, 3), None, None),
+        ("int16", (8, 9), 1.6, None),  # the largest left shift that needs no cap
+        ("int16", (4, 9), 1.7, None),
+        ("float32", (13, 7), None, None),
         ("float32", (3, 22), None, None),
     ]:
         sketch.add(ops.Softmax(1.5, result), variable(shape, dtype, scale))

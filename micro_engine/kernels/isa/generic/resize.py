@@ -94,12 +94,22 @@ def _bilinear_swar(layer: Resize) -> Microkernel:
 
 
 def _bilinear_float(layer: Resize) -> Microkernel:
-    table, channels = _table(layer, layer.x.weights.view(np.int32), is_float=True), layer.channels
-    groups = -(-channels // _FLOATS_AT_ONCE)
-    group = -(-channels // groups)
-    title, sizes = f"resize_bilinear_f32_{group}c_c", {"channels": channels, "group": group}
-    function = c_function("generic/resize_bilinear_f32", title, RESIZE, entries=len(table), **sizes)
-    return Microkernel(function, layer.lines * groups * (8 + 4 * group) * len(table), table.copy)
+    table = float_columns(layer)
+    cycles = layer.lines * len(table) * (8 + 5 * layer.channels)
+    return Microkernel(float_code(layer, "c"), cycles, table.copy)
+
+
+def float_code(layer: Resize, suffix: str) -> Code:
+    group = -(-layer.channels // -(-layer.channels // _FLOATS_AT_ONCE))
+    sizes = {"channels": layer.channels, "group": group, "entries": len(float_columns(layer))}
+    title = f"resize_bilinear_f32_{group}c_{suffix}"
+    return c_function("generic/resize_bilinear_f32", title, RESIZE, **sizes)
+
+
+def float_columns(layer: Resize) -> Array:
+    """As `columns`, in words. Each output has the weights of the previous column and of this."""
+    weights = np.stack([1 - layer.x.weights, layer.x.weights], 1)
+    return _table(layer, weights.view(np.int32), is_float=True)
 
 
 def has_table(layer: Resize) -> bool:
@@ -123,5 +133,5 @@ def _table(layer: Resize, weights: Array, is_float: bool) -> Array:
         if held != wanted:
             visits += [(column, []) for column in wanted[held[-1:] == [index] :]]
         visits[-1][1].append(weight)
-    records = [(column * layer.channels, len(each), *each) for column, each in visits]
+    records = [(column * layer.channels, len(each), *np.ravel(each)) for column, each in visits]
     return np.concatenate(records).astype(np.int32)

@@ -15,7 +15,7 @@ from micro_engine.ops.softmax import SUM_INTEGER_BITS, int16_tables
 from micro_engine.program import Code
 
 # The cycles for an element and for a row, by the input's type.
-_CYCLES = {"int8": (32, 90), "int16": (45, 70), "float32": (50, 30)}
+_CYCLES = {"int8": (32, 90), "int16": (45, 70), "float32": (60, 30)}
 # Taylor's series for 2^x, from the constant on. For |x| <= 1/2 it is within 2^-22.
 POWER_OF_TWO = tuple(math.log(2) ** n / math.factorial(n) for n in range(7))
 

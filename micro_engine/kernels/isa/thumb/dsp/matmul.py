@@ -64,7 +64,11 @@ class _ToInt16:
             yield f"lsls {low}, {low}, #1"
         else:
             yield f"asrs {high}, {high}, #{self.down - 32}"
-        yield from [f"adc {high}, #0", f"ssat {high}, #16, {high}", f"strh {high}, {address}"]
+        yield from [
+            f"adc {high}, {high}, #0",
+            f"ssat {high}, #16, {high}",
+            f"strh {high}, {address}",
+        ]
 
 
 _Output = _ToInt8 | _ToInt16
