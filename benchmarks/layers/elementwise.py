@@ -53,6 +53,7 @@ def cases() -> Iterator[Case]:
     add, sub, mul, prelu = ops.Add(), *map(ops.Binary, ("sub", "mul", "prelu"))
     tokens, each_token = (1, 64, 48), (1, 64, 1)
     yield _case("ADD", add, "int8", IMAGE, IMAGE)
+    yield _case("ADD with a ReLU above the least int8", ops.Add("relu"), "int8", IMAGE, IMAGE)
     yield _case("ADD of 32 elements", add, "int8", (1, 32), (1, 32))
     yield _case("SUB, a constant for each channel", sub, "int8", IMAGE, (32,), has_constant=True)
     yield _case("SUB, a mean for each token", sub, "int8", tokens, each_token)

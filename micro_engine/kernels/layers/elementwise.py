@@ -45,6 +45,16 @@ class Elementwise(Layer):
         """Whether its operands are quantised, and they and its output have 8 or 16 bits."""
         return set(self.dtypes) <= {"int8", "uint8", "int16"} and bool(self.input.quantization)
 
+    @property
+    def is_short(self) -> bool:
+        """Whether it is too small to gain from long loops, as a recurrent cell's layers are."""
+        return self.output.size < 64
+
+    @property
+    def needs_clamp(self) -> bool:
+        """Whether the activation cuts an integer output off before its type does."""
+        return self.bounds != self.output.limits
+
     def results(self, *values: Array) -> Array:
         """The reference's outputs for these values of the node's inputs, which are broadcast."""
         with np.errstate(all="ignore"):

@@ -48,10 +48,9 @@ def expression(node: Node) -> Expression:
 def _function(op: ops.Unary, source: TensorType, output: TensorType) -> Expression:
     function = op.function
     if source.dtype == "float32":
-        cycles = 10 if function in _CHEAP else 90
-        return Expression(
-            function, formulas.FLOAT_UNARY[function], {"alpha": float(op.alpha)}, cycles
-        )
+        formula, cycles = formulas.FLOAT_UNARY[function], 10 if function in _CHEAP else 110
+        parameters = {"alpha": float(op.alpha)} if "p.alpha" in formula else {}
+        return Expression(function, formula, parameters, cycles)
     if not source.quantization:
         return Expression(function, formulas.plain(formulas.PLAIN_UNARY[function], source), {}, 8)
     if function not in formulas.INT16_UNARY:

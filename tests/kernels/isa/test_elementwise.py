@@ -1,5 +1,6 @@
 """Elementwise microkernels on all their inputs, and at both sides of each validity condition."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,20 @@ import pytest
 import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Evaluator, Quantization, Tensor, trace
+from micro_engine.kernels import candidates
 from micro_engine.kernels.layers import layers_of
 from micro_engine.kernels.layers.linear_fits import fit_plane, fit_prelu
 from micro_engine.kernels.layers.reciprocal import fit_reciprocal
+from micro_engine.runners import qemu
 from micro_engine.targets import TARGETS
+from micro_engine.toolchain import Compiler
 from tests.kernels.reference.test_edges import floats
+from tests.support.commands import need
 from tests.support.families import elementwise
 from tests.support.forcing import Bench, force
 from tests.support.graphs import Sketch, kernel_names, random_inputs, variable
+from tests.support.libraries import WARNINGS
+from tests.support.nodes import nodes
 
 EVERY_INT8 = np.arange(-128, 128).astype(np.int8)
 EVERY_INT16 = np.arange(-32768, 32768).astype(np.int16)
@@ -27,7 +34,7 @@ def check(sketch, target, inputs, bench=Bench):
     graph = sketch.graph()
     values = trace(graph, [inputs[port.tensor] for port in graph.inputs])
     found = [list(force(node, values, TARGETS[target]))[:-1] for node in graph.nodes]
-    if target != "host":  # the plain C is the host's too
+    if target.startswith("cortex"):  # the plain C is the host's too
         found = [[f for f in each if "_c__" not in f.step.kernel.name] for each in found]
     with bench(TARGETS[target], [forced for each in found for forced in each]) as machine:
         for each in found:
@@ -120,7 +127,7 @@ def test_int16_functions_are_exact_for_every_input(target):
     check(sketch, target, inputs)
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imc"])
 def test_floats_are_quantised_exactly_round_every_step(target):
     sketch, inputs, forms = Sketch(), {}, []
     for dtype, halves, scale, zero_point in [
@@ -216,7 +223,20 @@ def test_an_epilogue_may_write_over_either_input(target):
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 def test_no_arithmetic_or_conversion_is_left_to_a_reference_kernel(target):
-    (graph,) = elementwise.graphs(np.random.default_rng(0))
-    for node in graph.nodes:
-        names = [forced.step.kernel.name for forced in force(node, {}, TARGETS[target])]
-        assert len(names) > 1, names
+    for node, _ in nodes("elementwise"):
+        assert len(candidates(node, TARGETS[target])) > 1, node
+
+
+@pytest.mark.parametrize("abi", ["hard", "soft"])
+def test_gcc_builds_every_microkernel_or_its_fallback_without_a_warning(abi, monkeypatch):
+    need("qemu-system-arm")
+    flags = "-mcpu=cortex-m55", "-mthumb", f"-mfloat-abi={abi}", "-std=c99", "-O0"
+    gcc = Compiler(
+        (shutil.which("arm-none-eabi-gcc"), *flags, *WARNINGS), ("-nostartfiles",), ".elf"
+    )
+    monkeypatch.setattr(qemu, "cross_compiler", lambda core, entry: gcc)
+    target = TARGETS["cortex-m55"]
+    found = [each for node, values in nodes("elementwise") for each in force(node, values, target)]
+    with Bench(target, found) as bench:
+        for forced in found:
+            bench.check(forced)

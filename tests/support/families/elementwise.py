@@ -70,13 +70,21 @@ def _functions(sketch, rng):
         scale = 2.0**-15 if index < 2 else 1.3e-4
         sketch.add(ops.Unary(function, 0.2), operand(rng, "int16", SHAPES[index % 2]), scale=scale)
     sketch.add(ops.Relu(), operand(rng, "int16", SHAPES[1]), scale=1e-4)
-    sketch.add(ops.Unary("tanh"), source(rng, SHAPES[1]))
+    for shape in (SHAPES[1], (1, 11)):
+        sketch.add(ops.Unary("tanh"), source(rng, shape))
+    for function in ("add", "mul"):  # in one row, and with an activation that is narrower than int8
+        for shape, activation in (((13,), "none"), ((1, 21), "relu"), ((3, 25), "relu_n1_to_1")):
+            add_binary(sketch, rng, function, *(source(rng, shape) for _ in "ab"), activation)
     for index, function in enumerate(("logistic", "hard_swish", "elu", "leaky_relu", "abs")):
         sketch.add(ops.Unary(function, 0.2), variable(SHAPES[index % 2], "float32"))
     sketch.add(ops.Relu("relu6"), variable(SHAPES[0], "float32"))
 
 
 def _conversions(sketch, rng):
+    for scale in (0.01, 0.0101):  # only the first just flips a bit
+        sketch.add(
+            ops.Quantize("int8"), variable(SHAPES[1], "uint8", 0.01, 130), scale=scale, zero_point=2
+        )
     for index, (dtype, scale) in enumerate((("int8", 0.02), ("uint8", 2**-6), ("int16", 1e-4))):
         shape, zero_point = SHAPES[index % 2], 100 * (dtype != "int16")
         floats, stored = variable(shape, "float32"), variable(shape, dtype, scale, zero_point)

@@ -3,7 +3,7 @@ saves only the registers that it uses."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from micro_engine.kernels.isa.generic.formula import Formula
@@ -12,7 +12,7 @@ from micro_engine.kernels.isa.thumb.fallback import with_fallback, without
 from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.prototypes.elementwise import ELEMENTWISE
 from micro_engine.kernels.source import RegisterMap, asm_function
-from micro_engine.program import Code
+from micro_engine.program import Code, title_of, unique_name
 
 A, B, OUTPUT, COUNT = REGISTERS[:4]
 CONSTANTS = "r12"  # points to them, until the function gives it another role
@@ -108,5 +108,10 @@ def _flattened(record: Record) -> dict[str, Any]:
 
 
 def or_formula(code: Code, unit: str, formula: Formula) -> Code:
-    """`code`, which a build without `unit` replaces by the formula's C."""
-    return with_fallback(code, unit, without(unit, formula.code(f"without_{unit}")))
+    """`code`, which a build without `unit` replaces by the formula's C. Layers can share it only
+    if they share that C too, so its name depends on both."""
+    plain = without(unit, formula.code(f"without_{unit}"))
+    name = unique_name(title_of(code.name), code.name, plain.name)
+    return with_fallback(
+        replace(code, name=name, text=code.text.replace(code.name, name)), unit, plain
+    )

@@ -3,9 +3,14 @@ spreads them over the halves of two registers, where the DSP extension's multipl
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, count_off
 from micro_engine.kernels.isa.thumb.elementwise import (
+    CONSTANTS,
     COUNT,
     OUTPUT,
     A,
@@ -14,7 +19,8 @@ from micro_engine.kernels.isa.thumb.elementwise import (
     load_constants,
 )
 from micro_engine.kernels.layers.elementwise import Binary
-from micro_engine.kernels.source import Lines
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.source import Lines, named
 from micro_engine.program import Code
 
 VALUE, SPARE = "r4", "lr"
@@ -28,9 +34,23 @@ Spread = Callable[[int, str, str, bool], Iterable[str]]
 Element = Callable[[str, str, str], Iterable[str]]
 
 
-def unrolling(layer: Binary) -> int:
-    """A short layer takes one word at a time, so that few elements are left to go one by one."""
-    return 8 if layer.output.size >= 64 else 4
+class Loop(NamedTuple):
+    """The loop's form for one layer."""
+
+    unrolled: int
+    clamps: bool  # a second pass applies the activation, to four outputs at a time
+
+    @classmethod
+    def of(cls, layer: Binary) -> "Loop":
+        return cls(4 if layer.is_short else 8, layer.needs_clamp)
+
+    def microkernel(
+        self, layer: Binary, code: Code, words: list[int], cycles: float
+    ) -> Microkernel:
+        """`words` are the constants, and `cycles` those of an element's first pass."""
+        words = words + [(bound & 0xFF) * 0x01010101 for bound in layer.bounds if self.clamps]
+        total, pack = (cycles + 2.8 * self.clamps) * layer.output.size, np.array(words).astype
+        return Microkernel(code, total, partial(pack, np.int32), value_dependent=True, clamps=True)
 
 
 def binary_function(
@@ -39,7 +59,7 @@ def binary_function(
     constants: Sequence[tuple[str, str]],
     spread: Spread,
     element: Element,
-    unrolled: int,
+    loop: Loop,
     *notes: str,
 ) -> Code:
     """`constants` has the name and the role of each packed word, and those are in HELD."""
@@ -62,9 +82,21 @@ def binary_function(
             yield from spread(operand, evens, word, False)
         yield from (*element(_EVENS[0], _EVENS[1], "b"), f"strb {VALUE}, [{OUTPUT}], #1")
 
-    body = [load_constants(HELD[: len(constants)])]
+    def clamped(suffix: str, size: int) -> Lines:
+        yield f"ldr{suffix} {VALUE}, [{OUTPUT}]"
+        low, high = named("bound", *_WORDS)
+        yield from (f"ssub8 {SPARE}, {VALUE}, {low}", f"sel {VALUE}, {VALUE}, {low}")
+        yield from (f"ssub8 {SPARE}, {high}, {VALUE}", f"sel {VALUE}, {VALUE}, {high}")
+        yield f"str{suffix} {VALUE}, [{OUTPUT}], #{size}"
+
+    unrolled, arguments = loop.unrolled, f"{{{OUTPUT}, {COUNT}, {CONSTANTS}}}"
+    body = [f"push {arguments}"] * loop.clamps + [load_constants(HELD[: len(constants)])]
     body += [*count_off(COUNT, unrolled, words(unrolled)), "beq 4f"]
     body += ["3:", *one(), f"subs {COUNT}, #1", "bne 3b", "4:"]
+    if loop.clamps:
+        bounds = ", ".join(named("bound", *_WORDS))
+        body += [f"pop {arguments}", f"ldrd {bounds}, [{CONSTANTS}, #{4 * len(constants)}]"]
+        body += [*count_off(COUNT, 4, clamped("", 4)), *count_off(COUNT, 1, clamped("b", 1))]
     registers = [
         (VALUE, "value", "an output"),
         (_WORDS, "odds", "four elements of each operand, and then the second and the fourth"),

@@ -8,11 +8,9 @@ for `--updatable`, an ADD takes TFLite Micro's roundings in four instructions ea
 from collections.abc import Iterator
 from functools import cache, partial
 
-import numpy as np
-
 from micro_engine.kernels.isa.generic.formula import Formula
 from micro_engine.kernels.isa.generic.vadd_s8 import NOTE
-from micro_engine.kernels.isa.thumb.dsp.binary_loop import HELD, VALUE, binary_function, unrolling
+from micro_engine.kernels.isa.thumb.dsp.binary_loop import HELD, VALUE, Loop, binary_function
 from micro_engine.kernels.isa.thumb.dsp.element_loop import OTHER, element_loop
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings, rescale, rounding_pair
 from micro_engine.kernels.isa.thumb.elementwise import Held
@@ -29,9 +27,8 @@ def microkernels(layer: Binary) -> Iterator[Microkernel]:
     if layer.is_quantized("int8", "add"):
         yield from _rounding_twice(layer)
     if layer.is_quantized("int8", "add", "sub") and (plane := fit_plane(layer, _SHIFT, 8)):
-        code = _code(plane.shift, unrolling(layer))
-        pack = partial(np.array([*plane[:3], 0xFF00FF00]).astype, np.int32)
-        yield Microkernel(code, 6.5 * layer.output.size, pack, value_dependent=True)
+        loop = Loop.of(layer)
+        yield loop.microkernel(layer, _code(plane.shift, loop), [*plane[:3], 0xFF00FF00], 6.5)
 
 
 def _rounding_twice(layer: Binary) -> Iterator[Microkernel]:
@@ -60,7 +57,7 @@ def _rounding_twice(layer: Binary) -> Iterator[Microkernel]:
 
 
 @cache
-def _code(shift: int, unrolled: int) -> Code:
+def _code(shift: int, loop: Loop) -> Code:
     a_slope, b_slope, intercept, top_bytes = HELD
     constants = [
         ("a_slope", "with 8 bits more than the sum"),
@@ -78,4 +75,4 @@ def _code(shift: int, unrolled: int) -> Code:
         yield f"ssat {VALUE}, #8, {VALUE}, asr #{shift}"
 
     comment = "Adds or subtracts int8, on a fitted plane."
-    return binary_function("vadd_s8", comment, constants, spread, element, unrolled, NOTE)
+    return binary_function("vadd_s8", comment, constants, spread, element, loop, NOTE)

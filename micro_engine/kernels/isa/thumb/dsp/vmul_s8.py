@@ -9,8 +9,8 @@ from micro_engine.kernels.isa.thumb.dsp.binary_loop import (
     HELD,
     SPARE,
     VALUE,
+    Loop,
     binary_function,
-    unrolling,
 )
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings, rounding_pair
 from micro_engine.kernels.layers.elementwise import Binary
@@ -30,16 +30,16 @@ _SHIFTS = range(1, 23)  # to the right; with these, the shifted zero point fits 
 def microkernels(layer: Binary) -> Iterator[Microkernel]:
     if not layer.is_quantized("int8", "mul"):
         return
-    (a, b), output, unrolled = (t.type for t in layer.operands), layer.output, unrolling(layer)
+    (a, b), output, loop = (t.type for t in layer.operands), layer.output, Loop.of(layer)
     multiplier = Multiplier.of(a.scale * b.scale / output.scale)
     offsets = [(-each.zero_point & 0xFFFF) * 0x10001 for each in (a, b)]
     if (shift := -multiplier.shift) in _SHIFTS:
         addend = 2 * output.zero_point + 1 << shift - 1
-        pack = partial(np.array([*offsets, multiplier.mantissa, addend]).astype, np.int32)
-        yield Microkernel(_shifted(shift, unrolled), 8 * output.size, pack, value_dependent=True)
+        words = [*offsets, multiplier.mantissa, addend]
+        yield loop.microkernel(layer, _shifted(shift, loop), words, 8)
     mantissa, shifts = rounding_pair(*multiplier)
-    words = np.array([*offsets, mantissa, shifts | (output.zero_point & 0xFF) << 24])
-    yield Microkernel(_any_scale(), 14.5 * output.size, partial(words.astype, np.int32))
+    packed = np.array([*offsets, mantissa, shifts | (output.zero_point & 0xFF) << 24])
+    yield Microkernel(_any_scale(), 14.5 * output.size, partial(packed.astype, np.int32))
 
 
 def _centre(operand: int, to: str, word: str, is_odd: bool) -> Lines:
@@ -47,7 +47,7 @@ def _centre(operand: int, to: str, word: str, is_odd: bool) -> Lines:
 
 
 @cache
-def _shifted(shift: int, unrolled: int) -> Code:
+def _shifted(shift: int, loop: Loop) -> Code:
     multiplier, addend = HELD[2:]
     constants = [*_OFFSETS, ("multiplier", "in Q31"), ("addend", "the zero point and a half")]
 
@@ -62,7 +62,7 @@ def _shifted(shift: int, unrolled: int) -> Code:
         yield f"ssat {VALUE}, #8, {VALUE}, asr #{shift}"
 
     comment = "Multiplies int8."
-    return binary_function("vmul_s8", comment, constants, spread, element, unrolled, _NOTE)
+    return binary_function("vmul_s8", comment, constants, spread, element, loop, _NOTE)
 
 
 @cache
@@ -79,4 +79,6 @@ def _any_scale() -> Code:
         yield from epilogue.lines(VALUE, pair, f"{pair[1]}, asr #24", scaled=0)
 
     comment = "Multiplies int8, at any scales."
-    return binary_function("vmul_s8", comment, constants, _centre, element, 4, epilogue.note)
+    return binary_function(
+        "vmul_s8", comment, constants, _centre, element, Loop(4, False), epilogue.note
+    )

@@ -40,7 +40,7 @@ def microkernels(layer: ChannelPrelu) -> Iterator[Microkernel]:
 
 @cache
 def _code(channels: int, tile: int) -> Code:
-    values, line = (B, "r4", "r5"), ("r6", "r7")
+    values, line = (B, "r4", "r5", "r6"), ("r7", "r11")
     zero_point, slope, intercept, end = "r8", "r9", "r10", "lr"
 
     def one_channel(pixels: int) -> Lines:
@@ -65,7 +65,7 @@ def _code(channels: int, tile: int) -> Code:
         yield from ("3:", f"movw {B}, #{pixels * channels}", f"subs {COUNT}, {COUNT}, {B}")
         yield from ("bge 1b", f"add {COUNT}, {B}")
 
-    body = [f"ldm {CONSTANTS}!, {{{line[1]}, {zero_point}, {slope}, {intercept}}}"]
+    body = [f"ldm {CONSTANTS}!, {{{line[0]}, {zero_point}, {slope}, {intercept}}}"]
     body += add_constant(end, CONSTANTS, 4 * channels)
     body += [each for pixels in dict.fromkeys((tile, 1)) for each in tiles(pixels)]
     registers = [

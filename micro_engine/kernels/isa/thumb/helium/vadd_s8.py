@@ -11,6 +11,7 @@ from micro_engine.kernels.isa.thumb.elementwise import ARGUMENTS
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
 from micro_engine.kernels.isa.thumb.helium.vector_loop import (
     HeldVectors,
+    clamp,
     shift_to_int8,
     vector_loop,
 )
@@ -28,7 +29,7 @@ def microkernels(layer: Binary) -> Iterator[Microkernel]:
     if not layer.is_quantized("int8", "add", "sub"):
         return
     if (plane := fit_plane(layer, MOST_SHIFT)) and plane.shift > 16:
-        yield vector_loop(fitted(layer, plane), partial(_fitted, plane.shift), NOTE, clamps=False)
+        yield vector_loop(fitted(layer, plane), partial(_fitted, layer, plane.shift), NOTE)
     if layer.function == "add":
         _, a_offset, _, b_offset, b_multiplier, _, (multiplier, shift) = Addition.of(layer)
         result = max(shift, 0), multiplier, min(shift, 0), layer.output.zero_point, *layer.bounds
@@ -36,10 +37,11 @@ def microkernels(layer: Binary) -> Iterator[Microkernel]:
         yield Microkernel(_code(), 6 * layer.output.size, lambda: constants, clamps=True)
 
 
-def _fitted(shift: int, held: HeldVectors, a: str, b: str) -> Lines:
+def _fitted(layer: Binary, shift: int, held: HeldVectors, a: str, b: str) -> Lines:
     yield f"vmlas.s32 {a}, {held.splat(held['a_slope'])}, {held['intercept']}"
     yield f"vmla.s32 {a}, {b}, {held['b_slope']}"
     yield from shift_to_int8(a, shift)
+    yield from clamp(held, a, 8, "low", "high") if layer.needs_clamp else ()
 
 
 @cache

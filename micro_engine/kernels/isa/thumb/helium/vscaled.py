@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from micro_engine.kernels.isa.generic.formula import Formula
 from micro_engine.kernels.isa.thumb import scaled
-from micro_engine.kernels.isa.thumb.helium.vector_loop import HeldVectors, vector_loop
+from micro_engine.kernels.isa.thumb.helium.vector_loop import HeldVectors, clamp, vector_loop
 from micro_engine.kernels.layers.elementwise import Elementwise
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
 
-_NOTE = """
+NOTE = """
 VRSHR rounds halves up, so a negative number is first lowered by one. VQDMLAH by 1 does that: it
 adds the number shifted right by 31.
 """
@@ -18,12 +18,11 @@ adds the number shifted right by 31.
 def microkernels(layer: Elementwise) -> Iterator[Microkernel]:
     def chain(held: HeldVectors, a: str, b: str = "", spare: str = "") -> Lines:
         yield from scaled.steps(layer, _Vector(held), a, b, spare)
-        yield f"vmax.s32 {a}, {a}, {held.splat(held['result_low'])}"
-        yield f"vmin.s32 {a}, {a}, {held.splat(held['result_high'])}"
+        yield from clamp(held, a, 32, "result_low", "result_high")
 
     if scaled.accepts(layer):
         vectors = {"prelu": 3, "quantize": 1, "relu": 1}.get(layer.function, 2)
-        yield vector_loop(Formula.of(layer), chain, _NOTE, vectors=vectors)
+        yield vector_loop(Formula.of(layer), chain, NOTE, vectors=vectors)
 
 
 class _Vector(scaled.Arithmetic):

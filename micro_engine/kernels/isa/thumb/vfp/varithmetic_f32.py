@@ -86,7 +86,7 @@ def _on_vectors(layer: Elementwise, unit: Unit) -> Microkernel:
 
 def _on_scalars(layer: Elementwise, unit: Unit) -> Microkernel:
     """Several elements go step by step together, so no instruction waits for the one before it."""
-    formula, width = Formula.of(layer), 8 if layer.output.size >= 64 else 4
+    formula, width = Formula.of(layer), 4 if layer.is_short else 8
     held: dict[str, tuple[str, float]] = {}
 
     def constant(name: str, number: float) -> str:

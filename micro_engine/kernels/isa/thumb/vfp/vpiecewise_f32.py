@@ -15,6 +15,7 @@ from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Unit, float_bits
 from micro_engine.kernels.layers.elementwise import Unary
 from micro_engine.kernels.layers.piecewise import PIECES, TERMS, Piecewise, piecewise
 from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.parameters import encode
 from micro_engine.kernels.prototypes.elementwise import ELEMENTWISE
 from micro_engine.kernels.source import Lines, Prototype, asm_function, c_function
 
@@ -52,7 +53,7 @@ def microkernels(layer: Unary, unit: Unit) -> Iterator[Microkernel]:
         tabled=needs[0].name,
         plain=needs[1].name,
         at_once=at_once,
-        terms_at=len(plain.pack()),
+        terms_at=len(encode(plain.constants)),
     )
     cycles = layer.output.size * (30 if unit.lanes == 1 else 14)
     yield Microkernel(code, cycles, replace(plain, table=pieces.table).pack)
