@@ -95,7 +95,7 @@ def summarize(model: Model, trace: Trace, source: ModelReport | None = None) -> 
     for node in model._graph.nodes:
         macs.update({origin.node: node_macs(node) for origin in node.origins[:1]})
 
-    layers = []
+    layers, leading = [], {step.origins[0].node for step in program.steps if step.origins}
     for calls in groups.values():
         step = calls[0].step
         if step in unnumbered:
@@ -103,6 +103,7 @@ def summarize(model: Model, trace: Trace, source: ModelReport | None = None) -> 
             continue
         origins = {origin.node for call in calls for origin in call.step.origins}
         index = step.origins[0].node if step.origins else None
+        origins -= leading - {index}  # a layer that has steps of its own counts its MACs there
         title = titles.get(index) or _copy_title(step, program)
         layer = _layer(title, calls, sum(macs[each] for each in origins))
         if index in inner_nodes:

@@ -11,6 +11,8 @@ from micro_engine.graph import Node
 from micro_engine.kernels import drivers, isa, reference
 from micro_engine.kernels.candidate import Candidate, Packed
 from micro_engine.kernels.cost import Cost
+from micro_engine.kernels.drivers import fused
+from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers import layers_of
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.plugin import plugin
@@ -25,6 +27,10 @@ def candidates(node: Node, target: Target) -> list[Candidate]:
     """The reference kernel comes last, and accepts any values."""
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
+    if isinstance(node.op, Fused) and node.op.pads:
+        return [fused.padded(node.op)]
+    if isinstance(node.op, Fused):
+        return list(fused.with_epilogue(node.op, candidates(node.op.first, target)))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
     found: list[Candidate] = []
     for layer in layers_of(node):

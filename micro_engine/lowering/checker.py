@@ -167,6 +167,8 @@ class _Run:
         if not receptive or read.buffer.is_ring or written.buffer.is_ring:
             return False
         unread = source + receptive.start(rows)
+        if receptive.is_late:
+            return bool(output + rows[-1] * step.rows.output_bytes <= unread[0])
         if step.rows.reads_first:  # reads and writes advance evenly, so a row's two ends decide
             return bool((output + rows * step.rows.output_bytes <= unread).all())
         reached = np.minimum(rows[:-1] + step.rows.block, rows[-1]) * step.rows.output_bytes

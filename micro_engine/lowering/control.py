@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.traits import traits_of
-from micro_engine.program import Buffer, Place, Step
+from micro_engine.program import Buffer, Place, ReceptiveField, Step
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Reuse:
         for index, tensor in enumerate(step.inputs):
             if self._lies_in(tensor, home.buffer):
                 field = rows.receptive_field(index)
-                in_step = field and not field.axis and field.row_bytes == rows.output_bytes
+                in_step = field == ReceptiveField(rows.output_bytes)
                 if port or not (rows.reads_first and in_step and self.places[tensor] == home):
                     return False
         return True

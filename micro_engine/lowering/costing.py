@@ -8,6 +8,7 @@ import numpy as np
 from micro_engine.graph import Node, Tensor
 from micro_engine.kernels import Candidate, Cost, Packed
 from micro_engine.kernels.code_size import code_bytes
+from micro_engine.kernels.fused import Fused
 from micro_engine.program import Code, with_needs
 
 _NOT_PREFETCHED = 0.7  # the share of a wait for code that prefetching does not hide
@@ -83,5 +84,7 @@ class Costing:
 def _packed_from(node: Node) -> Hashable:
     """A key that is equal for nodes with identical packed weights. Unless they are
     `is_shared`, packing includes the bias and the scales."""
+    if isinstance(node.op, Fused):
+        return _packed_from(node.op.first)
     source, weights, *bias = node.inputs
     return node.op, source.type, weights, *(each.value.tobytes() for each in bias), node.output.type

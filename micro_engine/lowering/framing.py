@@ -10,6 +10,7 @@ from micro_engine import kernels, ops
 from micro_engine.graph import Graph, Node, Origin, Port, Tensor, TensorType
 from micro_engine.kernels.reference.movement import turn_rings
 from micro_engine.lowering.control import Body, Reuse
+from micro_engine.lowering.fusion import fuse_elementwise
 from micro_engine.lowering.selection import Selection
 from micro_engine.lowering.sliding import Slide, find_slides
 from micro_engine.options import Options
@@ -31,7 +32,8 @@ from micro_engine.targets import find_target
 def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Program, Selection]:
     """A program on the fastest kernels, with memory unplanned, and the `Selection` behind it."""
     bodies: dict[Node, list[Body]] = {}
-    selection = Selection(_computing_nodes(graph.nodes, bodies), options, flash_price)
+    graph = replace(graph, nodes=_fused(graph.nodes, graph.results, options))
+    selection = Selection(_computing_nodes(graph.nodes, bodies, options), options, flash_price)
     writer = _Writer(options, selection, bodies)
     for index, (name, tensor) in enumerate(graph.inputs):
         writer.places[tensor] = Place(Buffer(name, tensor.type.bytes, input=index))
@@ -87,7 +89,18 @@ def _slides(graph: Graph, selection: Selection, bodies: dict[Node, list[Body]]) 
     return slides
 
 
-def _computing_nodes(nodes: Iterable[Node], bodies: dict[Node, list[Body]]) -> Iterator[Node]:
+def _fused(
+    nodes: tuple[Node, ...], results: Iterable[Tensor], options: Options
+) -> tuple[Node, ...]:
+    """Like the passes that merge layers, this is not for debug or updatable builds."""
+    if options.debug or options.updatable:
+        return nodes
+    return fuse_elementwise(nodes, results, find_target(options.target))
+
+
+def _computing_nodes(
+    nodes: Iterable[Node], bodies: dict[Node, list[Body]], options: Options
+) -> Iterator[Node]:
     """The nodes that need a kernel. Adds the subgraphs of each While and If to `bodies`."""
     for node in nodes:
         if isinstance(node.op, ops.While):  # its outputs are the loop-carried tensors
@@ -98,9 +111,12 @@ def _computing_nodes(nodes: Iterable[Node], bodies: dict[Node, list[Body]]) -> I
         else:
             yield node
             continue
-        bodies[node] = [Body.of(graph, node, arguments) for graph in graphs]
+        bound = (Body.of(graph, node, arguments) for graph in graphs)
+        bodies[node] = [
+            Body(_fused(each.nodes, each.results, options), each.results) for each in bound
+        ]
         for body in bodies[node]:
-            yield from _computing_nodes(body.nodes, bodies)
+            yield from _computing_nodes(body.nodes, bodies, options)
 
 
 @dataclass

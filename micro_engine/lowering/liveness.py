@@ -123,7 +123,9 @@ def _overlap_offset(writes: list[_Access], reads: list[_Access]) -> int:
             if read.position < write.position:
                 break
             field = step.rows.receptive_field(read.index_)
-            if field and row_bytes and step.rows.reads_first:
+            if field and field.is_late:
+                starts = np.asarray(_first_read(read))
+            elif field and row_bytes and step.rows.reads_first:
                 # Reads and writes advance evenly, so the call's start and each row's end decide.
                 offset = max(offset, write.offset + first * row_bytes - _first_read(read))
                 starts = read.offset + field.start(rows + 1)

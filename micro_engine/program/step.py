@@ -30,6 +30,9 @@ class ReceptiveField:
     row_bytes: int
     # The axis that it walks: rows count the batch, then its outputs. None: row r reads row r.
     axis: Axis | SampledAxis | None = None
+    is_late: bool = (
+        False  # a call may read it after it has written all its rows, as an epilogue does
+    )
 
     def start(self, row: npt.ArrayLike) -> Array:
         """The first byte that this row or any later one reads."""

@@ -166,6 +166,8 @@ def _most_written(rows, field, first, end, offsets):
     """How far into its output a call may have written when it reads these bytes of an input."""
     starts = field.start(np.arange(first, end + 1))
     row = np.searchsorted(starts[:-1], offsets, "right") - 1  # the last that may read the byte
+    if field.is_late:
+        return np.full_like(row, end * rows.output_bytes)
     if not rows.reads_first:
         return np.minimum(first + row + rows.block, end) * rows.output_bytes
     advance = starts[row + 1] - starts[row]

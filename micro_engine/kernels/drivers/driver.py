@@ -57,7 +57,7 @@ def bind(
         rows=replace(rows, keeps_scratch=False),
         scratch_bytes=scratch_bytes,
         value_dependent=microkernel.value_dependent,
-        needs=tuple(_typedef(prototype) for prototype, _ in functions.values()),
+        needs=tuple(typedef(prototype) for prototype, _ in functions.values()),
         arguments=", ".join(f"{kind.name} *{role}" for role, (kind, _) in functions.items()),
         operands=", ".join(f"ARG_{name.upper()}" for name in operands),
         stages="stage" in functions,
@@ -102,7 +102,7 @@ def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int, staged: 
 
 
 @cache
-def _typedef(prototype: Prototype) -> Code:
+def typedef(prototype: Prototype) -> Code:
     name, parameters, contract, result = prototype
     return Code(name, f"/* {contract} */\ntypedef {result} {name}({parameters});\n")
 

@@ -38,7 +38,7 @@ def copies(source: Tensor) -> Iterator[Candidate]:
     yield copy(source)
     data = source.data
     if data is not None and data.size > 1 and data.tobytes() == data.flat[0].tobytes() * data.size:
-        parameters = {"bytes": data.nbytes, "pattern": _pattern(data.flat[0])}
+        parameters = {"bytes": data.nbytes, "pattern": fill_pattern(data.flat[0])}
         yield Candidate.of(
             "reference/fill", "fill", parameters, [], cycles=40 + data.nbytes, value_dependent=True
         )
@@ -147,7 +147,7 @@ def pad(node: Node) -> Iterator[Candidate]:
         "offset": offset,
         "head": head,
         "tail": tail,
-        "pattern": _pattern(node.op.stored_value(source.type)),
+        "pattern": fill_pattern(node.op.stored_value(source.type)),
     }
     filled = lines * (head + tail) + (count - lines) * line_bytes
     yield Candidate.of(
@@ -192,6 +192,6 @@ def join_parts(parts: Sequence[tuple[Tensor, int]], output: Tensor, count: int) 
     )
 
 
-def _pattern(value: Array) -> tuple[int, ...]:
+def fill_pattern(value: Array) -> tuple[int, ...]:
     """8 bytes of one element repeated."""
     return tuple(np.resize(value, 8 // value.itemsize).view(np.int32).tolist())

@@ -1,0 +1,89 @@
+"""The drivers of fused pairs: an elementwise epilogue, and an operand whose channels are padded."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from micro_engine import ops
+from micro_engine.kernels.candidate import Candidate, Operand
+from micro_engine.kernels.drivers.driver import bind, typedef
+from micro_engine.kernels.fused import Fused
+from micro_engine.kernels.layers.elementwise import ChannelPrelu
+from micro_engine.kernels.parameters import declare, encode
+from micro_engine.kernels.prototypes.elementwise import ELEMENTWISE
+from micro_engine.kernels.reference.movement import fill_pattern
+from micro_engine.kernels.rows import last_axis_rows, matching_rows
+from micro_engine.kernels.source import c_code
+from micro_engine.program import ReceptiveField, title_of, unique_name
+
+_BUFFER_BYTES = 512  # of padded pixels, or else one
+
+
+def with_epilogue(fused: Fused, producers: Iterable[Candidate]) -> Iterator[Candidate]:
+    """After each call of a producer, the microkernel works in place on the rows written."""
+    layer, microkernel, output = fused.second, fused.microkernel, fused.second.output
+    is_clamped = output.dtype == "int8" and not microkernel.clamps
+    low, high = layer.bounds if is_clamped else (-128, 127)
+    for producer in producers:
+        rows, count = producer.rows, len(producer.inputs)
+        row_bytes = rows.output_bytes or output.bytes
+        splits_pixels = isinstance(layer, ChannelPrelu) and row_bytes % layer.channels
+        if not producer.kernel or splits_pixels:
+            continue
+        places = [-1 if each is fused.between else count + 1 for each in layer.operands]
+        parameters = {
+            "whole_after": 0 if rows.output_bytes else rows.count,
+            "row_bytes": row_bytes,
+            "length": row_bytes // output.element_bytes,
+            "constants": count,
+            "operands": (places[0], places[-1]),
+            "activation_min": low,
+            "activation_max": high,
+        }
+        needs = declare("drive_epilogue_parameters", parameters), typedef(ELEMENTWISE)
+        driver, compute = c_code("drivers/epilogue", "drive_epilogue", needs), microkernel.code
+        names = {"producer": producer.kernel.name, "compute": compute.name}
+        kind, _, rest = (title_of(names["producer"]) or names["producer"]).partition("_")
+        at = len(producer.parameters) // 4
+        name = unique_name(f"{kind}_{layer.function}_{rest}".rstrip("_"), names, at)
+        late = ReceptiveField(row_bytes, is_late=True) if rows.output_bytes else None
+        fields = *map(rows.receptive_field, range(count)), None, *[late] * len(fused.others)
+        yield replace(
+            producer,
+            kernel=c_code(
+                "drivers/fused", name, (producer.kernel, driver, compute), at=at, **names
+            ),
+            inputs=(*producer.inputs, fused.constants, *fused.others),
+            parameters=producer.parameters + encode(parameters),
+            cycles=producer.cycles + round(microkernel.cycles),
+            rows=replace(rows, inputs=fields),
+        )
+
+
+def padded(fused: Fused) -> Candidate:
+    """The operand is padded a few pixels at a time, in scratch."""
+    layer, pad, (other,) = fused.second, fused.first, fused.others
+    assert isinstance(pad.op, ops.Pad)
+    source, unit, pixels = pad.inputs[0], layer.output.element_bytes, last_axis_rows(pad.output)
+    pixel_bytes = pad.output.shape[-1] * unit
+    buffer_pixels = min(max(_BUFFER_BYTES // pixel_bytes, 1), pixels)
+    operands: dict[str, Operand] = {"narrow": source, "other": other, "constants": fused.constants}
+    parameters = {
+        "narrow_bytes": source.shape[-1] * unit,
+        "before_bytes": pad.op.amounts[-1][0] * unit,
+        "channels": pad.output.shape[-1],
+        "buffer_pixels": buffer_pixels,
+        "is_first": int(layer.operands[0] is fused.between),
+        "pattern": fill_pattern(pad.op.stored_value(source.type)),
+    }
+    return bind(
+        "padded",
+        layer,
+        fused.microkernel,
+        {"compute": (ELEMENTWISE, fused.microkernel.code)},
+        operands,
+        parameters,
+        matching_rows(pixels, [source, other], layer.node.output, reads_first=True),
+        source.type.bytes + 150 * pixels / buffer_pixels,
+        buffer_pixels * pixel_bytes,
+        f"padded_{layer.function}",
+    )
