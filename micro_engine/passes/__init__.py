@@ -13,6 +13,7 @@ from micro_engine.graph import Graph
 from micro_engine.options import Options
 from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
+from micro_engine.passes.float_cells import expand_float_cells
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
 from micro_engine.passes.normalization import fuse_normalizations
@@ -25,7 +26,7 @@ def passes_for(options: Options) -> list[Pass]:
     """A debug build must keep every layer's output, and an updatable one must work with any
     weights. Neither gets the passes that merge layers or look at the values of weights.
     """
-    passes: list[Pass] = [prune]
+    passes: list[Pass] = [prune, expand_float_cells]
     if not options.debug and not options.updatable:
         passes += [
             fuse_neighbours,

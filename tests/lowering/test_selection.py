@@ -56,10 +56,18 @@ def test_weights_are_copied_to_scratch_only_where_flash_has_wait_states(target, 
     assert any(need.name.startswith("stage_") for need in step.kernel.needs) == is_staged
 
 
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
+def test_steps_with_their_own_scales_share_packed_weights_beyond_a_limit(target):
+    graph = unrolled(24)
+    model = assert_matches_reference(graph, target=target)
+    assert all("shared" in name for name in kernel_names(model))
+    assert len(model.image) < 8 * graph.nodes[0].inputs[1].type.bytes
+
+
 @pytest.mark.parametrize(("turns", "tuned"), [(8, True), (10, False)])
-def test_shared_weights_are_repeated_up_to_a_limit(turns, tuned):
-    names = kernel_names(me.compile(unrolled(turns), target="cortex-m4"))
-    assert ["_dsp" in name for name in names] == [tuned] * turns
+def test_shared_weights_are_otherwise_repeated_up_to_that_limit(turns, tuned):
+    names = kernel_names(me.compile(unrolled(turns), target="portable"))
+    assert [name.endswith("_c") for name in names] == [tuned] * turns
 
 
 def test_an_updatable_choice_does_not_depend_on_whether_equal_biases_are_one_tensor():

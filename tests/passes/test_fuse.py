@@ -17,7 +17,9 @@ def steps(*, pad=None, relu=None, also_output=False):
     shape = (4, 3, 3, x.shape[3])
     y = add_product(sketch, rng, ops.Conv2D, x, shape, "signed", strides=(2, 2), padding="same")
     last = y if relu is None else sketch.add(ops.Relu("relu6"), y, **relu)
-    return len(kernel_names(assert_matches_reference(sketch.graph(last, *[y] * also_output))))
+    graph = sketch.graph(last, *[y] * also_output)
+    assert_matches_reference(graph)
+    return len(prune(fuse_neighbours(graph)).nodes)
 
 
 @pytest.mark.parametrize(
