@@ -16,5 +16,11 @@ def microkernels(layer: Binary) -> Iterator[Microkernel]:
         def chain(_: HeldVectors, a: str, b: str) -> Lines:
             yield f"v{layer.function[:3]}.s{bits} {a}, {a}, {b}"
 
-        options = {"lane_bits": bits, "most_chains": 1}
-        yield vector_loop(Formula.of(layer), chain, value_dependent=False, clamps=False, **options)
+        yield vector_loop(
+            Formula.of(layer),
+            chain,
+            lane_bits=bits,
+            most_chains=1,
+            value_dependent=False,
+            clamps=False,
+        )
