@@ -66,6 +66,7 @@ def add_int16_product(sketch, rng, op, shape, filters, types=("int8", "int64"), 
     multipliers = (
         (70 if to_int8 else 15_000) / min(spread, 2**30) * rng.uniform(0.5, 1.5, filters[0])
     )
+    multipliers[1] = 2.0**-40  # which rounds to a multiplier of 0
     weights = rng.integers(-limit - 1, limit + 1, filters).astype(types[0])
     scales = Quantization(tuple(multipliers), (0,) * filters[0], 0)
     return sketch.add(

@@ -2,7 +2,7 @@
 
 from micro_engine import ops
 from micro_engine.passes.small_weights import shrink_weights
-from tests.support.graphs import Sketch
+from tests.support.graphs import Sketch, variable
 from tests.support.layers import add_int16_product, add_product, source
 from tests.support.vectors import as_float
 
@@ -14,6 +14,13 @@ def _pools(sketch, rng):
             sketch.add(kind((3, 3), (2, 1), "same"), source(rng, (2, 5, 4, channels)))
             sketch.add(kind((2, 2)), source(rng, (1, 4, 6, channels)))
             sketch.add(kind((1, 3), (1, 2), "same"), source(rng, (1, 1, 13, channels)))
+
+
+def _int16_pools(sketch, rng):
+    for channels, activation in [(3, "none"), (11, "none"), (8, "relu6")]:
+        for kind in (ops.MaxPool2D, ops.AveragePool2D):
+            op = kind((3, 2), (2, 1), "same", activation)
+            sketch.add(op, variable((1, 5, 4, channels), "int16", 0.001))
 
 
 def _time_filters(sketch, rng):
@@ -98,6 +105,13 @@ def _small_weights(rng):
 def graphs(rng):
     pools, integers = Sketch(), Sketch()
     _pools(pools, rng)
-    for add in (_time_filters, _int16_depthwise, _planes, _multipliers, _int16_products):
+    for add in (
+        _time_filters,
+        _int16_depthwise,
+        _planes,
+        _multipliers,
+        _int16_products,
+        _int16_pools,
+    ):
         add(integers, rng)
     return [pools.graph(), as_float(pools.graph(), rng), integers.graph(), *_small_weights(rng)]

@@ -47,9 +47,6 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
 
 def _pack(layer: Window, lanes: int) -> Array:
     """The weights go by block, by filter of a group, by tap, by lane and by channel."""
-    filters = (
-        layer.node.inputs[1].value if Types.of(layer).is_wide else layer.requantization.filters
-    )
-    groups = filters.reshape(-1, layer.multiplier, layer.taps, layer.depth)
+    groups = requantize.filters(layer).reshape(-1, layer.multiplier, layer.taps, layer.depth)
     blocks = groups[block_filters(len(groups), lanes)]
     return requantize.pack(layer, np.moveaxis(blocks, 1, 3).reshape(1, -1))

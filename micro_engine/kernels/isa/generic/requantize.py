@@ -28,13 +28,18 @@ class Types(NamedTuple):
         return cls(source, weight, output, is_wide(layer.node.inputs))
 
 
+def filters(layer: Layer) -> Array:
+    """The weights that go with the constants of `pack`."""
+    wide = is_wide(layer.node.inputs)
+    return layer.node.inputs[1].value if wide else layer.requantization.filters
+
+
 def pack(layer: Layer, weights: Array) -> Array:
     """For each row of `weights`, which is a group's: its size, the output's zero point and bounds,
     each filter's `me_channel` or `me_split_channel`, and the row."""
     node, groups = layer.node, len(weights)
     if is_wide(node.inputs):
-        filters = node.inputs[1].value
-        sums = filters.reshape(len(filters), -1).sum(1, np.int64)
+        sums = filters(layer).reshape(node.inputs[1].shape[0], -1).sum(1, np.int64)
         bias = biases(node) - layer.input.zero_point * sums
         mantissa, shift = multipliers(node.inputs, layer.output)
         channels = np.stack([bias, bias >> 32, short_mantissa(mantissa), shift], 1)

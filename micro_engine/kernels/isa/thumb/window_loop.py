@@ -131,3 +131,11 @@ def count_inside(register: str, shape: WindowShape) -> Lines:
         yield f"subeq {register}, #1"
         yield f"subs {_ITERATIONS}, #1"
         yield "bne 1b"
+
+
+def reciprocal_of_taps(register: str, spare: str, shape: WindowShape) -> Lines:
+    """2^30 over `count_inside`. It is slightly too large, which rounds halves away from zero."""
+    yield from count_inside(spare, shape)
+    yield f"mov {register}, #{1 << 30}"
+    yield f"udiv {register}, {register}, {spare}"
+    yield f"add {register}, #1"

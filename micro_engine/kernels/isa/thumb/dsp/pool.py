@@ -1,9 +1,10 @@
-"""Int8 max and average pooling, four channels at a time."""
+"""Int8 max and average pooling, and int16 max pooling, a word of channels at a time."""
 
 from collections.abc import Iterator
 from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
+from micro_engine.kernels.isa.thumb.window_loop import WindowShape, reciprocal_of_taps
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.prototypes.window import WINDOW
@@ -15,17 +16,24 @@ _MOST_TAPS = 256  # int8 values whose sum fits an int16
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    average = layer.function == "avgpool" and not layer.is_padded  # it divides by all the taps
-    if not layer.has_dtype("int8") or layer.channels < 4 or not 2 <= layer.taps <= _MOST_TAPS:
+    average = layer.function == "avgpool"
+    # No driver clamps int16.
+    is_int16_max = layer.has_dtype("int16") and not average and layer.activation == "none"
+    if layer.has_weights or not (layer.has_dtype("int8") or is_int16_max):
         return
-    if average or layer.function == "maxpool":
-        cycles = layer.output.size / 4 * (4.5 * layer.taps + (26 if average else 10))
-        yield Microkernel(_code(layer.taps, layer.channels, layer.stride_bytes, average), cycles)
+    if layer.pixel_bytes >= 4 and 2 <= layer.taps <= _MOST_TAPS:
+        cycles = layer.output.bytes / 4 * (4.5 * layer.taps + (26 if average else 10))
+        code = _code(WindowShape.of(layer), 8 * layer.input.element_bytes, average)
+        yield Microkernel(code, cycles)
 
 
 @cache
-def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
+def _code(shape: WindowShape, bits: int, average: bool) -> Code:
+    """A channel here is a byte of a pixel."""
+    taps, channels, stride, _ = shape
+    # `reciprocal_of_taps` reads r0 and r1, and uses r4, r7 and r9.
     indirection, channel, output, count, pixel, at, even, odd, reciprocal, left, *values = REGISTERS
+    lowest = "0x80808080" if bits == 8 else "0x80008000"
     straight, iterations, length = unroll(taps, _UNROLLED_TAPS)
 
     def accumulate(entries: range) -> Lines:
@@ -38,14 +46,13 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
                     yield f"sxtab16 {even}, {even}, {value}"
                     yield f"sxtab16 {odd}, {odd}, {value}, ror #8"
                 else:
-                    yield f"ssub8 {odd}, {value}, {even}"
+                    yield f"ssub{bits} {odd}, {value}, {even}"
                     yield f"sel {even}, {value}, {even}"
 
     def divide() -> Lines:
-        """The reciprocal is slightly too large, which rounds halves away from zero."""
         for lane, value in enumerate(values):
             yield f"sxth {value}, {(even, odd)[lane % 2]}" + (", ror #16" if lane > 1 else "")
-            yield f"add {value}, {value}"
+            yield f"lsl {value}, {value}, #2"
             yield f"smmulr {value}, {value}, {reciprocal}"
         yield f"mov {even}, {values[0]}"
         yield from (f"bfi {even}, {values[lane]}, #{8 * lane}, #8" for lane in (1, 2, 3))
@@ -53,7 +60,7 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
     def word() -> Lines:
         yield f"add {at}, {pixel}, {channel}"
         yield from (
-            [f"movs {even}, #0", f"movs {odd}, #0"] if average else [f"mov {even}, #0x80808080"]
+            [f"movs {even}, #0", f"movs {odd}, #0"] if average else [f"mov {even}, #{lowest}"]
         )
         yield from accumulate(range(straight))
         if iterations:
@@ -70,7 +77,7 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
 
     def body() -> Lines:
         if average:
-            yield from set_constant(reciprocal, (1 << 31) // taps + 1)
+            yield from reciprocal_of_taps(reciprocal, values[0], shape)
         yield f"movs {pixel}, #0"
         yield "1:"
         yield from set_constant(channel, channels - 4)
@@ -88,10 +95,10 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
         yield "bne 1b"
 
     return asm_function(
-        f"{'avgpool' if average else 'maxpool'}_s8_{taps}p4c_dsp",
+        f"{'avgpool' if average else 'maxpool'}_s{bits}_{taps}p{32 // bits}c_dsp",
         WINDOW,
-        f"`count` pixels, exactly. It takes four of their {channels} channels at a time, the last "
-        "ones first. `weights` is not used.",
+        f"`count` pixels, exactly. It takes four of their {channels} bytes at a time, the last "
+        "ones first. `weights` points to the padding.",
         [
             (indirection, "indirection", "a pointer to each tap of the first pixel"),
             (channel, "channel", "the first of these four"),
@@ -104,7 +111,7 @@ def _code(taps: int, channels: int, stride: int, average: bool) -> Code:
                 "acc",
                 "16-bit sums, even and odd channels" if average else "maxima; spare",
             ),
-            (reciprocal, "reciprocal", "2^31 / taps, rounded up"),
+            (reciprocal, "reciprocal", "2^30 / taps, rounded up"),
             (left, "iterations", "those that are left of the loop over taps"),
         ],
         Stack().around(body()),

@@ -1,0 +1,68 @@
+"""GEMM of int16 inputs in plain C: one pixel by four filters.
+
+Where the reference has 64-bit accumulators, products are summed in 32 bits for as long as nothing
+can overflow, and only those sums are added in 64.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.generic import COPY_BYTES, FILL_BYTES, requantize
+from micro_engine.kernels.isa.generic.requantize import MOST_IN_32_BITS, Types
+from micro_engine.kernels.layers.im2col import GemmShape, Im2col
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
+from micro_engine.kernels.prototypes.gemm import FILL, GEMM
+from micro_engine.kernels.source import c_function
+from micro_engine.program import Code
+
+_FILTERS = 4
+_MOST_SCRATCH = 8192
+
+
+def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
+    if layer.dtypes[:2] == ("int16", "int8"):
+        weights = requantize.filters(layer).reshape(layer.groups, -1)
+        fill = c_function("generic/fill_x16", "fill_x16_c", FILL)
+        yield from of_any_type(layer, partial(requantize.pack, layer, weights), fill)
+
+
+def of_any_type(
+    layer: Gemm, pack: Callable[[], Array], fill: Code = FILL_BYTES
+) -> Iterator[Microkernel | Im2colGemm]:
+    """The input is read as it is: in place, or from an im2col buffer."""
+    if layer.depth == 1 < layer.groups:  # a depthwise microkernel is better at it
+        return
+    block = min(layer.group_filters, _FILTERS)
+    blocks = layer.pixels * layer.groups * -(-layer.group_filters // block)
+    cycles = blocks * (layer.taps * layer.depth * (5 + 3 * block) + 45 * block)
+
+    def on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
+        if buffer.bytes <= _MOST_SCRATCH or buffer.pixels * buffer.lines == 1:
+            yield BufferedMicrokernel(_code(layer, buffer.shape, block), cycles, pack, clamps=True)
+
+    if layer.is_pointwise:
+        code = _code(layer, Im2col(layer, 1).shape, block)
+        yield Microkernel(code, cycles, pack, clamps=True, has_pitch=True)
+    else:
+        yield Im2colGemm(on_buffer, 1, COPY_BYTES, fill, copy_cycles=2, has_pitch=True)
+
+
+def _code(layer: Gemm, shape: GemmShape, block: int) -> Code:
+    types, element = Types.of(layer), layer.input.element_bytes
+    length, is_float = shape.length // element, types.input == "float"
+    return c_function(
+        "generic/gemm",
+        f"gemm_{'f32' if is_float else 's16'}_1x{block}_k{shape.segments * length}_c",
+        GEMM,
+        types=types,
+        filters=layer.group_filters,
+        block=block,
+        segments=shape.segments,
+        length=length,
+        pitch=shape.pitch // element,
+        step=shape.step // element,
+        output_step=shape.output_step // layer.output.element_bytes,
+        chunk=MOST_IN_32_BITS * (types.is_wide and shape.segments * length > MOST_IN_32_BITS),
+    )

@@ -1,0 +1,27 @@
+"""Float GEMM in plain C, for a processor whose floating-point unit has no microkernel."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from micro_engine.graph import Array
+from micro_engine.kernels.isa.generic.gemm import of_any_type
+from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.microkernel import Im2colGemm, Microkernel
+from micro_engine.kernels.packing import as_bytes, pack_blocks
+from micro_engine.ops.activation import real_bounds
+from micro_engine.ops.product import biases
+
+
+def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
+    if layer.has_dtype("float32"):
+        yield from of_any_type(layer, partial(_pack, layer))
+
+
+def _pack(layer: Gemm) -> Array:
+    """For each group: its size, the activation's bounds, the biases and the weights."""
+    bounds = np.tile(real_bounds(layer.activation), layer.groups)
+    arrays = bounds, biases(layer.node), layer.node.inputs[1].value
+    columns = (as_bytes(each.reshape(layer.groups, -1), "<f4") for each in arrays)
+    return pack_blocks([], *columns, groups=layer.groups)
