@@ -49,8 +49,7 @@ def planar(layer: Gemm, microkernel: PlanarMicrokernel) -> Iterator[Candidate]:
         planes.fillings * filling,
         runs_at + max(RUN_BYTES * runs, microkernel.spare_bytes),
         title="depthwise" if layer.depth == 1 < layer.groups else "conv2d",
-        refetched_bytes=refetched_bytes(planes.fillings, _LOOP_BYTES, microkernel.code)
-        + refetched_bytes(planes.fillings * (layer.filters - 1), 0, microkernel.code),
+        refetched_bytes=refetched_bytes(planes.fillings, _LOOP_BYTES, microkernel.code),
     )
 
 

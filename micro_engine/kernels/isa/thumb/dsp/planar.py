@@ -35,13 +35,11 @@ tile that is not whole reads beyond its row, and its extra results are not store
 # Larger groups fill a GEMM's tiles, which share each input among several filters.
 _MOST_DEPTH, _MOST_DEPTH_BY_FILTERS = 24, 128
 _MOST_WORDS = 512  # of a widened filter
-_MOST_TAPS = 32  # of a row that is not taken in a loop
-_MOST_PRODUCTS = 128  # in straight-line code; about as many fit the cache
+_MOST_TAPS = 16  # of a row that is not taken in a loop
+_MOST_PRODUCTS = 100  # in straight-line code; about as many fit the cache
 _MOST_COPIED = 12  # inputs, in straight-line code
 _MOST_WIDENED = 10  # taps, in a turn of that loop
 _LOOP_CYCLES = 9
-_OUTER_BYTES = 250  # the least code outside the loop over tiles
-_WAIT_CYCLES = 0.44  # for a byte of code from a typical flash
 
 
 class _Shape(NamedTuple):
@@ -95,7 +93,8 @@ def microkernels(layer: Gemm) -> Iterator[PlanarMicrokernel]:
     is_int8 = layer.has_dtype("int8")
     for epilogue in epilogues(layer.requantization) if is_int8 else int16_epilogues(layer):
         for planes in layouts(layer):
-            shape = _best_shape(planes, epilogue)
+            if not (shape := _best_shape(planes, epilogue)):
+                continue
             steps = shape.steps
             yield PlanarMicrokernel(
                 _code(shape, epilogue),
@@ -110,20 +109,10 @@ def microkernels(layer: Gemm) -> Iterator[PlanarMicrokernel]:
             )
 
 
-def _best_shape(planes: Planes, epilogue: Epilogue) -> _Shape:
-    """Where the loop over tiles fits the cache but not the rest, each filter fetches all again."""
-
-    def cost(shape: _Shape) -> tuple[int, float]:
-        size, turns = code_bytes(_code(shape, epilogue)), planes.fillings * planes.layer.filters
-        waits = turns * size * _WAIT_CYCLES * (size > CACHE_BYTES)
-        return max(size - _OUTER_BYTES, CACHE_BYTES), _cycles(planes, shape, epilogue) + waits
-
-    best, *others = sorted(_shapes(planes), key=lambda shape: _cycles(planes, shape, epilogue))
-    for shape in others:
-        if (CACHE_BYTES, _cycles(planes, shape, epilogue)) >= cost(best):
-            break
-        best = min(best, shape, key=cost)
-    return best
+def _best_shape(planes: Planes, epilogue: Epilogue) -> _Shape | None:
+    """The fastest that fits the cache."""
+    shapes = sorted(_shapes(planes), key=lambda shape: _cycles(planes, shape, epilogue))
+    return next((each for each in shapes if code_bytes(_code(each, epilogue)) <= CACHE_BYTES), None)
 
 
 def _shapes(planes: Planes) -> Iterator[_Shape]:
@@ -139,7 +128,7 @@ def _shapes(planes: Planes) -> Iterator[_Shape]:
     for pixels in widths:
         most = min(_MOST_PRODUCTS // (pixels * (taps + 1) // 2), MAX_OFFSET // 2 // planes.pitch)
         together = [n for n in range(2, most + 1) if rows % n == 0 and tap_turns == 1]
-        for count in [1, *together][-2:]:
+        for count in [1, *together][-3:]:
             yield _Shape(
                 Steps(pixels, x.stride, count, taps, planes.pitch),
                 rows // count,
