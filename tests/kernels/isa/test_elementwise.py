@@ -120,7 +120,13 @@ def test_int16_functions_are_exact_for_every_input(target):
     sketch.add(ops.Quantize("int8"), source(2**-9), scale=0.25, zero_point=5)
     some = EVERY_INT16[::17]
     sketch.add(ops.Unary("leaky_relu", -2.5), source(2e-4, some), scale=5e-4)
-    for function, scales in [("add", (1, 1, 2)), ("sub", (0.01, 3, 2.9)), ("mul", (1, 1, 2**14))]:
+    for function, scales in [
+        ("add", (1, 1, 2)),
+        ("add", (0.7, 0.9, 0.11)),
+        ("add", (1, 1, 0.1)),
+        ("sub", (0.01, 3, 2.9)),
+        ("mul", (1, 1, 2**14)),
+    ]:
         op = ops.Add() if function == "add" else ops.Binary(function)
         a, b = (source(scale, rng.permutation(some)) for scale in scales[:2])
         sketch.add(op, a, b, scale=scales[2])

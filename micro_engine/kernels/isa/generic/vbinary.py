@@ -12,9 +12,7 @@ _SAVED_CYCLES = 8
 
 
 def microkernels(layer: Binary) -> Iterator[Microkernel]:
-    """Swapping a SUB's operands changes its code, so the scales then matter."""
-    if not (found := expression(layer.node)).invalid and not layer.is_quantized(
-        "int8", "add", "sub"
-    ):
-        is_sum = layer.is_quantized("int16", "add", "sub")
-        yield Formula.of(layer).microkernel(found.cycles - _SAVED_CYCLES, value_dependent=is_sum)
+    """Quantised sums have `vadd`."""
+    is_sum = layer.function in ("add", "sub") and layer.input.quantization
+    if not is_sum and not (found := expression(layer.node)).invalid:
+        yield Formula.of(layer).microkernel(found.cycles - _SAVED_CYCLES)

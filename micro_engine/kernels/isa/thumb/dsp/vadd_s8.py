@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from micro_engine.kernels.isa.generic.formula import Formula
-from micro_engine.kernels.isa.generic.vadd_s8 import NOTE
+from micro_engine.kernels.isa.generic.vadd import NOTE
 from micro_engine.kernels.isa.thumb.dsp.binary_loop import HELD, VALUE, Loop, binary_function
 from micro_engine.kernels.isa.thumb.dsp.element_loop import OTHER, element_loop
 from micro_engine.kernels.isa.thumb.dsp.requantize import TwoRoundings, rescale, rounding_pair

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from micro_engine.kernels.isa.generic.vadd_s8 import MOST_SHIFT, NOTE, fitted
+from micro_engine.kernels.isa.generic.vadd import MOST_SHIFT, NOTE, fitted
 from micro_engine.kernels.isa.thumb.assembly import Stack
 from micro_engine.kernels.isa.thumb.elementwise import ARGUMENTS
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
