@@ -17,16 +17,21 @@ def _quantization(dtype: str, scale: float, zero_point: int = 3) -> Quantization
 
 
 class _Chain:
-    """A graph of one input."""
+    """A graph whose last node gives its output."""
 
     def __init__(self, dtype: str, *shape: int) -> None:
         self.draft, self.dtype = Draft(), dtype
         self.input = Tensor("x", TensorType(dtype, shape, _quantization(dtype, 0.0376)))
+        self.inputs = [self.input]
 
     def add(self, op: object, *inputs: Tensor, scale: float = 0, zero_point: int = -2) -> Tensor:
         quantization = _quantization(self.dtype, scale, zero_point) if scale else None
         name = f"node_{len(self.draft.nodes)}"
         return self.draft.add(op, inputs or [self.input], name=name, quantization=quantization)[0]
+
+    def another_input(self) -> Tensor:
+        self.inputs.append(Tensor(f"x{len(self.inputs)}", self.input.type))
+        return self.inputs[-1]
 
     def constant(self, values: np.ndarray) -> Tensor:
         if self.dtype == "float32":
@@ -36,8 +41,8 @@ class _Chain:
         return Tensor.constant("constant", stored, Quantization.per_tensor(scale))
 
     def graph(self) -> me.Graph:
-        nodes = tuple(self.draft.nodes)
-        return me.Graph("model", (Port("x", self.input),), (Port("y", nodes[-1].output),), nodes)
+        nodes, inputs = tuple(self.draft.nodes), tuple(Port(x.name, x) for x in self.inputs)
+        return me.Graph("model", inputs, (Port("y", nodes[-1].output),), nodes)
 
 
 def _matrix_products() -> Iterator[Case]:
@@ -51,7 +56,7 @@ def _matrix_products() -> Iterator[Case]:
         ("float32", 32, 32, False),
     ]:
         chain = _Chain(dtype, 2, rows, depth)
-        chain.add(ops.MatMul(transposed), chain.input, chain.input, scale=0.7)
+        chain.add(ops.MatMul(transposed), chain.input, chain.another_input(), scale=0.7)
         title = f"matrix product {rows}x{depth}x{rows}, {dtype}"
         yield Case(title, chain.graph(), 2 * rows * depth * rows, "MAC")
 

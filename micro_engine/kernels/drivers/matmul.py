@@ -14,12 +14,15 @@ from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows
 
 _PACKED_BYTES = 512  # about how much of the left matrix is packed at a time
+_ROWS_FOR_A_PANEL = 16  # that share the cost of packing it, where there are several
 
 
 def matmul(layer: MatMul, microkernel: MatMulMicrokernel) -> Iterator[Candidate]:
     (left, right), tile, packer = layer.node.inputs, microkernel.tile, microkernel.left
     chunk = layer.rows
-    if packer:
+    if layer.panels > 1:
+        chunk = min(chunk, -(-_ROWS_FOR_A_PANEL // tile) * tile)
+    elif packer:
         chunk = min(chunk, max(_PACKED_BYTES // packer.bytes // tile, 1) * tile)
     functions: Functions = {
         "pack_left": (PACK, packer.code if packer else None),
@@ -34,6 +37,9 @@ def matmul(layer: MatMul, microkernel: MatMulMicrokernel) -> Iterator[Candidate]
     parameters = {
         "rows": layer.rows,
         "columns": layer.columns,
+        "last_panel": layer.all_columns - layer.columns,
+        "right_column_bytes": layer.right.step * right.type.element_bytes,
+        "output_bytes": layer.output.element_bytes,
         "left_row_bytes": layer.depth * left.type.element_bytes,
         "left_zero_point": left.type.zero_point,
         "right_zero_point": right.type.zero_point,
@@ -43,14 +49,18 @@ def matmul(layer: MatMul, microkernel: MatMulMicrokernel) -> Iterator[Candidate]
         "packed_row_bytes": packer.bytes if packer else layer.depth * left.type.element_bytes,
     }
     streamed = [left] if left.type.size == layer.left_elements else []
-    rows = matching_rows(layer.all_rows, streamed, layer.node.output, block=tile)
-    cycles = layer.right_elements * microkernel.right.cycles + 150 * layer.all_rows / chunk + 200
+    rows = matching_rows(
+        layer.all_rows, streamed, layer.node.output, block=chunk if layer.panels > 1 else tile
+    )
+    packings = -(-layer.rows // chunk) if layer.panels > 1 else 1
+    cycles = packings * layer.right_elements * microkernel.right.cycles + 200
+    cycles += 150 * layer.panels * layer.all_rows / chunk
     cycles += layer.left_elements * packer.cycles if packer else 0
     scratch = microkernel.right.bytes + (chunk * packer.bytes if packer else 0)
     found = bind(
         "matmul", layer, microkernel, functions, operands, parameters, rows, cycles, scratch
     )
-    yield replace(found, rows=rows)  # it keeps the packed right matrix from call to call
+    yield replace(found, rows=replace(rows, keeps_scratch=layer.panels == 1))
 
 
 def _strides(layer: MatMul, operand: Tensor) -> Array:

@@ -67,6 +67,12 @@ def layers(node: Node) -> Iterator[Normalization]:
         yield Normalization(node, node.op)
 
 
+def needs_sign(value: Value) -> bool:
+    """Whether a rescaling may shift a negative number right, and has to lower it by one first."""
+    (operand,) = value.operands
+    return value.detail.shift < 0 and isinstance(operand, Value) and operand.is_signed
+
+
 def _extent(operand: Operand) -> Extent:
     return operand.extent if isinstance(operand, Value) else Extent.CONSTANT
 

@@ -7,7 +7,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.layers.normalization import Normalization, Operand, Value
+from micro_engine.kernels.layers.normalization import Normalization, Operand, Value, needs_sign
 from micro_engine.kernels.layers.sweeps import Access, Sweep, Sweeps
 from micro_engine.kernels.prototypes.rowwise import ROWWISE
 from micro_engine.kernels.rows import matching_rows
@@ -56,6 +56,15 @@ def normalize(node: Node) -> Iterator[Candidate]:
     )
 
 
+def _rescaled_down(value: Value, x: str) -> str:
+    """Less code than `me_rescale`. No value exceeds 2^30, so adding a half cannot overflow."""
+    by, sign = value.detail, f" + ({x} >> 31)" * needs_sign(value)
+    steps = f"(me_multiply_q31({x}, {by.mantissa}) + {1 << -by.shift - 1}{sign}) >> {-by.shift}"
+    if value.kind == "rescale":
+        return steps
+    return f"me_clamp(({steps}) + {by.zero_point}, {by.low}, {by.high})"
+
+
 def bits_of(number: float) -> int:
     return int(np.float32(number).view(np.int32))
 
@@ -93,6 +102,8 @@ def function(
             return f"{name(value)} += {operands[0]};"
         if value.kind == "lookup":
             formula = f"((const int8_t *)constants)[{sweeps.tables[value]} + {operands[0]}]"
+        elif value.kind in _NUMBERS and not spell and value.detail.shift < 0:
+            formula = _rescaled_down(value, operands[0])
         else:
             operands[0] += f" * {1 << value.detail}" if value.kind == "add" and value.detail else ""
             formula = _FORMULAS[value.kind].format(*operands)

@@ -17,7 +17,7 @@ from micro_engine.toolchain import Compiler
 from tests.support.commands import need, run
 from tests.support.families.reductions import add_resize
 from tests.support.forcing import Bench, check_candidates, force
-from tests.support.graphs import Sketch, variable
+from tests.support.graphs import Sketch, assert_matches_reference, variable
 from tests.support.libraries import WARNINGS
 from tests.support.nodes import nodes
 
@@ -88,6 +88,14 @@ def test_a_float_softmax_takes_masks_and_keeps_a_nan(target):
     logits = np.arange(20, dtype=np.float32).reshape(4, 5)
     logits[0, 1], logits[1, :4], logits[2, 2], logits[3, 4] = -np.inf, -3e38, np.nan, -np.nan
     assert check_candidates(sketch.graph(), "softmax_f32", [logits], target)
+
+
+def test_a_large_matrix_product_is_tuned_without_much_scratch():
+    sketch, right = Sketch(), variable((2, 100, 128), scale=0.1)
+    sketch.add(ops.MatMul(), variable((2, 19, 100), scale=0.1), right, scale=20)
+    model = assert_matches_reference(sketch.graph(), target="cortex-m4")
+    (step,) = model._program.steps
+    assert "dsp" in step.kernel.name and step.scratch_bytes < right.type.bytes / 4
 
 
 def test_a_build_without_helium_and_the_fpu_is_right(monkeypatch):

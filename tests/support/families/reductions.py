@@ -96,14 +96,14 @@ def _matrix_products(sketch, rng):
     for dtypes, (left, right), (rows, depth, columns), transposed in [
         (("int8", "int8"), ((2,), (2,)), (2, 1, 2), False),
         (("int8", "int8"), ((2, 1), (3,)), (3, 7, 5), False),
-        (("int8", "int8"), ((2,), ()), (3, 12, 8), False),
+        (("int8", "int8"), ((2,), ()), (5, 12, 27), False),
         (("int8", "int8"), ((), (2,)), (5, 76, 7), True),
-        (("int8", "int8"), ((2,), (2,)), (1, 43, 3), True),
+        (("int8", "int8"), ((2,), (2,)), (1, 43, 25), True),
         (("int8", "int8"), ((), ()), (2, 49, 4), False),
         (("int16", "int16"), ((2,), (2,)), (3, 6, 5), False),
-        (("int16", "int8"), ((), (2,)), (2, 5, 4), True),
+        (("int16", "int8"), ((), (2,)), (2, 5, 24), True),
         (("float32", "float32"), ((2, 1), (2,)), (5, 3, 9), False),
-        (("float32", "float32"), ((2,), ()), (2, 35, 16), True),
+        (("float32", "float32"), ((2,), ()), (2, 35, 26), True),
         (("float32", "float32"), ((2,), (2,)), (1, 5, 3), False),
     ]:
         shapes = (*left, rows, depth), (*right, *(depth, columns)[:: -1 if transposed else 1])

@@ -59,10 +59,8 @@ def code(layer: MatMul, height: int, width: int, pitch: int, suffix: str) -> Cod
     """`pitch` is the depth with its padding."""
     dtype, sizes = layer.output.dtype, {"height": height, "width": width, "pitch": pitch}
     title = f"matmul_{_TILES[dtype][0]}_{height}x{width}_k{layer.depth}_{suffix}"
-    result = C_TYPES[dtype]
-    return c_function(
-        "generic/matmul", title, MATMUL, result=result, columns=layer.columns, **sizes
-    )
+    sizes |= {"columns": layer.columns, "stride": layer.all_columns}
+    return c_function("generic/matmul", title, MATMUL, result=C_TYPES[dtype], **sizes)
 
 
 def widened(layer: MatMul, pitch: int) -> tuple[Packer, Packer]:

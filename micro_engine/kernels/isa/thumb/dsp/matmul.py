@@ -15,6 +15,7 @@ from micro_engine.kernels.isa.thumb.matmul_loop import COUNTERS, tiles
 from micro_engine.kernels.layers.matmul import MatMul
 from micro_engine.kernels.prototypes.matmul import MATMUL, MatMulMicrokernel
 from micro_engine.kernels.source import Lines, asm_function, named, unroll
+from micro_engine.ops.window import Pair
 from micro_engine.program import Code
 
 _HEIGHT, _ACCUMULATORS = 2, 8  # a tile's rows, and the registers for its sums
@@ -80,7 +81,7 @@ def microkernels(layer: MatMul) -> Iterator[MatMulMicrokernel]:
     size, columns = layer.output.element_bytes, layer.columns
     height, width = min(layer.rows, _HEIGHT), min(columns, _ACCUMULATORS // _HEIGHT // size)
     pitch, result = layer.depth + layer.depth % 2, layer.rescaling
-    if max(2 * pitch * max(height, width), size * (columns + width)) > MAX_OFFSET:
+    if max(2 * pitch * max(height, width), size * (layer.all_columns + width)) > MAX_OFFSET:
         return
     outputs: list[tuple[_Output, int, bool]] = []  # with their cycles, and whether value-dependent
     if size == 1:
@@ -90,28 +91,31 @@ def microkernels(layer: MatMul) -> Iterator[MatMulMicrokernel]:
     elif result.shift < 15 and not result.zero_point:
         words = [result.mantissa]
         outputs += [(_ToInt16(15 - result.shift), 9, True)]
+    shape = columns, layer.all_columns
     left, right = packers(layer) or generic.widened(layer, pitch)
     for output, output_cycles, value_dependent in outputs:
         tile_cycles = pitch / 2 * (height * width + height + width + 2.6) + 18
         yield MatMulMicrokernel(
-            _fitting(pitch, columns, height, width, output),
+            _fitting(pitch, shape, height, width, output),
             layer.computed(width) * (tile_cycles / height / width + output_cycles),
             partial(np.array(words).astype, np.int32),
             tile=height,
             value_dependent=value_dependent,
-            remainder=_fitting(pitch, columns, 1, width, output),
+            remainder=_fitting(pitch, shape, 1, width, output),
             left=left,
             right=right,
         )
 
 
 @cache
-def _fitting(pitch: int, columns: int, height: int, width: int, output: _Output) -> Code:
-    write = partial(_code, pitch, columns, height, width, output)
+def _fitting(pitch: int, shape: Pair, height: int, width: int, output: _Output) -> Code:
+    write = partial(_code, pitch, shape, height, width, output)
     return write(unrolling_that_fits(write, _UNROLLED))
 
 
-def _code(pitch: int, columns: int, height: int, width: int, output: _Output, most: int) -> Code:
+def _code(pitch: int, shape: Pair, height: int, width: int, output: _Output, most: int) -> Code:
+    """`shape` is the columns of the panel and those of the output."""
+    columns, stride = shape
     left, right, xs, ys = "r0", "r1", ("r2", "r3"), ("r12", "lr")
     size, constants = output.element_bytes, output.constants
     used = REGISTERS[4 : 4 + height * width * size]
@@ -143,7 +147,7 @@ def _code(pitch: int, columns: int, height: int, width: int, output: _Output, mo
             (held[index],) = named(name, held[index])
             yield f"ldr {held[index]}, {stack[name]}"
         for index, total in enumerate(accumulators):
-            offset = size * (index // width * columns + index % width)
+            offset = size * (index // width * stride + index % width)
             yield from output.store(total, held[1:], f"[{held[0]}, #{offset}]")
         yield from [f"adds {held[0]}, #{size * width}", f"str {held[0]}, {stack['output']}"]
 
@@ -160,7 +164,7 @@ def _code(pitch: int, columns: int, height: int, width: int, output: _Output, mo
         yield from (f"ldr r{4 + at}, [r2, #{4 * at}]" for at in range(len(constants)))
         yield from (f"str r{4 + at}, {stack[name]}" for at, name in enumerate(constants))
         back = columns % width - width
-        onwards = [*move((height - 1) * columns, -columns)]
+        onwards = [*move(height * stride - columns, -columns)]
         onwards += add_constant(left, left, height * vector)
         yield from tiles(stack, xs[1], (height, width), columns, tile(), move(back, back), onwards)
 

@@ -23,15 +23,15 @@ _OFFSETS = "negs r3, r3", "pkhbt r3, r3, r3, lsl #16"
 
 def packers(layer: MatMul) -> tuple[Packer, Packer] | None:
     """Of the left and the right matrix, if both are int8 in whole words."""
-    depth, columns = layer.depth, layer.columns
+    depth, columns, stride = layer.depth, layer.columns, layer.all_columns
     rows = Packer(_rows(depth), 2 * depth, 1.8)
     if depth % 4 or not layer.has_dtype("int8"):
         return None
     if layer.op.transposed:
         return rows, rows._replace(bytes=2 * depth * columns)
-    if columns % 4 or max(3 * columns, 6 * depth + 4) > MAX_OFFSET:
+    if columns % 4 or max(3 * stride, 6 * depth + 4) > MAX_OFFSET:
         return None
-    return rows, Packer(_columns(depth, columns), 2 * depth * columns, 2.3)
+    return rows, Packer(_columns(depth, stride), 2 * depth * columns, 2.3)
 
 
 @cache
@@ -51,13 +51,13 @@ def _rows(depth: int) -> Code:
 
 
 @cache
-def _columns(depth: int, columns: int) -> Code:
+def _columns(depth: int, stride: int) -> Code:
     words, (low, high, pair, steps) = ("r4", "r5", "r6", "r7"), ("r8", "r9", "r12", "lr")
 
     def transpose() -> Lines:
         """Four by four values."""
-        yield from (f"ldr {word}, [r1, #{k * columns}]" for k, word in enumerate(words))
-        yield from add_constant("r1", "r1", 4 * columns)
+        yield from (f"ldr {word}, [r1, #{k * stride}]" for k, word in enumerate(words))
+        yield from add_constant("r1", "r1", 4 * stride)
         for half in range(2):
             for odd, rotation in enumerate(("", ", ror #8")):
                 yield f"sxtab16 {low}, r3, {words[half]}{rotation}"
@@ -69,11 +69,11 @@ def _columns(depth: int, columns: int) -> Code:
 
     lines = ["push {r4-r9, lr}", *_OFFSETS, "1:", f"movw {steps}, #{depth // 4}", "2:"]
     lines += [*transpose(), "adds r0, #8", f"subs {steps}, #1", "bne 2b"]
-    lines += [*add_constant("r0", "r0", 6 * depth), *add_constant("r1", "r1", 4 - depth * columns)]
+    lines += [*add_constant("r0", "r0", 6 * depth), *add_constant("r1", "r1", 4 - depth * stride)]
     return asm_function(
         f"pack_columns_s16_k{depth}_dsp",
         PACK,
-        f"Widens and transposes {depth} rows of {columns} int8.",
+        f"Widens and transposes columns of {depth} int8, which lie {stride} apart.",
         [*_ARGUMENTS, (words, "word", "four columns of a row"), (steps, "steps", "down a column")],
         [*lines, "subs r2, #4", "bne 1b", "pop {r4-r9, pc}"],
     )

@@ -21,11 +21,11 @@ _MOST = 1 << 13  # of depth and of columns: sums stay below 2^30, and a gather's
 def microkernels(layer: MatMul) -> Iterator[MatMulMicrokernel]:
     if not (layer.has_dtype("int8") and layer.output.quantization and layer.rescaling.shift < 0):
         return
-    if layer.columns < _WIDTH or max(layer.depth, layer.columns) > _MOST:
+    if layer.columns < _WIDTH or max(layer.depth, layer.all_columns) > _MOST:
         return
     pitch = -(-layer.depth // _LANES) * _LANES
     plain = without("helium", generic.code(layer, 1, _WIDTH, pitch, "without_helium"))
-    code = with_fallback(_code(pitch, layer.columns), "helium", plain)
+    code = with_fallback(_code(pitch, layer.columns, layer.all_columns), "helium", plain)
     yield MatMulMicrokernel(
         code,
         layer.computed(_WIDTH) * (pitch / 3 + 7),
@@ -38,7 +38,7 @@ def microkernels(layer: MatMul) -> Iterator[MatMulMicrokernel]:
 
 
 @cache
-def _code(pitch: int, columns: int) -> Code:
+def _code(pitch: int, columns: int, stride: int) -> Code:
     left, output, pointers = "r0", "r2", ("r1", "r3", "r5", "r7")
     accumulators, spare = ("r4", "r6", "r8", "r10"), "r9"
     multiplier, shift, zero_point = "r11", "r12", "q3"
@@ -75,7 +75,8 @@ def _code(pitch: int, columns: int) -> Code:
             yield from add_constant(pointer, pointers[0], index * vector)
         back = columns % _WIDTH - _WIDTH
         step_back = *move(back), *add_constant(output, output, back)
-        onwards = *move(-columns), *add_constant(left, left, vector)
+        onwards = [*move(-columns), *add_constant(left, left, vector)]
+        onwards += add_constant(output, output, stride - columns)
         yield from tiles(stack, spare, (1, _WIDTH), columns, tile(), step_back, onwards)
 
     bounds = [f"ldr r{4 + index}, [r12, #{8 + 4 * index}]" for index in range(3)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from micro_engine.kernels.isa.thumb.assembly import MAX_OFFSET, add_constant
 from micro_engine.kernels.isa.thumb.normalize.registers import Bank, Block
-from micro_engine.kernels.layers.normalization import Value
+from micro_engine.kernels.layers.normalization import Value, needs_sign
 from micro_engine.ops.scaling import Rescaling
 
 CONSTANTS = "constants"  # the word of the frame that points to them
@@ -138,9 +138,3 @@ class Floats(Speller):
         zero = block.get(0.0, "s")
         block.emit(f"vmov.f32 {to}, {operands[0]}", f"vcmp.f32 {to}, #0", "vmrs APSR_nzcv, fpscr")
         block.emit("it mi", f"vmovmi.f32 {to}, {zero}")
-
-
-def needs_sign(value: Value) -> bool:
-    """Whether a rescaling may shift a negative number right, and has to lower it by one first."""
-    (operand,) = value.operands
-    return value.detail.shift < 0 and isinstance(operand, Value) and operand.is_signed

@@ -2,8 +2,8 @@
 
 from micro_engine.kernels.isa.thumb.assembly import add_constant
 from micro_engine.kernels.isa.thumb.normalize.registers import Block
-from micro_engine.kernels.isa.thumb.normalize.scalar import CONSTANTS, Speller, needs_sign
-from micro_engine.kernels.layers.normalization import Value
+from micro_engine.kernels.isa.thumb.normalize.scalar import CONSTANTS, Speller
+from micro_engine.kernels.layers.normalization import Value, needs_sign
 from micro_engine.ops.scaling import Rescaling
 
 

@@ -13,6 +13,7 @@ from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Unit
 from micro_engine.kernels.layers.matmul import MatMul
 from micro_engine.kernels.prototypes.matmul import MATMUL, MatMulMicrokernel
 from micro_engine.kernels.source import Lines, asm_function, unroll
+from micro_engine.ops.window import Pair
 from micro_engine.program import Code
 
 _SPARE = "r9"
@@ -43,18 +44,20 @@ def microkernels(layer: MatMul, unit: Unit) -> Iterator[MatMulMicrokernel]:
 
 def _with_fallback(layer: MatMul, unit: Unit, height: int, registers: int) -> Code:
     plain = generic.code(layer, height, registers * unit.lanes, layer.depth, f"without_{unit.name}")
-    code = _fitting(unit, layer.depth, layer.columns, height, registers)
+    code = _fitting(unit, layer.depth, (layer.columns, layer.all_columns), height, registers)
     return with_fallback(code, unit.name, without(unit.name, plain))
 
 
 @cache
-def _fitting(unit: Unit, depth: int, columns: int, height: int, registers: int) -> Code:
-    write = partial(_code, unit, depth, columns, height, registers)
+def _fitting(unit: Unit, depth: int, shape: Pair, height: int, registers: int) -> Code:
+    write = partial(_code, unit, depth, shape, height, registers)
     return write(unrolling_that_fits(write, unit.unrolled) if unit.fits_cache else unit.unrolled)
 
 
-def _code(unit: Unit, depth: int, columns: int, height: int, registers: int, unrolled: int) -> Code:
-    width, row_bytes, rows = registers * unit.lanes, FLOAT * columns, PIXELS[:height]
+def _code(unit: Unit, depth: int, shape: Pair, height: int, registers: int, unrolled: int) -> Code:
+    """`shape` is the columns of the panel and those of the output."""
+    columns, stride = shape
+    width, row_bytes, rows = registers * unit.lanes, FLOAT * stride, PIXELS[:height]
     held = unit.registers[-height * registers :]
     accumulators = [held[first : first + registers] for first in range(0, len(held), registers)]
     straight, iterations, length = unroll(depth, min(unrolled, MAX_OFFSET // FLOAT))
@@ -85,7 +88,7 @@ def _code(unit: Unit, depth: int, columns: int, height: int, registers: int, unr
             yield from add_constant(row, "r0", FLOAT * depth * index)
         step_back = add_constant(OUTPUT, OUTPUT, FLOAT * (columns % width - width))
         onwards = (
-            *add_constant(OUTPUT, OUTPUT, (height - 1) * row_bytes),
+            *add_constant(OUTPUT, OUTPUT, height * row_bytes - FLOAT * columns),
             *add_constant(WEIGHTS, WEIGHTS, -FLOAT * depth * width * -(-columns // width)),
             *advance(height * depth),
         )
