@@ -18,7 +18,7 @@ from micro_engine.ops.product import biases, is_wide, multipliers
 from micro_engine.ops.scaling import Rescaling
 from micro_engine.program import Rows
 
-# Cycles for each output and for each tap of its window, beside 8 for each multiply-accumulate.
+# Cycles for each output and for each tap of its window, beside those of the multiply-accumulates.
 _OVERHEADS = {"convolution": (150, 62), "depthwise": (100, 7), "dense": (70, 0)}
 
 
@@ -92,13 +92,14 @@ def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows)
         weight = "float16" if stored.dtype == "float16" else "bfloat16"
         filters, decode = filters.view(np.int16), f"me_from_{weight}"
     types = [source.dtype, weight, output.dtype, *["wide"] * (accumulator == "int64")]
+    each_mac = 17 if weight == "float16" else 8 if output.quantization else 10
     macs, (each_output, each_tap) = stored.size // stored.shape[0], _OVERHEADS[kind]
     return Candidate.of(
         f"reference/{kind}",
         "_".join([kind, *(types[:1] if len(set(types)) == 1 else types)]),
         parameters,
         [node.inputs[0], filters, channels],
-        cycles=output.size * (each_output + each_tap * macs // stored.shape[-1] + 8 * macs),
+        cycles=output.size * (each_output + each_tap * macs // stored.shape[-1] + each_mac * macs),
         rows=rows,
         element=C_TYPES[source.dtype],
         weight="uint16_t" if decode else C_TYPES[weight],

@@ -89,6 +89,9 @@ class _Helium(Unit):
             del pending[:count]
         yield from waiting
 
+    def step_registers(self, pixels: int, width: int) -> int:
+        return 2
+
     def step_cycles(self, pixels: int, width: int) -> float:
         return 1.5 * pixels * width + width + pixels / 2
 

@@ -1,6 +1,6 @@
 """Float GEMM: each input is multiplied by the weights of a block of filters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -17,7 +17,9 @@ from micro_engine.kernels.source import Lines, RegisterMap
 from micro_engine.ops.activation import Activation
 from micro_engine.program import Code
 
+_LOOP_CYCLES = 6
 _LEAST_UNROLLED = 2  # single steps would be about 10% slower than four
+_MOST_SMALL, _SMALL_TILES = 1024, ((1, 4), (1, 5), (1, 6))  # weights, and the tiles for so few
 
 
 def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
@@ -27,11 +29,22 @@ def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
     if layer.is_depthwise and layer.groups > 1:  # `window_f32` is far better at it
         return
     least = Im2col(layer, pixels=1)
-    sizes = [(pixels, min(width, filters // unit.lanes)) for pixels, width in unit.tiles]
-    # A step's weights fill whole words, so other widths would waste the flash that was to be saved.
-    sizes = [size for size in sizes if size[1] * unit.lanes * storage.bytes % 4 == 0] or sizes
-    tiles = (_Tile(unit, *size, storage, layer.activation, unit.unrolled) for size in sizes)
-    tile = min(tiles, key=lambda tile: tile.cycles(least.shape, least.line_pixels))
+
+    def best(tiles: Iterable[tuple[int, int]], unrolled: int) -> _Tile:
+        sizes = [(min(p, layer.pixels), min(width, filters // unit.lanes)) for p, width in tiles]
+        # A step's weights fill whole words, so other widths would waste flash.
+        sizes = [size for size in sizes if size[1] * unit.lanes * storage.bytes % 4 == 0] or sizes
+        found = (_Tile(unit, *size, storage, layer.activation, unrolled) for size in sizes)
+        return min(found, key=lambda tile: tile.cycles(least.shape, least.line_pixels))
+
+    yield from _with_tile(least, best(unit.tiles, unit.unrolled))
+    # A small layer's code runs only a few times, so fetching it can take longer than running it.
+    if unit.fits_cache and layer.pixels == 1 and layer.node.inputs[1].type.size <= _MOST_SMALL:
+        yield from _with_tile(least, best(_SMALL_TILES, 1))
+
+
+def _with_tile(least: Im2col, tile: "_Tile") -> Iterator[Microkernel | Im2colGemm]:
+    layer, unit, filters = least.layer, tile.unit, least.layer.group_filters
     lines = layer.groups * layer.pixels // least.line_pixels
     cycles = lines * tile.cycles(least.shape, least.line_pixels)
     packed = partial(pack, layer, tile.filters, layer.groups)
@@ -63,7 +76,16 @@ class _Tile:
     pixel_step: int = 0  # from one's input to the next one's
 
     step_bytes = FLOAT
-    saves_vectors = True
+
+    @property
+    def saves_vectors(self) -> bool:
+        """The first half of the registers is the caller's to save."""
+        used = self.unit.step_registers(self.pixels, self.width) + self.pixels * self.width
+        return used > len(self.unit.registers) // 2
+
+    @property
+    def usable(self) -> Registers:
+        return self.unit.registers[: len(self.unit.registers) // (1 if self.saves_vectors else 2)]
 
     @property
     def filters(self) -> int:
@@ -76,6 +98,7 @@ class _Tile:
     def cycles(self, shape: GemmShape, count: int) -> float:
         def block(pixels: int) -> float:
             step = self.unit.step_cycles(pixels, self.width)
+            step += _LOOP_CYCLES * (1 / self.unrolled - 1 / self.unit.unrolled)
             step += self.width * self.unit.convert_cycles[self.storage]
             return shape.segments * shape.length / FLOAT * step + 7 * pixels * self.width + 10
 
@@ -86,7 +109,7 @@ class _Tile:
         each = "pixel" if self.sharing == 1 else f"{self.sharing} pixels"
         yield PIXELS[: self._pointers(self.pixels)], "pixel", f"the next input of each {each}"
         yield (
-            self.unit.registers[-self.pixels * self.width :],
+            self.usable[-self.pixels * self.width :],
             "acc",
             "accumulators, pixel by pixel",
         )
@@ -112,7 +135,7 @@ class _Tile:
 
     def convert(self, pixels: int, stack: Stack) -> Lines:
         yield from self.unit.finish(self._accumulators(pixels), self.storage)
-        yield from self.unit.activate(self.unit.registers[-pixels * self.width :], self.activation)
+        yield from self.unit.activate(self.usable[-pixels * self.width :], self.activation)
 
     def store(self, pixels: int, shape: GemmShape) -> Lines:
         first, *others = self._accumulators(pixels)
@@ -125,7 +148,7 @@ class _Tile:
         return -(-pixels // self.sharing)
 
     def _accumulators(self, pixels: int) -> list[Registers]:
-        last = self.unit.registers[-pixels * self.width :]
+        last = self.usable[-pixels * self.width :]
         return [last[start : start + self.width] for start in range(0, len(last), self.width)]
 
 
@@ -143,7 +166,7 @@ def _code(tile: _Tile, shape: GemmShape, remainder: bool) -> Code:
         return gemm_loop.gemm_function(title, replace(tile, unrolled=unrolled), shape, remainder)
 
     fitting = unrolling_that_fits(write, tile.unrolled) if unit.fits_cache else tile.unrolled
-    code = write(max(fitting, _LEAST_UNROLLED), remainder)
+    code = write(max(fitting, min(_LEAST_UNROLLED, tile.unrolled)), remainder)
     sizes = {name: size // FLOAT for name, size in shape._asdict().items()}
     sizes |= {"segments": shape.segments, "block": tile.filters}
     return unit.with_fallback(code, "gemm_f32", tile.activation, tile.storage.kind, **sizes)

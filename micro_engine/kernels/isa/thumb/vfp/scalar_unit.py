@@ -135,6 +135,9 @@ class _Vfp(Unit):
                 yield from (f"vadd.f32 {s}, {s}, {product}" for product, (s, _, _) in pair)
         yield from add_constant(WEIGHTS, WEIGHTS, step_bytes * len(offsets))
 
+    def step_registers(self, pixels: int, width: int) -> int:
+        return 2 + pixels + width
+
     def step_cycles(self, pixels: int, width: int) -> float:
         return 2 * pixels * width + pixels + width + 1 + (pixels + 5) / self.unrolled
 

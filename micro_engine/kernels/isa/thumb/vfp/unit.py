@@ -74,6 +74,10 @@ class Unit(ABC):
         """For each offset from each pixel's address: adds an input times the next weights."""
 
     @abstractmethod
+    def step_registers(self, pixels: int, width: int) -> int:
+        """How many of the first registers `gemm_steps` uses."""
+
+    @abstractmethod
     def step_cycles(self, pixels: int, width: int) -> float: ...
 
     def splat(self, value: str, number: float) -> Lines:
