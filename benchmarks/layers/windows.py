@@ -8,7 +8,8 @@ import numpy as np
 import micro_engine as me
 from layers import Case
 from micro_engine import ops
-from micro_engine.graph import Draft, Port, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Draft, Emitter, Port, Quantization, Shape, Tensor, TensorType
+from micro_engine.ops.composite import transposed_convolution
 
 
 def _graph(op: Any, x: Tensor, *constants: Tensor, result: Quantization | None = None) -> me.Graph:
@@ -73,6 +74,24 @@ def _integer_convolutions() -> Iterator[Case]:
     yield Case("time filter of an SVDF, int16", graph, weights.size, "MAC")
 
 
+def _transposed_convolutions() -> Iterator[Case]:
+    for dtype, size in (("int8", 2), ("int8", 3), ("int16", 3), ("float32", 3)):
+        forward = _product("", dtype, ops.Conv2D(), (1, 8, 8, 32), (16, size, size, 32)).graph
+        (x, *constants), draft = forward.nodes[0].inputs, Draft()
+        output = transposed_convolution(
+            Emitter(draft, "layer"),
+            x,
+            *constants,
+            strides=(2, 2),
+            before=(0, 0),
+            size=(16, 16),
+            quantization=x.type.quantization,
+        )
+        graph = me.Graph("model", forward.inputs, (Port("y", output),), tuple(draft.nodes))
+        title = f"transposed convolution {size}x{size}, stride 2, {dtype}"
+        yield Case(title, graph, 64 * constants[0].type.size, "MAC")
+
+
 def _float_layers() -> Iterator[Case]:
     for title, op, shape, filters in [
         ("convolution 3x3", ops.Conv2D(padding="same"), (1, 8, 8, 8), (16, 3, 3, 8)),
@@ -96,5 +115,6 @@ def _pools() -> Iterator[Case]:
 
 def cases() -> Iterator[Case]:
     yield from _integer_convolutions()
+    yield from _transposed_convolutions()
     yield from _float_layers()
     yield from _pools()

@@ -15,6 +15,7 @@ from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.float_cells import expand_float_cells
 from micro_engine.passes.fuse import fuse_neighbours
+from micro_engine.passes.idle_taps import crop_idle_taps
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
 from micro_engine.passes.normalization import fuse_normalizations
 from micro_engine.passes.order import order_branches
@@ -35,6 +36,7 @@ def passes_for(options: Options) -> list[Pass]:
             tabulate,
             prune,
             drop_dead_channels,
+            crop_idle_taps,
             fuse_normalizations,
         ]
     return [*passes, order_branches]
