@@ -122,7 +122,7 @@ def _broadcast(
         is_expanded = not step or (not stride and runs_per_call > 1)
         data = layer.operands[index].data
         if data is not None and data.size == run and step and buffer_bytes <= _BUFFER_BYTES[0]:
-            # A constant run is repeated here and now.
+            # A constant run is expanded at compile time, while that takes little flash.
             operands, is_expanded = {**operands, name: np.tile(data.ravel(), runs_per_call)}, False
         walk = [(count, strides[index] * element) for count, strides in outer[::-1]] or [(1, 0)]
         walk[-1] = 0, walk[-1][1]

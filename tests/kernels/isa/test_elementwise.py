@@ -59,8 +59,10 @@ def test_int8_arithmetic_is_exact_for_every_pair(target):
         ("mul", (0.5, 0.125, 0.125)),  # the multiplier is a half, and has no right shift
         ("mul", (0.5, 0.125, 0.25)),
         ("mul", (0.3, 0.007, 0.11)),
-        ("mul", (1, 1, 2.0**-13.5)),
-        ("mul", (1, 1, 2.0**-16)),
+        ("mul", (1, 1, 2.0**-13.5)),  # the largest left shift of the plain C, and one more
+        ("mul", (1, 1, 2.0**-14.5)),
+        ("mul", (1, 1, 2.0**16.1)),  # the largest right shift of Helium's narrowing, and one more
+        ("mul", (1, 1, 2.0**17.1)),
         ("squared_difference", (0.02, 0.03, 0.1)),
         ("prelu", (0.02, 0.004, 0.011)),
     ]:
