@@ -1,7 +1,8 @@
 """Bilinear resizing of floats, in the order of `generic/resize.py` and from the same table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 
 from micro_engine.kernels.isa.generic import resize as generic
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant, set_constant
@@ -35,62 +36,48 @@ def _code(unit: Unit, channels: int, group: int, entries: int) -> Code:
     # The last vector may step back to overlap the one before.
     offsets = [FLOAT * min(at, group - unit.lanes) for at in range(0, group, unit.lanes)]
     size = len(offsets)
-    befores, values, totals, products = (
-        unit.registers[n * size : (n + 1) * size] for n in range(4)
-    )
+    befores, values, spare = (unit.registers[n * size :] for n in range(3))
+    befores, values = befores[:size], values[:size]
+    # Vectors take turns with two temporaries. Each scalar has two of its own.
+    totals = [spare[n % 2 if is_wide else n] for n in range(size)]
     # The weights of the two lines, and those of the two columns.
     down, across = (("r10", "r11"), (above, below)) if is_wide else (("s28", "s29"), ("s30", "s31"))
-    load, store = ("vldrw.32", "vstrw.32") if is_wide else ("vldr", "vstr")
-    totals = [totals[at % 2] for at in range(size)] if is_wide and size > 1 else totals
+    load, store, move = (
+        ("vldrw.32", "vstrw.32", "vmov") if is_wide else ("vldr", "vstr", "vmov.f32")
+    )
 
-    def blend(
-        to: Sequence[str], xs: Sequence[str], ys: Sequence[str], weights: Sequence[str]
-    ) -> list[list[str]]:
-        """The instructions of each register."""
-        return [
-            [
-                f"vmul.f32 {total}, {x}, {weights[0]}",
-                *(
-                    [f"vfma.f32 {total}, {y}, {weights[1]}"]
-                    if is_wide
-                    else [
-                        f"vmul.f32 {products[at]}, {y}, {weights[1]}",
-                        f"vadd.f32 {total}, {total}, {products[at]}",
-                    ]
-                ),
-            ]
-            for at, (total, x, y) in enumerate(zip(to, xs, ys, strict=True))
-        ]
+    def blend(n: int, to: str, x: str, y: str, weights: Sequence[str]) -> Lines:
+        yield f"vmul.f32 {to}, {x}, {weights[0]}"
+        if is_wide:
+            yield f"vfma.f32 {to}, {y}, {weights[1]}"
+        else:
+            yield f"vmul.f32 {spare[size + n]}, {y}, {weights[1]}"
+            yield f"vadd.f32 {to}, {to}, {spare[size + n]}"
 
-    def ordered(steps: list[list[str]]) -> Lines:
-        """Vectors go one by one, as they share registers. Scalars take each step in turn."""
-        return (
-            line for lines in (steps if is_wide else zip(*steps, strict=True)) for line in lines
-        )
+    def vertical(n: int) -> Lines:
+        yield f"{move} {befores[n]}, {values[n]}"
+        yield f"{load} {values[n]}, [{above}, #{offsets[n]}]"
+        yield f"{load} {totals[n]}, [{below}, #{offsets[n]}]"
+        yield from blend(n, values[n], values[n], totals[n], down)
+
+    def horizontal(n: int) -> Lines:
+        yield from blend(n, totals[n], befores[n], values[n], across)
+        yield f"{store} {totals[n]}, [{out}, #{offsets[n]}]"
+
+    def for_all(register: Callable[[int], Lines]) -> Lines:
+        """Vectors go one by one. Scalars take each step in turn, so that none waits."""
+        steps = map(register, range(size))
+        return chain.from_iterable(steps if is_wide else zip(*steps, strict=True))
 
     def column() -> Lines:
-        yield from [
-            f"ldrd {below}, {count}, [{entry}], #8",
-            f"add {above}, {upper}, {below}, lsl #2",
-        ]
+        yield f"ldrd {below}, {count}, [{entry}], #8"
+        yield f"add {above}, {upper}, {below}, lsl #2"
         yield f"add {below}, {lower}, {below}, lsl #2"
-        steps = blend(values, values, totals, down)
-        for lines, before, value, total, at in zip(
-            steps, befores, values, totals, offsets, strict=True
-        ):
-            lines[:0] = (
-                f"vmov{'.f32' * (not is_wide)} {before}, {value}",
-                f"{load} {value}, [{above}, #{at}]",
-                f"{load} {total}, [{below}, #{at}]",
-            )
-        yield from ordered(steps)
+        yield from for_all(vertical)
 
     def pixel() -> Lines:
         yield f"{'ldm' if is_wide else 'vldmia'} {entry}!, {{{', '.join(across)}}}"
-        steps = blend(totals, befores, values, across)
-        for lines, total, at in zip(steps, totals, offsets, strict=True):
-            lines.append(f"{store} {total}, [{out}, #{at}]")
-        yield from [*ordered(steps), *add_constant(out, out, FLOAT * channels)]
+        yield from [*for_all(horizontal), *add_constant(out, out, FLOAT * channels)]
 
     def body() -> Lines:
         yield from ["vmov s29, r12", "vmov.f32 s28, #1.0", "vsub.f32 s28, s28, s29"]
