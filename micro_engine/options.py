@@ -41,6 +41,12 @@ class Options:
     plugins: Sequence[PathLike] = ()  # Python files that define operators
     dump: PathLike | None = None  # a folder for the graph after each phase
 
+    @property
+    def merges_layers(self) -> bool:
+        """A debug build must keep every layer's output, and an updatable one must work with any
+        weights. So neither may merge layers, or look at the values of weights."""
+        return not self.debug and not self.updatable
+
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         known = [each.name for each in fields(cls)]

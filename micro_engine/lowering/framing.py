@@ -14,6 +14,8 @@ from micro_engine.lowering.fusion import fuse_elementwise
 from micro_engine.lowering.selection import Selection
 from micro_engine.lowering.sliding import Slide, find_slides
 from micro_engine.options import Options
+from micro_engine.passes.nesting import everywhere
+from micro_engine.passes.normalization import fuse_normalizations
 from micro_engine.program import (
     Branch,
     Buffer,
@@ -32,6 +34,8 @@ from micro_engine.targets import find_target
 def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Program, Selection]:
     """A program on the fastest kernels, with memory unplanned, and the `Selection` behind it."""
     bodies: dict[Node, list[Body]] = {}
+    if options.merges_layers:
+        graph = everywhere(fuse_normalizations, graph)
     graph = replace(graph, nodes=_fused(graph.nodes, graph.results, options))
     selection = Selection(_computing_nodes(graph.nodes, bodies, options), options, flash_price)
     writer = _Writer(options, selection, bodies)
@@ -92,8 +96,7 @@ def _slides(graph: Graph, selection: Selection, bodies: dict[Node, list[Body]]) 
 def _fused(
     nodes: tuple[Node, ...], results: Iterable[Tensor], options: Options
 ) -> tuple[Node, ...]:
-    """Like the passes that merge layers, this is not for debug or updatable builds."""
-    if options.debug or options.updatable:
+    if not options.merges_layers:
         return nodes
     return fuse_elementwise(nodes, results, find_target(options.target))
 

@@ -7,7 +7,6 @@ from micro_engine.ops.conversion import Cast, Dequantize, Quantize
 from micro_engine.ops.indexing import Gather, UpdateSlice
 from micro_engine.ops.lookup import Lookup
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Pad, Reshape, Slice, Transpose
-from micro_engine.ops.normalization import FusedNormalization
 from micro_engine.ops.pooling import AveragePool2D, MaxPool2D
 from micro_engine.ops.product import Conv2D, FullyConnected, MatMul
 from micro_engine.ops.recurrent import LstmCell
@@ -27,7 +26,6 @@ __all__ = [
     "CumulativeSum",
     "Dequantize",
     "FullyConnected",
-    "FusedNormalization",
     "Gather",
     "If",
     "L2Normalize",

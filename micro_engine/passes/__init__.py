@@ -17,18 +17,14 @@ from micro_engine.passes.float_cells import expand_float_cells
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.idle_taps import crop_idle_taps
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
-from micro_engine.passes.normalization import fuse_normalizations
 from micro_engine.passes.order import order_branches
 from micro_engine.passes.prune import prune
 from micro_engine.passes.tabulate import tabulate
 
 
 def passes_for(options: Options) -> list[Pass]:
-    """A debug build must keep every layer's output, and an updatable one must work with any
-    weights. Neither gets the passes that merge layers or look at the values of weights.
-    """
     passes: list[Pass] = [prune, expand_float_cells]
-    if not options.debug and not options.updatable:
+    if options.merges_layers:
         passes += [
             fuse_neighbours,
             prune,
@@ -37,7 +33,6 @@ def passes_for(options: Options) -> list[Pass]:
             prune,
             drop_dead_channels,
             crop_idle_taps,
-            fuse_normalizations,
         ]
     return [*passes, order_branches]
 

@@ -2,6 +2,8 @@
 
 No two converters write the same chain, so this matches no pattern. It takes any elementwise
 functions and last-axis means that lead from one tensor to one other of its shape.
+
+Lowering applies this pass, so that its operator is in no graph that is saved or dumped.
 """
 
 from collections import defaultdict
@@ -13,7 +15,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Array, Draft, Graph, Node, Tensor, evaluate_node
-from micro_engine.ops.normalization import FUNCTIONS, MAX_STAGES, Stage, fits
+from micro_engine.ops.normalization import FUNCTIONS, MAX_STAGES, FusedNormalization, Stage, fits
 from micro_engine.ops.traits import data_inputs, traits_of
 
 _EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
@@ -117,7 +119,7 @@ class _Chain:
         constants = {each: 0 for stage in stages for each in stage.inputs if each.data is not None}
         inputs = self._source, *constants
         places = {t: at for at, t in enumerate((*inputs, *(stage.output for stage in stages)))}
-        op = ops.FusedNormalization(tuple(_stage(stage, places) for stage in stages))
+        op = FusedNormalization(tuple(_stage(stage, places) for stage in stages))
         try:
             if op.infer(inputs, None) != (last.output.type,):
                 return None

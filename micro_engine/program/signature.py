@@ -30,7 +30,7 @@ _BORROWED = re.compile(
       auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if
     | inline|int|long|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef
     | union|unsigned|void|volatile|while|define|defined|elif|endif|ifdef|ifndef|undef
-    | bool|true|false|NULL|memcpy|memmove|memset|\w+_t|U?INT\w+|_\w+
+    | bool|true|false|NULL|memcpy|memmove|memset|\w+_t|U?INT\w+|_\w+|may_alias|aligned
     | call|data|bytes                                # the last two are members of me_span
     """,
     re.VERBOSE,

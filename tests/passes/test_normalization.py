@@ -6,6 +6,7 @@ import pytest
 import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Evaluator
+from micro_engine.ops.normalization import FusedNormalization
 from micro_engine.passes.normalization import fuse_normalizations
 from tests.support.forcing import check_candidates
 from tests.support.graphs import (
@@ -73,14 +74,15 @@ def test_debug_and_updatable_builds_keep_the_chain():
         assert len(kernel_names(me.compile(graph, **{option: True}))) > 4
 
 
-def test_a_fused_graph_reads_back_and_its_updatable_kernel_ignores_scales(tmp_path):
-    kernels = set()
-    for seed in range(3):
-        graph = normalized(np.random.default_rng(seed), STYLES[0], "int8", (4, 8), spread=4)
-        me.dump(fuse_normalizations(graph), tmp_path / "fused.json")
-        model = assert_matches_reference(me.load(tmp_path / "fused.json"), updatable=True)
-        kernels |= {kernel.name for kernel in model._program.kernels}
-    assert len(kernels) == 1
+def test_no_dump_has_the_fused_operator(tmp_path):
+    graph = normalized(np.random.default_rng(0), STYLES[0], "int8", (4, 8))
+    assert len(kernel_names(me.compile(graph, dump=tmp_path))) == 1
+    assert all(
+        len(me.load(path).nodes) > 4
+        for path in tmp_path.glob("*.json")
+        if "lowered" not in path.name
+    )
+    assert list(tmp_path.glob("*.json"))
 
 
 def test_a_chain_with_more_live_values_than_registers_runs_in_c():
@@ -109,4 +111,4 @@ def test_a_chain_with_more_live_values_than_registers_runs_in_c():
 )
 def test_stages_that_no_kernel_computes_are_refused(stages, message):
     with pytest.raises(me.Error, match=message):
-        Sketch().add(ops.FusedNormalization(stages), variable((3, 4), "float32"))
+        Sketch().add(FusedNormalization(stages), variable((3, 4), "float32"))

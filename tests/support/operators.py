@@ -60,8 +60,6 @@ def _operations(dtype):
     yield ops.Dequantize(), x()
     yield ops.FullyConnected(), x(), *filters(5, 12)
     yield ops.FullyConnected(keep_dims=True), x(), *filters(3, 3)
-    stages = ("mean", (0,), "none", 0.02, 0), ("sub", (0, 1), "none", 0.05, 3)
-    yield ops.FusedNormalization(stages), x()
     yield ops.Gather(1), x(), constant([4, 0, 0], "int32")
     yield ops.L2Normalize(), x()
     yield ops.LogSoftmax(), x()

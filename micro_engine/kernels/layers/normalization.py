@@ -11,7 +11,7 @@ from micro_engine import ops
 from micro_engine.graph import Array, Node, Tensor
 from micro_engine.kernels.layers.reduction import Rowwise
 from micro_engine.ops.arithmetic import Elementwise
-from micro_engine.ops.normalization import Extent
+from micro_engine.ops.normalization import Extent, FusedNormalization
 from micro_engine.ops.scaling import Lifting, Rescaling
 
 Kind = Literal[
@@ -46,7 +46,7 @@ Operand = Value | float
 
 
 class Normalization(Rowwise):
-    def __init__(self, node: Node, op: ops.FusedNormalization) -> None:
+    def __init__(self, node: Node, op: FusedNormalization) -> None:
         self.op, self.depth = op, node.output.shape[-1]
         super().__init__(node, node.output.type.size // self.depth)
         self.is_float = self.input.dtype == "float32"
@@ -63,7 +63,7 @@ class Normalization(Rowwise):
 
 
 def layers(node: Node) -> Iterator[Normalization]:
-    if isinstance(node.op, ops.FusedNormalization):
+    if isinstance(node.op, FusedNormalization):
         yield Normalization(node, node.op)
 
 

@@ -18,6 +18,7 @@ from micro_engine.kernels.reference import (
     softmax,
     unary,
 )
+from micro_engine.ops.normalization import FusedNormalization
 
 # While and If have no kernels: lowering writes their graphs as frames.
 KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
@@ -31,7 +32,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.CumulativeSum: reduction.cumulative_sum,
     ops.Dequantize: unary.unary,
     ops.FullyConnected: convolution.dense,
-    ops.FusedNormalization: normalization.normalize,
+    FusedNormalization: normalization.normalize,
     ops.Gather: indexing.gather,
     ops.L2Normalize: softmax.l2_normalize,
     ops.LogSoftmax: softmax.log_softmax,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.layers.normalization import Normalization, Operand, Value, needs_sign
@@ -12,6 +11,7 @@ from micro_engine.kernels.layers.sweeps import Access, Sweep, Sweeps
 from micro_engine.kernels.prototypes.rowwise import ROWWISE
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.kernels.source import C_TYPES, c_function
+from micro_engine.ops.normalization import FusedNormalization
 from micro_engine.program import Code, unique_name
 
 _FORMULAS = {
@@ -33,7 +33,7 @@ _NUMBERS = {
 
 def normalize(node: Node) -> Iterator[Candidate]:
     """Every number that depends on a scale or a constant is read from a table."""
-    assert isinstance(node.op, ops.FusedNormalization)
+    assert isinstance(node.op, FusedNormalization)
     layer, source = Normalization(node, node.op), node.inputs[0]
     sweeps = Sweeps(layer.general_result, layer.depth, lanes=1)
     words = sweeps.constants().tolist()
