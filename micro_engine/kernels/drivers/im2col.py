@@ -40,13 +40,12 @@ from micro_engine.kernels.rows import matching_rows, window_rows
 
 _FILLING_CYCLES, _CALL_CYCLES = 50, 70  # a call multiplies one line of a filling by one panel
 _SEGMENT_CYCLES, _PAIRED_SEGMENT_CYCLES = 80, 200
+_PADDING_BYTES = 64  # that a paired 1-D driver copies at once
 _LOOP_BYTES = {"pointwise": 200, "conv1d": 450, "conv2d": 550}  # that each filling runs
 
 
 def im2col(layer: Gemm, gemm: Im2colGemm) -> Iterator[Candidate]:
     for buffer in buffers(layer, gemm):
-        if gemm.is_paired and buffer.is_one_line and not layer.is_pointwise:
-            return  # there is no paired 1-D driver, and the 2-D one could not stream the line
         for microkernel in gemm.microkernels(buffer):
             for each in stagings(microkernel, layer.pixels):
                 if buffer.panel < layer.group_filters and not each.staging:
@@ -73,8 +72,8 @@ def _plain(buffer: Im2col, gemm: Im2colGemm, microkernel: BufferedMicrokernel) -
 def _paired(buffer: Im2col, gemm: Im2colGemm, microkernel: BufferedMicrokernel) -> Candidate:
     """For tiles of three pixels, x0, x1 and x2, whose inputs are in words as (x0, x1), (x1, x2).
 
-    There is no code for part of a tile. A pointwise layer passes a last, partial one through
-    further scratch, and the lines of any other have to be as long as a tile.
+    There is no code for part of a tile. A pointwise or 1-D layer passes a last, partial one
+    through further scratch, and the lines of any other have to be as long as a tile.
     """
     layer, pixel_bytes = buffer.layer, buffer.layer.pixel_bytes
     if layer.is_pointwise:
@@ -83,11 +82,15 @@ def _paired(buffer: Im2col, gemm: Im2colGemm, microkernel: BufferedMicrokernel) 
         functions, cycles = {"copy": (COPY_TILES, gemm.copy)}, buffer.input_pitch * gemm.copy_cycles
         parameters = {"filters": layer.filters}
         return _bind("_paired", buffer, microkernel, functions, parameters, cycles, scratch)
-    padding = np.full(buffer.input_pitch, layer.input.zero_point, np.int8)
     cycles = _PAIRED_SEGMENT_CYCLES + (buffer.input_pitch - buffer.step) * gemm.copy_cycles
     functions = {"copy_pairs": (COPY_PAIRS, gemm.copy)}
+    size, scratch, parameters = buffer.input_pitch, buffer.bytes, {}
+    if buffer.is_one_line:
+        size, scratch = _PADDING_BYTES, buffer.bytes + 3 * buffer.shape.output_step
+        parameters = {"filters": layer.filters, "padding_bytes": size, "spare_at": buffer.bytes}
+    padding = np.full(size, layer.input.zero_point, np.int8)
     return _bind(
-        "_paired", buffer, microkernel, functions, {}, cycles, buffer.bytes, padding=padding
+        "_paired", buffer, microkernel, functions, parameters, cycles, scratch, padding=padding
     )
 
 

@@ -8,6 +8,8 @@ neighbouring windows share their columns, so nothing is copied twice along a lin
     segment 2:  c0 c1 c2 c3 c4      and pixel 2 reads columns 2 to 4
 
 A dilated or grouped window, whose taps are not one run of memory, has a segment for each tap.
+Only along a single line do dilated windows share one, if that is shorter; each tap is then read as
+a segment of its own.
 Padding is written into the buffer, so microkernels never test for a border.
 """
 
@@ -47,8 +49,11 @@ class Im2col:
         self.is_one_line = layer.is_one_line
 
         # Each line that a window reads has one segment with all its taps, or one for each tap.
-        self.line_segments = 1 if x.dilation == 1 and layer.groups == 1 else x.taps
-        self.segment_taps, segments = x.taps // self.line_segments, y.taps * self.line_segments
+        reach = (pixels - 1) * x.stride
+        is_shared = self.is_one_line and reach + x.span < x.taps * (reach + 1)
+        self.line_segments = 1 if layer.groups == 1 and (x.dilation == 1 or is_shared) else x.taps
+        self.segment_taps = x.span if self.line_segments == 1 else 1  # with the gaps between them
+        segments = y.taps * self.line_segments
         self.height = segments + (lines - 1) * y.stride  # the segments of one filling
         self.step = layer.pixel_bytes * (1 if layer.is_pointwise else x.stride)  # between windows
         span = self.segment_taps * layer.pixel_bytes
@@ -57,6 +62,8 @@ class Im2col:
         self.bytes = (self.height * self.input_pitch + 4) * widening
 
         read = span // layer.groups, self.input_pitch if segments > 1 else 0, self.step
+        if self.segment_taps > x.taps:
+            segments, read = x.taps, (layer.pixel_bytes, x.dilation * layer.pixel_bytes, self.step)
         outputs = layer.group_filters * layer.output.element_bytes, layer.output_pixel_bytes
         sizes = segments, *(widening * size for size in read), *outputs
         self.shape = GemmShape._make(sizes)

@@ -131,8 +131,8 @@ def test_a_64_bit_sum_is_taken_in_32_bits_while_it_fits(bias, fits):
     short_layer(sketch, np.random.default_rng(1), "int16", np.int64(bias), weights)
     graph = sketch.graph()
     lowest = np.full(graph.inputs[0].tensor.shape, -32768, np.int16)
-    (step,) = assert_matches_reference(graph, [[lowest]], target="cortex-m4")._program.steps
-    assert any(need.assembly for need in step.kernel.needs) == fits
+    assert_matches_reference(graph, [[lowest]], target="cortex-m4")
+    assert check_candidates(graph, "_dsp", [lowest]) == fits
 
 
 def test_matrix_products_of_two_computed_operands():

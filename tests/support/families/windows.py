@@ -73,13 +73,24 @@ def _multipliers(sketch, rng):
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, padding="same")
 
 
+def _long_lines(sketch, rng):
+    """In tiles of three pixels, with more padding than is copied at once, or with dilation."""
+    for shape, filters, options in [
+        ((1, 1, 14, 23), (5, 1, 2, 23), {"padding": ((0, 0), (4, 1))}),
+        ((1, 1, 17, 5), (4, 1, 3, 5), {"padding": "same", "dilations": (1, 2)}),
+        ((1, 1, 30, 4), (4, 1, 2, 4), {"padding": ((0, 0), (7, 0)), "dilations": (1, 7)}),
+        ((1, 25, 1, 3), (4, 5, 1, 3), {"padding": "same", "strides": (2, 1)}),
+    ]:
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "rectified", **options)
+
+
 def _int16_products(sketch, rng):
     for op, shape, filters, bias, zero_point in [
         (ops.Conv2D(padding="same", activation="relu"), (1, 1, 7, 9), (10, 1, 3, 9), "int64", 0),
         (ops.Conv2D(padding="same"), (1, 3, 3, 2), (4, 3, 3, 2), "int64", 5),
         (ops.Conv2D(padding="same", dtype="int8"), (1, 2, 3, 6), (6, 2, 2, 3), "int64", 0),
         (ops.Conv2D(activation="relu6"), (1, 2, 3, 5), (5, 2, 2, 5), "int32", 0),
-        (ops.FullyConnected(), (1, 21), (17, 21), "int64", 0),
+        (ops.FullyConnected(), (1, 22), (17, 22), "int64", 0),
         (ops.FullyConnected(), (2, 1100), (5, 1100), "int64", 0),  # it may pass 32 bits
     ]:
         add_int16_product(sketch, rng, op, shape, filters, ("int8", bias), zero_point)
@@ -112,6 +123,7 @@ def graphs(rng):
         _multipliers,
         _int16_products,
         _int16_pools,
+        _long_lines,
     ):
         add(integers, rng)
     return [pools.graph(), as_float(pools.graph(), rng), integers.graph(), *_small_weights(rng)]

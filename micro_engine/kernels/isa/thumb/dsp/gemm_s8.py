@@ -16,7 +16,12 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, Variant, variants
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
-from micro_engine.kernels.microkernel import PANEL_LOOP_BYTES, BufferedMicrokernel, Im2colGemm
+from micro_engine.kernels.microkernel import (
+    PANEL_LOOP_BYTES,
+    BufferedMicrokernel,
+    Im2colGemm,
+    Microkernel,
+)
 from micro_engine.program import Code
 
 _FILTERS = 4
@@ -24,12 +29,17 @@ _UNROLLED_STEPS = {2: 12, 1: 4}  # at most, by the tile's pixels
 _MAX_PIXEL_DISTANCE = 3600  # with the offsets of unrolled steps on top, within LDR's 4095 bytes
 
 
-def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
+def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
     is_channelwise = layer.depth == 1 < layer.groups  # half of each step would be wasted
     if is_channelwise or not (accepted := variants(layer)):
         return
     is_int8 = layer.input.dtype == "int8"
     shuffled = is_int8 and layer.depth % 4 == 0
+    if not is_int8 and layer.is_pointwise and layer.pixels == 1 and layer.depth % 2 == 0:
+        for each in _on_buffer(accepted, False, Im2col(layer, 1)):  # whole words, read in place
+            yield Microkernel(
+                each.code, each.cycles, each.pack, value_dependent=True, has_pitch=True
+            )
     yield Im2colGemm(
         partial(_on_buffer, accepted, shuffled),
         tile=2,
