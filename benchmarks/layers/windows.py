@@ -56,9 +56,9 @@ def _integer_convolutions() -> Iterator[Case]:
     yield _convolution("depthwise 1x64, multiplier 4", "int8", (1, 128, 4), (16, 1, 64, 1))
     electrodes = (22, 64, 8), (16, 22, 1, 1)
     yield _convolution("depthwise 22x1, multiplier 2", "int8", *electrodes, padding="valid")
-    yield _convolution("convolution 1x64 of one channel", "int8", (8, 128, 1), (8, 1, 64, 1))
+    yield _convolution("convolution 1x64 of one channel", "int8", (4, 128, 1), (8, 1, 64, 1))
     yield _convolution("grouped 3x3, 4 channels each", "int8", (12, 12, 32), (32, 3, 3, 4))
-    yield _convolution("grouped 3x3, 16 channels each", "int8", (12, 12, 32), (32, 3, 3, 16))
+    yield _convolution("grouped 3x3, 16 channels each", "int8", (8, 8, 32), (32, 3, 3, 16))
     yield _convolution(
         "convolution 1x3, dilation 4", "int8", (1, 128, 16), (16, 1, 3, 16), dilations=(1, 4)
     )
@@ -75,7 +75,7 @@ def _integer_convolutions() -> Iterator[Case]:
 
 
 def _transposed_convolutions() -> Iterator[Case]:
-    for dtype, size in (("int8", 2), ("int8", 3), ("int16", 3), ("float32", 3)):
+    for dtype, size in (("int8", 2), ("int8", 3), ("float32", 3)):
         forward = _product("", dtype, ops.Conv2D(), (1, 8, 8, 32), (16, size, size, 32)).graph
         (x, *constants), draft = forward.nodes[0].inputs, Draft()
         output = transposed_convolution(
@@ -100,7 +100,7 @@ def _float_layers() -> Iterator[Case]:
         ("dense 128x64", ops.FullyConnected(), (1, 128), (64, 128)),
     ]:
         yield _product(title, "float32", op, shape, filters)
-        for storage in ("int8", "float16", "bfloat16"):
+        for storage in ("int8",) if "3x3" in title else ("int8", "float16", "bfloat16"):
             named = f"{title} with {storage} weights"
             yield _product(named, "float32", op, shape, filters, weights=storage)
 

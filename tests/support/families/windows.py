@@ -52,9 +52,9 @@ def _planes(sketch, rng):
         ((1, 3, 9, 2), (4, 7, 7, 1), "signed", {"strides": (2, 2)}),
         ((2, 7, 13, 2), (2, 3, 3, 1), "rectified", {"dilations": (2, 3)}),
         ((1, 2, 20, 4), (6, 2, 4, 2), "wild", {"strides": (1, 3), "padding": "valid"}),
-        ((1, 1, 33, 2), (2, 1, 51, 1), "rectified", {}),
+        ((1, 1, 33, 2), (2, 1, 51, 1), "wild", {}),
         ((1, 2, 7, 1), (2, 2, 27, 1), "signed", {}),
-        ((1, 61, 1, 3), (3, 3, 1, 1), "rectified", {"dilations": (2, 1)}),
+        ((1, 61, 1, 3), (3, 3, 1, 1), "signed", {"dilations": (2, 1)}),
         ((1, 9, 5, 4), (8, 9, 1, 1), "signed", {"padding": "valid"}),
         ((1, 1, 50, 1), (120, 1, 2, 1), "wild", {"dilations": (1, 9)}),
     ]:
@@ -68,7 +68,7 @@ def _multipliers(sketch, rng):
         ((1, 3, 2, 9), (18, 3, 3, 1), "rectified"),
         ((1, 1, 2, 4), (16, 1, 4, 1), "lowest_weight"),
         ((1, 2, 2, 7), (28, 2, 1, 1), "signed"),
-        ((1, 2, 3, 6), (9, 1, 1, 2), "signed"),
+        ((1, 2, 3, 6), (9, 1, 1, 2), "wild"),
     ]:
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, padding="same")
 
@@ -81,7 +81,7 @@ def _long_lines(sketch, rng):
         ((1, 1, 30, 4), (4, 1, 2, 4), {"padding": ((0, 0), (7, 0)), "dilations": (1, 7)}),
         ((1, 25, 1, 3), (4, 5, 1, 3), {"padding": "same", "strides": (2, 1)}),
     ]:
-        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "rectified", **options)
+        add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, "signed", **options)
 
 
 def _int16_products(sketch, rng):
