@@ -10,6 +10,7 @@ from micro_engine.program import Code, Register
 _REGISTER = re.compile(r"(?<![\w.#-])(?:[ratsq]\d+|lr|ra)(?![\w-])")
 _NAMED = re.compile(r"(\w+)/\*=(\w+)\*/")  # as `kernels.source.named` writes it
 _KEEPS_NAMES = re.compile(r"\s*(/\*|v?push |v?pop |bx |\w+ r\d!, \{r\d-)")
+_FROM_FLOAT16 = re.compile(r"vcvtb\.f32\.f16 q(\d), q(\d)")
 
 
 class Listing(NamedTuple):
@@ -30,6 +31,7 @@ def listing(code: Code, symbol: str) -> Listing:
     aliases = {(p, each.name): name for each in passing for p, name in each.names.items()}
 
     def rename(line: str) -> str:
+        line = _FROM_FLOAT16.sub(_as_bits, line)
         line = _NAMED.sub(lambda found: aliases[found[1], found[2]], line)
         return _REGISTER.sub(lambda found: names.get(found[0], found[0]), line)
 
@@ -41,6 +43,11 @@ def listing(code: Code, symbol: str) -> Listing:
     if aliases:
         comment += ["", "A register that has several roles has a name for each, defined below."]
     return Listing(symbol, comment, defines, body)
+
+
+def _as_bits(vcvtb: re.Match[str]) -> str:
+    """Binutils 2.40 silently doubles the numbers of this instruction's registers."""
+    return f".inst.w 0x{0xFE3F0E01 | int(vcvtb[1]) << 13 | int(vcvtb[2]) << 1:08X} /* {vcvtb[0]} */"
 
 
 def c_text(code: Code) -> str:

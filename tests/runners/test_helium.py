@@ -164,7 +164,7 @@ def test_every_encoding_has_an_example():
 def test_both_assemblers_give_each_instruction_the_same_bits(tmp_path):
     """That keeps VQSHRN out, which binutils 2.40 assembles as VQRSHRN without a word.
 
-    It also doubles the numbers of VCVTB's registers, so that instruction is safe only on q0.
+    It also doubles the numbers of VCVTB's registers, so `codegen` writes that one as its bits.
     """
     examples = [re.sub(r"(vcvtb\S+) q\d, q\d", r"\1 q0, q0", each) for each in EXAMPLES]
     (tmp_path / "examples.S").write_bytes(assembled(examples)["examples.S"])

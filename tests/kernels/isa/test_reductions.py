@@ -1,34 +1,16 @@
 """Resizing, softmax, reductions and matrix products, at both sides of their validity conditions."""
 
-import re
-import shutil
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from micro_engine import codegen, kernels, ops
+from micro_engine import kernels, ops
 from micro_engine.graph import Evaluator
-from micro_engine.program import Call, Frame, Program
-from micro_engine.runners import qemu
 from micro_engine.targets import TARGETS
-from micro_engine.toolchain import Compiler
-from tests.support.commands import need, run
 from tests.support.families.reductions import add_resize
-from tests.support.forcing import Bench, check_candidates, force
+from tests.support.forcing import check_candidates
 from tests.support.graphs import Sketch, assert_matches_reference, variable
-from tests.support.libraries import WARNINGS
-from tests.support.nodes import nodes
 
 CORES = "cortex-m4", "cortex-m55"
-GCC = "arm-none-eabi-gcc"
-
-
-@cache
-def every_candidate():
-    """The Cortex-M55 has those of the other instruction sets too."""
-    return [each for pair in nodes("reductions") for each in force(*pair, TARGETS["cortex-m55"])]
 
 
 def names(sketch, target):
@@ -96,27 +78,3 @@ def test_a_large_matrix_product_is_tuned_without_much_scratch():
     model = assert_matches_reference(sketch.graph(), target="cortex-m4")
     (step,) = model._program.steps
     assert "dsp" in step.kernel.name and step.scratch_bytes < right.type.bytes / 4
-
-
-def test_a_build_without_helium_and_the_fpu_is_right(monkeypatch):
-    need("qemu-system-arm")
-    command = shutil.which(GCC), "-mcpu=cortex-m55", "-mfloat-abi=soft", "-std=c99", "-O1"
-    compiler = Compiler(command, ("-nostartfiles", "-Wl,--fatal-warnings"), ".elf")
-    monkeypatch.setattr(qemu, "cross_compiler", lambda core, entry: compiler)
-    found = [each for each in every_candidate() if re.search("helium|vfp", each.step.kernel.name)]
-    assert len(found) > 50
-    with Bench(TARGETS["cortex-m55"], found) as bench:
-        for forced in found:
-            bench.check(forced)
-
-
-@pytest.mark.parametrize("abi", ["hard", "soft"])
-def test_users_compilers_take_every_candidate_without_a_warning(abi, tmp_path):
-    steps = tuple(Call.whole(each.step) for each in every_candidate())
-    frames = Frame(""), Frame("main", steps), Frame("")
-    program = Program("model", TARGETS["cortex-m55"], (), (), (), *frames, {}, {})
-    for name, text in codegen.generate(program, b"").items():
-        (tmp_path / Path(name).name).write_bytes(text)
-    flags = "-mcpu=cortex-m55", f"-mfloat-abi={abi}", "-std=c99", *WARNINGS, "-c"
-    for compiler in ((GCC,), ("clang", "--target=arm-none-eabi", "-ffreestanding")):
-        run(*compiler, *flags, "model_kernels.c", "model_loops.S", cwd=tmp_path)

@@ -2,5 +2,8 @@
 
 Costs estimate the Cortex-M55's cycles. A vector instruction takes two, and overlaps by one with a
 neighbour on another unit. `codegen.scheduling` finds such an order, but renames no register, so
-neighbouring steps are given different ones. Nothing gathers or scatters.
+neighbouring steps are given different ones.
+
+Only tables are read by gathers. Those take a cycle or so for each lane on a chip, which the cycle
+model does not count.
 """
