@@ -14,13 +14,15 @@ from micro_engine.kernels.cost import Cost
 from micro_engine.kernels.drivers import fused
 from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers import layers_of
+from micro_engine.kernels.layers.movement import Movement
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.plugin import plugin
+from micro_engine.kernels.prototypes.movement import PLAIN_COPIER, Copier
 from micro_engine.ops.custom import CustomOperator
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
 
-__all__ = ["Candidate", "Cost", "Packed", "candidates", "with_pitch"]
+__all__ = ["Candidate", "Cost", "Packed", "candidates", "copier_for", "with_pitch"]
 
 
 def candidates(node: Node, target: Target) -> list[Candidate]:
@@ -28,7 +30,7 @@ def candidates(node: Node, target: Target) -> list[Candidate]:
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
     if isinstance(node.op, Fused) and node.op.pads:
-        return [fused.padded(node.op)]
+        return [fused.padded(node.op, copier_for(node.op.first, target))]
     if isinstance(node.op, Fused):
         return list(fused.with_epilogue(node.op, candidates(node.op.first, target)))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
@@ -38,6 +40,12 @@ def candidates(node: Node, target: Target) -> list[Candidate]:
             found += drivers.drive(layer, microkernel)
         found += drivers.accumulate(layer)
     return [*found, *reference.KERNELS[type(node.op)](node)]
+
+
+def copier_for(node: Node, target: Target) -> Copier:
+    """The target's best copy of runs, for a kernel that stands in for one that moves data."""
+    found = (each for each in isa.microkernels(Movement(node), target) if isinstance(each, Copier))
+    return next(found, PLAIN_COPIER)
 
 
 def with_pitch(node: Node, target: Target) -> list[Candidate]:

@@ -44,6 +44,8 @@ _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 @cache
 def code_bytes(piece: Code) -> int:
     """For assembly, within a few percent. For C it is rough: four bytes for each operator."""
+    if piece.is_fallback:
+        return 0
     if piece.assembly:
         return sum(map(_instruction_bytes, piece.assembly.splitlines()))
     return 4 * len(re.findall(r"[-+*/%<>=&|^?\[]+", _COMMENT.sub("", piece.text)))

@@ -84,7 +84,9 @@ class _Joining:
             self.places[writer.outputs[0]] = Place(joined, offset)
             self._replace(old, writer)
         if copied:
-            candidate = join_parts(copied, output, rows)
+            candidate = join_parts(
+                copied, output, rows, kernels.copier_for(node, self.program.target)
+            )
             rest = self.selection.inserted(candidate, step.name, step.outputs, step.origins)
         else:
             parts = tuple(each.outputs[0] for _, each, _ in pitched) or step.inputs[:-1]

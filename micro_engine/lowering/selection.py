@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from math import inf
 
-from micro_engine import kernels
+from micro_engine import kernels, ops
 from micro_engine.errors import about
 from micro_engine.graph import Node, Origin, Tensor
 from micro_engine.kernels import Candidate, Packed
@@ -34,7 +34,7 @@ class Selection:
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
         self._updatable, target = options.updatable, find_target(options.target)
-        self._wait_cycles, self._flash_price = target.wait_cycles, flash_price
+        self._target, self._wait_cycles, self._flash_price = target, target.wait_cycles, flash_price
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
         self._candidates: dict[Node, list[Candidate]] = {}
         for node in nodes:
@@ -86,7 +86,9 @@ class Selection:
 
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...]) -> Step:
         """The step for a copy that lowering inserts, such as a write to state."""
-        candidate = min(self._allowed(copies(source)), key=lambda each: each.cycles)
+        node = Node("copy", ops.Reshape(source.shape), (source,), (destination,))
+        found = copies(source, kernels.copier_for(node, self._target))
+        candidate = min(self._allowed(found), key=lambda each: each.cycles)
         return self.inserted(candidate, f"{destination.name}/copy", (destination,), origins)
 
     def inserted(

@@ -32,7 +32,7 @@ def inception(filters=(8, 12, 5), temper="rectified", pooled=False, read_twice=F
 
 def copied_parts(graph, **options):
     program = assert_matches_reference(graph, **options)._program
-    joins = (step for step in program.steps if program.kernel_name(step) == "concatenate")
+    joins = (step for step in program.steps if "concatenate" in program.kernel_name(step))
     return sum(len(step.inputs) - 1 for step in joins)
 
 

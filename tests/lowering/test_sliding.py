@@ -55,7 +55,7 @@ def samples(graph, count=14):
 def copies_in_a_run(model):
     program = model._program
     steps = [step for frame in (program.main, program.last) for step in frame.steps()]
-    return [program.kernel_name(step) for step in steps if step.kernel].count("copy")
+    return sum(program.kernel_name(step).startswith("copy") for step in steps)
 
 
 @pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55", "cortex-m0plus"])

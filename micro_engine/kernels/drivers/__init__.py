@@ -12,6 +12,7 @@ from micro_engine.kernels.drivers import (
     im2col,
     matmul,
     merged,
+    movement,
     planar,
     recurrent,
     resize,
@@ -25,7 +26,19 @@ from micro_engine.kernels.microkernel import AnyMicrokernel
 
 __all__ = ["accumulate", "drive"]
 
-_FAMILIES = elementwise, gemm, im2col, matmul, merged, planar, recurrent, resize, rowwise, window
+_FAMILIES = (
+    elementwise,
+    gemm,
+    im2col,
+    matmul,
+    merged,
+    movement,
+    planar,
+    recurrent,
+    resize,
+    rowwise,
+    window,
+)
 _DRIVERS: Drivers = {
     kinds: driver for family in _FAMILIES for kinds, driver in family.DRIVERS.items()
 }

@@ -10,6 +10,7 @@ from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers.elementwise import ChannelPrelu
 from micro_engine.kernels.parameters import declare, encode
 from micro_engine.kernels.prototypes.elementwise import ELEMENTWISE
+from micro_engine.kernels.prototypes.movement import COPY_RUNS, Copier
 from micro_engine.kernels.reference.movement import fill_pattern
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import c_code
@@ -59,7 +60,7 @@ def with_epilogue(fused: Fused, producers: Iterable[Candidate]) -> Iterator[Cand
         )
 
 
-def padded(fused: Fused) -> Candidate:
+def padded(fused: Fused, copier: Copier) -> Candidate:
     """The operand is padded a few pixels at a time, in scratch."""
     layer, pad, (other,) = fused.second, fused.first, fused.others
     assert isinstance(pad.op, ops.Pad)
@@ -79,11 +80,11 @@ def padded(fused: Fused) -> Candidate:
         "padded",
         layer,
         fused.microkernel,
-        {"compute": (ELEMENTWISE, fused.microkernel.code)},
+        {"compute": (ELEMENTWISE, fused.microkernel.code), "copy_runs": (COPY_RUNS, copier.code)},
         operands,
         parameters,
         matching_rows(pixels, [source, other], layer.node.output, reads_first=True),
-        source.type.bytes + 150 * pixels / buffer_pixels,
+        pixels * copier.run_cycles(source.shape[-1] * unit) + 150 * pixels / buffer_pixels,
         buffer_pixels * pixel_bytes,
         f"padded_{layer.function}",
     )

@@ -6,6 +6,7 @@ from micro_engine.graph import Node
 from micro_engine.kernels.layers import (
     elementwise,
     matmul,
+    movement,
     normalization,
     recurrent,
     reduction,
@@ -14,7 +15,7 @@ from micro_engine.kernels.layers import (
 )
 from micro_engine.kernels.layers.layer import Layer
 
-_FAMILIES = sliding, normalization, reduction, resize, matmul, recurrent, elementwise
+_FAMILIES = sliding, normalization, reduction, resize, matmul, movement, recurrent, elementwise
 
 
 def layers_of(node: Node) -> Iterator[Layer]:

@@ -9,38 +9,70 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Array, Node, Shape, Tensor
-from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.candidate import Candidate, Operand
+from micro_engine.kernels.parameters import Record
+from micro_engine.kernels.prototypes.movement import PLAIN_COPIER, Copier
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows
+from micro_engine.kernels.source import C_TYPES
 from micro_engine.ops.movement import Strided
 from micro_engine.ops.operands import axis_of
 from micro_engine.ops.window import Axis
-from micro_engine.program import ReceptiveField, Rows
+from micro_engine.program import WHOLE, ReceptiveField, Rows
 
 _LEAST_ROW = 256  # elements in a row of a strided copy, if it has so many: starting a row is slow
 _BLOCK_BYTES, _LEAST_BLOCK = 512, 8  # a concatenation's block of rows
 
 
-def copy(source: Tensor) -> Candidate:
-    """All of `source`'s bytes, to an output of the same size."""
+def copying(
+    copier: Copier,
+    kind: str,
+    parameters: Record,
+    inputs: Sequence[Operand],
+    *,
+    cycles: float,
+    rows: Rows = WHOLE,
+    index: Tensor | None = None,
+) -> Candidate:
+    """The kernel `reference/KIND`, which calls the copier as `copy`."""
     return Candidate.of(
-        "reference/copy",
+        f"reference/{kind}",
+        copier.name(f"{kind}_by_{index.dtype}" if index else kind),
+        parameters,
+        inputs,
+        cycles=cycles,
+        rows=rows,
+        needs=(copier.code,),
+        copy=copier.code.name,
+        index=index and C_TYPES[index.dtype],
+    )
+
+
+def copy(source: Tensor, copier: Copier) -> Candidate:
+    """All of `source`'s bytes, to an output of the same size."""
+    return copying(
+        copier,
         "copy",
         {"bytes": source.type.bytes},
         [source],
-        cycles=50 + source.type.bytes,
+        cycles=copier.cycles_for(1, source.type.bytes),
         rows=matching_rows(1, [source], source, reads_first=True),
     )
 
 
-def copies(source: Tensor) -> Iterator[Candidate]:
+def copies(source: Tensor, copier: Copier) -> Iterator[Candidate]:
     """The candidates for a copy. A constant of one repeated value can be a fill, to save flash."""
-    yield copy(source)
+    yield copy(source, copier)
     data = source.data
     if data is not None and data.size > 1 and data.tobytes() == data.flat[0].tobytes() * data.size:
         parameters = {"bytes": data.nbytes, "pattern": fill_pattern(data.flat[0])}
         yield Candidate.of(
-            "reference/fill", "fill", parameters, [], cycles=40 + data.nbytes, value_dependent=True
+            "reference/fill",
+            "fill",
+            parameters,
+            [],
+            cycles=20 + data.nbytes / 8,
+            value_dependent=True,
         )
 
 
@@ -51,12 +83,12 @@ def turn_rings(rings: Sequence[tuple[int, int]]) -> Candidate:
     return Candidate.of("reference/turn_rings", "turn_rings", parameters, [table], cycles=cycles)
 
 
-def reshape(node: Node) -> Iterator[Candidate]:
+def reshape(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     yield Candidate(None, node.inputs[:1])
-    yield copy(node.inputs[0])
+    yield copy(node.inputs[0], copier)
 
 
-def strided(node: Node) -> Iterator[Candidate]:
+def strided(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     assert isinstance(node.op, Strided)
     source, output = node.inputs[0], node.output
     whole = np.empty(source.shape, np.int8)
@@ -64,7 +96,7 @@ def strided(node: Node) -> Iterator[Candidate]:
     offset, shape, strides = view.ctypes.data - whole.ctypes.data, view.shape, view.strides
     if striding.merged(shape, strides) in ([], [(view.size, 1)]):
         if view.size == whole.size:
-            yield from reshape(node)
+            yield from reshape(node, copier)
             return
         if (offset_bytes := offset * source.type.element_bytes) % 4 == 0:
             yield Candidate(None, (source,), view_offset=offset_bytes)
@@ -79,12 +111,12 @@ def strided(node: Node) -> Iterator[Candidate]:
         "row_bytes": output.type.bytes // count,
         "offset": offset * unit,
     }
-    yield Candidate.of(
-        "reference/strided_copy",
+    yield copying(
+        copier,
         "strided_copy",
         parameters,
         [source, plan.table],
-        cycles=count * plan.cycles,
+        cycles=count * plan.cycles(copier),
         rows=matching_rows(count, [source], output),
     )
 
@@ -116,11 +148,11 @@ def _leading_axes(shape: Shape, strides: Shape, offset: int, size: int) -> int:
     return 0
 
 
-def pad(node: Node) -> Iterator[Candidate]:
+def pad(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.Pad)
     source, output, unit = node.inputs[0], node.output, node.output.type.element_bytes
     if source.shape == output.shape:
-        yield from reshape(node)
+        yield from reshape(node, copier)
         return
     # Split into lines at the first axis longer than 1, unless that is the last axis.
     skipped = min(
@@ -150,12 +182,12 @@ def pad(node: Node) -> Iterator[Candidate]:
         "pattern": fill_pattern(node.op.stored_value(source.type)),
     }
     filled = lines * (head + tail) + (count - lines) * line_bytes
-    yield Candidate.of(
-        "reference/pad",
+    yield copying(
+        copier,
         "pad",
         parameters,
         [source, plan.table],
-        cycles=filled // 2 + 60 * count + lines * plan.cycles,
+        cycles=filled // 2 + 60 * count + lines * plan.cycles(copier),
         rows=Rows(
             count,
             line_bytes,
@@ -164,30 +196,35 @@ def pad(node: Node) -> Iterator[Candidate]:
     )
 
 
-def concatenate(node: Node) -> Iterator[Candidate]:
+def concatenate(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.Concatenate)
     output, parts = node.output, [tensor for tensor in node.inputs if tensor.type.size]
     if len(parts) == 1:
         yield Candidate(None, (parts[0],))
-        yield copy(parts[0])
+        yield copy(parts[0], copier)
         return
     count = math.prod(output.shape[: axis_of(node.op.axis, output.type.rank)])
     ends = accumulate(part.type.bytes // count for part in parts)
-    yield join_parts(list(zip(parts, [0, *ends], strict=False)), output, count)
+    yield join_parts(list(zip(parts, [0, *ends], strict=False)), output, count, copier)
 
 
-def join_parts(parts: Sequence[tuple[Tensor, int]], output: Tensor, count: int) -> Candidate:
+def join_parts(
+    parts: Sequence[tuple[Tensor, int]], output: Tensor, count: int, copier: Copier
+) -> Candidate:
     """Copies each part to its offset in each of the output's `count` rows."""
     tensors, row_bytes = [part for part, _ in parts], output.type.bytes // count
     table = np.array([(part.type.bytes // count, offset) for part, offset in parts], np.int32)
     block = max(_BLOCK_BYTES // row_bytes, _LEAST_BLOCK)
     rows = matching_rows(count, tensors, output, block=block)
-    return Candidate.of(
-        "reference/concatenate",
+    return copying(
+        copier,
         "concatenate",
         {"parts": len(parts), "row_bytes": row_bytes, "block": block},
         [*tensors, table],
-        cycles=count * sum(80 / block + striding.run_cycles(int(size)) for size in table[:, 0]),
+        cycles=sum(
+            -(-count // block) * (30 + copier.cycles) + count * copier.run_cycles(size)
+            for size in table[:, 0].tolist()
+        ),
         rows=replace(rows, has_gaps=int(table[:, 0].sum()) < row_bytes),
     )
 

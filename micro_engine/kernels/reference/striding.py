@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine.graph import Array, Shape
+from micro_engine.kernels.prototypes.movement import Copier
 
 Axes = list[tuple[int, int]]  # a size and a stride for each axis, outermost first
 
@@ -77,14 +78,8 @@ class CopyPlan(NamedTuple):
     def table(self) -> Array:
         return np.array([self.run_bytes, self.blocks, *np.ravel(self.axes)], np.int32)
 
-    @property
-    def cycles(self) -> int:
-        return self.blocks * (80 + self.axes[0][0] * run_cycles(self.run_bytes))
-
-
-def run_cycles(run_bytes: int) -> int:
-    """About what `me_copy_runs` takes for each run."""
-    return 16 * (run_bytes // 16) + 8 * (run_bytes % 16 // 4) + 5 * (run_bytes % 4)
+    def cycles(self, copier: Copier) -> float:
+        return self.blocks * (30 + copier.cycles_for(self.axes[0][0], self.run_bytes))
 
 
 def count(axes: Axes) -> int:

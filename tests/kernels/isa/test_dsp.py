@@ -78,7 +78,7 @@ def test_overlaid_weights_are_used_while_both_weights_fit_a_halfword():
     ids=str,
 )
 def test_requantisation_is_the_cheapest_that_is_exact(case, expected, absent):
-    loops = instructions(np.random.default_rng(0).integers(-127, 128, (4, 16)), **case)
+    loops = instructions(np.random.default_rng(0).integers(-127, 128, (4, 16)), pixels=10, **case)
     assert expected in loops
     assert absent not in loops
 

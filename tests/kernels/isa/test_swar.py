@@ -140,7 +140,7 @@ def test_light_weights_need_no_chunks_and_one_more_does():
     cases, (whole, rest) = Cases("rv32imc"), divmod(HEAVIEST, 128)
     value_dependent = []
     for last in ([-rest], [-rest, -1]):
-        full_sums(cases, 6, [-128] * whole + last)
+        full_sums(cases, 9, [-128] * whole + last)
         value_dependent.append(
             any(each.value_dependent for each in cases.tuned(cases.draft.nodes[-1]))
         )

@@ -25,7 +25,7 @@ def fallback(unit: str, template: str, *needs: Code, **values: str) -> Code:
 
 
 def without(unit: str, code: Code) -> Code:
-    return replace(code, text=f"#if !({_CONDITIONS[unit]})\n{code.text}#endif\n")
+    return replace(code, text=f"#if !({_CONDITIONS[unit]})\n{code.text}#endif\n", is_fallback=True)
 
 
 def with_fallback(code: Code, unit: str, plain: Code, **constants: int) -> Code:
