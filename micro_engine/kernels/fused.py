@@ -18,6 +18,9 @@ from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
 
+# Each fused kernel calls the one before it, so the stack's bound needs a limit on their chain.
+MOST_FUSED = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Fused:
@@ -33,6 +36,11 @@ class Fused:
     def pads(self) -> bool:
         """Whether `first` pads an operand's channels. If not, `second` is its epilogue."""
         return isinstance(self.first.op, ops.Pad)
+
+    @property
+    def depth(self) -> int:
+        """How many elementwise layers it has taken in."""
+        return 1 + (self.first.op.depth if isinstance(self.first.op, Fused) else 0)
 
     @property
     def others(self) -> list[Tensor]:
@@ -68,9 +76,10 @@ def fuse(first: Node, between: Tensor, second: Node, target: Target) -> Node | N
         (layer, microkernel)
         for layer in layers_of(second)
         if isinstance(layer, Elementwise)
-        and layer.output.element_bytes == unit
+        # The output counts too: a row and a column of one size are broadcast to a square.
         and all(
-            (each.type.size, each.type.element_bytes) == (size, unit) for each in layer.operands
+            (each.type.size, each.type.element_bytes) == (size, unit)
+            for each in (*layer.operands, second.output)
         )
         and between in layer.operands
         and not (isinstance(layer, ChannelPrelu) and first.output.shape[-1] % layer.channels)
@@ -87,9 +96,11 @@ def fuse(first: Node, between: Tensor, second: Node, target: Target) -> Node | N
 
 def _takes_an_epilogue(node: Node) -> bool:
     """Not a node that may be a view, for which the epilogue would only add a copy."""
+    if isinstance(node.op, Fused):
+        return node.op.depth < MOST_FUSED
     traits = traits_of(node)
     computes = traits.has_filters or (traits.elementwise and not traits.keeps_order)
-    return (computes or isinstance(node.op, Fused)) and len(node.outputs) == 1
+    return computes and len(node.outputs) == 1
 
 
 def _pads_channels(node: Node, between: Tensor) -> bool:

@@ -16,6 +16,7 @@ from tests.support.graphs import (
     assert_same,
     kernel_names,
     random_inputs,
+    variable,
 )
 from tests.support.layers import add_product, source
 from tests.support.tracing import TracedBench
@@ -88,3 +89,20 @@ def test_the_slopes_of_a_reshaped_tensor_still_meet_their_channels():
     y = add_product(sketch, rng, ops.Conv2D, source(rng, (1, 1, 30, 4)), (6, 1, 3, 4), "signed")
     fusions.add_prelu(sketch, rng, sketch.add(ops.Reshape((1, 12, 14)), y))
     assert_matches_reference(sketch.graph(), target="cortex-m4", optimize="ram")
+
+
+@pytest.mark.parametrize("first", [ops.Relu(), ops.Pad(((0, 0), (1, 2)))], ids=["epilogue", "pad"])
+def test_a_row_and_a_column_of_one_size_are_still_broadcast(first):
+    sketch = Sketch()
+    row = sketch.add(first, variable((1, 5), "float32"))
+    sketch.add(ops.Binary("mul"), row, variable(row.shape[::-1], "float32"))
+    assert_matches_reference(sketch.graph(), target="cortex-m4")
+
+
+def test_a_long_chain_is_cut_so_that_its_stack_is_bounded():
+    rng, sketch = np.random.default_rng(0), Sketch()
+    x = source(rng, (1, 4, 4, 8))
+    y = add_product(sketch, rng, ops.Conv2D, x, (8, 3, 3, 8), "signed", padding="same")
+    for _ in range(80):
+        y = sketch.add(ops.Add(), y, x, scale=0.07)
+    assert_matches_reference(sketch.graph(), target="cortex-m0plus")
