@@ -9,6 +9,8 @@ emulator are pinned, so they repeat on any machine.
 import argparse
 import json
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -20,22 +22,36 @@ from figures import profile
 RECORD = Path(__file__).with_suffix(".json")
 
 
+@cache
+def all_cases() -> list[layers.Case]:
+    modules = (import_module(f"layers.{each.name}") for each in iter_modules(layers.__path__))
+    return [case for module in modules for case in module.cases()]
+
+
+def measure(index: int, targets: list[str]) -> tuple[dict[str, int], list[float]]:
+    """A case's whole cost on each target, and its cost for each unit."""
+    _, graph, count, _, options, without = all_cases()[index]
+    costs = {target: profile(graph, target=target, **options or {}).cost for target in targets}
+    others = {target: profile(without, target=target).cost if without else 0 for target in targets}
+    return costs, [(costs[target] - others[target]) / count for target in targets]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", action="store_true")
     parser.add_argument("--match", default="", help="measure only the titles that contain this")
     parser.add_argument("--targets", nargs="+", default=["cortex-m4", "cortex-m55"])
     arguments = parser.parse_args()
-    modules = (import_module(f"layers.{each.name}") for each in iter_modules(layers.__path__))
-    cases = [case for module in modules for case in module.cases() if arguments.match in case.title]
+    cases = {index: case for index, case in enumerate(all_cases()) if arguments.match in case.title}
     recorded, worse = json.loads(RECORD.read_text()), []
+    if arguments.record and not arguments.match:
+        recorded = {case.title: recorded.get(case.title, {}) for case in cases.values()}
     print("| layer | for each |", " | ".join(arguments.targets), "|")
     print("|---|---|" + "--:|" * len(arguments.targets))
-    for title, graph, count, unit, options, without in cases:
-        costs = {t: profile(graph, target=t, **options or {}).cost for t in arguments.targets}
-        others = {t: profile(without, target=t).cost if without else 0 for t in costs}
-        figures = (f"{(costs[t] - others[t]) / count:.3g}" for t in costs)
-        print(f"| {title} | {unit} |", " | ".join(figures), "|", flush=True)
+    with ProcessPoolExecutor() as pool:
+        results = list(pool.map(partial(measure, targets=arguments.targets), cases))
+    for (title, _, _, unit, *_), (costs, each) in zip(cases.values(), results, strict=True):
+        print(f"| {title} | {unit} |", " | ".join(f"{cost:.3g}" for cost in each), "|")
         if arguments.record:
             recorded.setdefault(title, {}).update(costs)
         held = recorded.get(title, {})

@@ -16,6 +16,8 @@ extern "C" {
 
 /* Generated code builds only against the runtime version that it was written for. */
 #define ME_RUNTIME_VERSION 1
+/* Private. Within a version, a runtime also serves the generated code of earlier revisions. */
+#define ME_RUNTIME_REVISION_ 1
 
 #define ME_MAX_INPUTS 16
 #define ME_MAX_RANK 8

@@ -73,6 +73,7 @@ def command_surface():
 
 def c_surface():
     text = re.sub(r"/\*.*?\*/", "", declarations(runtime_files()["micro_engine.h"]), flags=re.S)
+    text = re.sub(r"#define \w+_ \d+", "", text)  # a name that ends so is private
     text = re.sub(r"#define (\w+ \d+)", r"\1;", text)
     text = re.sub(
         r"(typedef struct me_engine) \{.*?\}|const void \*linked_image;.*?(?=\})",

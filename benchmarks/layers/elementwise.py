@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import micro_engine as me
-from layers import Case
+from layers import Case, Net, filters
 from micro_engine import ops
-from micro_engine.graph import Draft, Operator, Port, Quantization, Tensor, TensorType
+from micro_engine.graph import Operator, Quantization, Tensor, TensorType
 
 IMAGE, CHANNELS = (1, 12, 12, 32), (1, 1, 1, 32)
 _QUANTIZATIONS = {  # of the first operand, the second, and the output
@@ -37,16 +36,28 @@ def _case(
         Tensor(f"x{role}", _type(dtype, shape, role * (not is_extreme)))
         for role, shape in enumerate(shapes or [IMAGE])
     ]
-    ports = tuple(Port(each.name, each) for each in inputs[: len(inputs) - has_constant])
     if has_constant:
         values = np.random.default_rng(0).integers(0, 60, shapes[1]).astype(dtype)
         inputs[1] = Tensor.constant("constant", values, inputs[1].type.quantization)
     is_given = is_extreme or function == "tanh"  # the operator decides its output's scale
     quantization = None if is_given else _type(output or dtype, (), 2).quantization
-    draft = Draft()
-    (result,) = draft.add(op, inputs, name="layer", quantization=quantization)
-    graph = me.Graph("model", ports, (Port("y", result),), tuple(draft.nodes))
-    return Case(title, graph, result.type.size)
+    (result,) = (net := Net()).draft.add(op, inputs, name="layer", quantization=quantization)
+    return Case(title, net.graph(), result.type.size)
+
+
+def _epilogues() -> Iterator[Case]:
+    """Against the same convolution without them."""
+    net, x = Net(), Tensor("x", _type("int8", IMAGE, 0))
+    y = net(ops.Conv2D(), x, filters(32, 1, 1, 32), scale=0.02134759, zero_point=20)
+    slopes = np.random.default_rng(0).integers(0, 60, 32, np.int8)
+    constant = Tensor.constant("slopes", slopes, Quantization.per_tensor(0.00413))
+    for title, op, others in [
+        ("PReLU", ops.Binary("prelu"), [constant]),
+        ("table", ops.Unary("hard_swish"), []),
+        ("residual ADD", ops.Add(), [x]),
+    ]:
+        result = net(op, y, *others, scale=0.04905512, zero_point=-3)
+        yield Case(f"{title}, as an epilogue", net.graph(result), y.type.size, without=net.graph(y))
 
 
 def cases() -> Iterator[Case]:
@@ -63,6 +74,7 @@ def cases() -> Iterator[Case]:
     yield _case("squared difference", ops.Binary("squared_difference"), "int8", tokens, each_token)
     yield _case("PReLU, alone", prelu, "int8", IMAGE, (32,), has_constant=True)
     yield _case("table, alone", ops.Unary("hard_swish"), "int8")
+    yield from _epilogues()
     yield _case("int16 ADD", add, "int16", IMAGE, IMAGE)
     yield _case("int16 MUL", mul, "int16", IMAGE, IMAGE)
     yield _case("int16 tanh", ops.Unary("tanh"), "int16")

@@ -26,9 +26,9 @@ def _copies() -> Iterator[Case]:
 
 
 def _joined_convolutions() -> Case:
-    net, x = Net(), variable("int8", 1, 16, 16, 8, **_RECTIFIED)
-    conv = ops.Conv2D(padding="same", activation="relu")
-    parts = [net(conv, x, filters(16, taps, taps, 8), **_RECTIFIED) for taps in (1, 3)]
+    net, x = Net(), variable("int8", 1, 18, 18, 8, **_RECTIFIED)
+    conv = ops.Conv2D(activation="relu")
+    parts = [net(conv, x, filters(16, 1, 1, 8, seed=seed), **_RECTIFIED) for seed in (0, 1)]
     joined = net(ops.Concatenate(), *parts)
     title = "concatenation of two convolutions, int8"
     return Case(title, net.graph(), joined.type.size, without=net.graph(*parts))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 import micro_engine as me
-from layers import Case
+from layers import Case, Net
 from micro_engine import ops
-from micro_engine.graph import Draft, Port, Quantization, Tensor, TensorType
+from micro_engine.graph import Quantization, Tensor, TensorType
 
 
 def _quantization(dtype: str, scale: float, zero_point: int = 3) -> Quantization | None:
@@ -16,22 +16,18 @@ def _quantization(dtype: str, scale: float, zero_point: int = 3) -> Quantization
     return Quantization.per_tensor(scale, zero_point) if dtype == "int8" else None
 
 
-class _Chain:
-    """A graph whose last node gives its output."""
+class _Chain(Net):
+    """Nodes of one type, which read `input` unless they are given others."""
 
     def __init__(self, dtype: str, *shape: int) -> None:
-        self.draft, self.dtype = Draft(), dtype
+        super().__init__()
+        self.dtype = dtype
         self.input = Tensor("x", TensorType(dtype, shape, _quantization(dtype, 0.0376)))
-        self.inputs = [self.input]
 
     def add(self, op: object, *inputs: Tensor, scale: float = 0, zero_point: int = -2) -> Tensor:
         quantization = _quantization(self.dtype, scale, zero_point) if scale else None
         name = f"node_{len(self.draft.nodes)}"
         return self.draft.add(op, inputs or [self.input], name=name, quantization=quantization)[0]
-
-    def another_input(self) -> Tensor:
-        self.inputs.append(Tensor(f"x{len(self.inputs)}", self.input.type))
-        return self.inputs[-1]
 
     def constant(self, values: np.ndarray) -> Tensor:
         if self.dtype == "float32":
@@ -39,10 +35,6 @@ class _Chain:
         scale = float(np.abs(values).max()) / 127
         stored = np.rint(values / scale).astype(np.int8)
         return Tensor.constant("constant", stored, Quantization.per_tensor(scale))
-
-    def graph(self) -> me.Graph:
-        nodes, inputs = tuple(self.draft.nodes), tuple(Port(x.name, x) for x in self.inputs)
-        return me.Graph("model", inputs, (Port("y", nodes[-1].output),), nodes)
 
 
 def _matrix_products() -> Iterator[Case]:
@@ -56,7 +48,7 @@ def _matrix_products() -> Iterator[Case]:
         ("float32", 32, 32, False),
     ]:
         chain = _Chain(dtype, 2, rows, depth)
-        chain.add(ops.MatMul(transposed), chain.input, chain.another_input(), scale=0.7)
+        chain.add(ops.MatMul(transposed), chain.input, Tensor("y", chain.input.type), scale=0.7)
         title = f"matrix product {rows}x{depth}x{rows}, {dtype}"
         yield Case(title, chain.graph(), 2 * rows * depth * rows, "MAC")
 

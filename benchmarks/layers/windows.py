@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 import micro_engine as me
-from layers import Case
+from layers import Case, Net
 from micro_engine import ops
 from micro_engine.graph import Draft, Emitter, Port, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.composite import transposed_convolution
 
 
 def _graph(op: Any, x: Tensor, *constants: Tensor, result: Quantization | None = None) -> me.Graph:
-    draft = Draft()
-    (output,) = draft.add(op, [x, *constants], name="layer", quantization=result)
-    return me.Graph("model", (Port("x", x),), (Port("y", output),), tuple(draft.nodes))
+    (net := Net()).draft.add(op, [x, *constants], name="layer", quantization=result)
+    return net.graph()
 
 
 def _input(dtype: str, shape: Shape) -> Tensor:

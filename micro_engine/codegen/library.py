@@ -40,6 +40,7 @@ def generate(program: Program, image: bytes) -> Files:
         "program": program,
         "image_bytes": len(image),
         "runtime_version": constant("runtime_version"),
+        "runtime_revision": constant("runtime_revision_"),
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
         "pieces": [(users.get(piece), resolve(c_text(piece))) for piece in pieces],
         "microkernels": [listing(piece, resolve(piece.name)) for piece in assembly],

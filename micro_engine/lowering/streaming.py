@@ -223,9 +223,17 @@ class Streaming:
 
     @cached_property
     def tensor_bytes(self) -> int:
-        """The most that is ever live, if no tensor overlaps another and none is streamed."""
+        """The most that is ever live, if no tensor overlaps another and none is streamed. A layer
+        and its residual epilogue then have a result each."""
         written = (sum(b.bytes for b in self._starting[i]) for i in range(len(self._live)))
-        return max(map(sum, zip(self._live, written, strict=True)))
+        late = (
+            any(each and each.is_late for s in steps for each in s.rows.inputs)
+            for steps in self._steps
+        )
+        return max(
+            live + size * (1 + is_late)
+            for live, size, is_late in zip(self._live, written, late, strict=True)
+        )
 
     def _alone(self, index: int, steps: tuple[Step, ...], is_low_ram: bool) -> Section:
         starting = self._starting[index]

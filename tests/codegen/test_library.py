@@ -41,10 +41,13 @@ def test_its_headers_compile_as_cpp(folder, compiler):
     assert re.search(r"\bdigits_init\b", assembly)  # not mangled
 
 
-def test_a_header_refuses_another_version_of_the_runtime(tmp_path):
+@pytest.mark.parametrize(
+    "change", [("VERSION ", "VERSION 9"), ("REVISION_ ", "REVISION_ -"), ("REVISION_ ", "OLD ")]
+)
+def test_a_header_refuses_another_version_of_the_runtime_or_an_earlier_revision(change, tmp_path):
     me.compile(DIGITS).save(tmp_path)
     runtime = tmp_path / "src/micro_engine.h"
-    runtime.write_text(runtime.read_text().replace("RUNTIME_VERSION ", "RUNTIME_VERSION 9"))
+    runtime.write_text(runtime.read_text().replace(*(f"RUNTIME_{each}" for each in change)))
     complaint = run("gcc", "-fsyntax-only", tmp_path / "src/digits.c", succeeds=False)
     assert "different versions of micro-engine" in complaint
 
