@@ -14,6 +14,7 @@ from micro_engine.options import Options
 from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.float_cells import expand_float_cells
+from micro_engine.passes.float_detours import tabulate_float_detours
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.idle_taps import crop_idle_taps
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
@@ -29,6 +30,7 @@ def passes_for(options: Options) -> list[Pass]:
             fuse_neighbours,
             prune,
             merge_mixed_depthwise,
+            tabulate_float_detours,
             tabulate,
             prune,
             drop_dead_channels,
