@@ -8,6 +8,7 @@ The passes listed here run on every compile. Those that finish an import are lis
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from micro_engine.graph import Graph
 from micro_engine.options import Options
@@ -20,6 +21,7 @@ from micro_engine.passes.idle_taps import crop_idle_taps
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
 from micro_engine.passes.order import order_branches
 from micro_engine.passes.prune import prune
+from micro_engine.passes.strips import run_in_strips
 from micro_engine.passes.tabulate import tabulate
 
 
@@ -35,6 +37,8 @@ def passes_for(options: Options) -> list[Pass]:
             prune,
             drop_dead_channels,
             crop_idle_taps,
+            partial(run_in_strips, options.optimize == "speed" and not options.ram_limit),
+            prune,
         ]
     return [*passes, order_branches]
 
