@@ -24,8 +24,6 @@ _POOLS = {"maxpool": "max_pool", "avgpool": "average_pool"}
 def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
     """For any window, through an indirection buffer in scratch."""
     source, output, y, x = layer.node.inputs[0], layer.node.output, layer.y, layer.x
-    if x.inputs == 1 and x.is_identity and x.stride == y.stride:
-        y, x = x, y  # an image one pixel wide is laid out as a single line is, so run along it
     # The first pixel with padding on its right. Each pixel with padding takes a call of its own.
     inner_end = min((x.inputs + x.before - x.span) // x.stride + 1, x.outputs)
     line_calls = 1 + min(-(-x.before // x.stride) + x.outputs - inner_end, x.outputs - 1)

@@ -74,12 +74,13 @@ class MergedGroups(Layer):
 class Window(_Sliding):
     """A window over each channel by itself: a depthwise convolution or a pool.
 
-    Two near relatives of "dwconv" have integer weights only. In "fan_out" each channel has
-    `multiplier` filters. In "fan_in" each filter has `depth` channels, as an SVDF's rank gives.
+    "dwconv" has two near relatives. In "fan_out" each channel has `multiplier` filters. In
+    "fan_in", for integers only, each filter has `depth` channels, as an SVDF's rank gives.
     """
 
     def __init__(self, node: Node, y: Axis, x: Axis, function: WindowFunction) -> None:
         super().__init__(node, y, x, node.inputs[0].shape[3])
+        self.y, self.x = y, x = self.lengthwise  # a call serves many pixels only along a line
         self.function, self.filters = function, node.output.shape[3]
         self.multiplier = max(self.filters // self.channels, 1)
         self.depth = max(self.channels // self.filters, 1)
@@ -110,7 +111,7 @@ def layers(node: Node) -> Iterator[Layer]:
             yield MergedGroups(node)
         if gemm.is_depthwise:
             yield Window(node, y, x, "dwconv")
-        elif source.quantization and gemm.depth == 1:
+        elif gemm.depth == 1:
             yield Window(node, y, x, "fan_out")
         elif source.quantization and gemm.group_filters == 1 and gemm.depth <= _MOST_FAN_IN:
             yield Window(node, y, x, "fan_in")

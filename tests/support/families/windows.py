@@ -14,6 +14,9 @@ def _pools(sketch, rng):
             sketch.add(kind((3, 3), (2, 1), "same"), source(rng, (2, 5, 4, channels)))
             sketch.add(kind((2, 2)), source(rng, (1, 4, 6, channels)))
             sketch.add(kind((1, 3), (1, 2), "same"), source(rng, (1, 1, 13, channels)))
+            sketch.add(
+                kind((3, 1), (2, 1), "same"), source(rng, (1 + channels % 2, 12, 1, channels))
+            )
 
 
 def _int16_pools(sketch, rng):
@@ -109,8 +112,19 @@ def _small_weights(rng):
     for channels in (3, 9):
         x = source(rng, (1, 3, 4, channels))
         add_product(sketch, rng, ops.Conv2D, x, (channels, 2, 3, 1), "signed", padding="same")
+    x = source(rng, (1, 3, 2, 5))
+    add_product(sketch, rng, ops.Conv2D, x, (15, 3, 1, 1), "signed", padding="same")
     graph = as_float(sketch.graph(), rng)
     return [shrink_weights(graph, storage) for storage in ("int8", "float16", "bfloat16")]
+
+
+def _float_multipliers(rng):
+    """At both sides of the least channels and of the greatest multiplier."""
+    sketch = Sketch()
+    for channels, multiplier in [(3, 2), (4, 6), (4, 7), (9, 2)]:
+        x, filters = source(rng, (1, 3, 4, channels)), (channels * multiplier, 3, 3, 1)
+        add_product(sketch, rng, ops.Conv2D, x, filters, "signed", padding="same")
+    return as_float(sketch.graph(), rng)
 
 
 def graphs(rng):
@@ -126,4 +140,5 @@ def graphs(rng):
         _long_lines,
     ):
         add(integers, rng)
-    return [pools.graph(), as_float(pools.graph(), rng), integers.graph(), *_small_weights(rng)]
+    floats = as_float(pools.graph(), rng), *_small_weights(rng), _float_multipliers(rng)
+    return [pools.graph(), integers.graph(), *floats]

@@ -12,6 +12,7 @@ from micro_engine.kernels.isa.generic import COPY_BYTES, FILL_BYTES, requantize
 from micro_engine.kernels.isa.generic.requantize import MOST_IN_32_BITS, Types
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.prototypes.gemm import FILL, GEMM
 from micro_engine.kernels.source import c_function
@@ -50,13 +51,16 @@ def of_any_type(
 
 
 def _code(layer: Gemm, shape: GemmShape, block: int) -> Code:
-    types, element = Types.of(layer), layer.input.element_bytes
-    length, is_float = shape.length // element, types.input == "float"
+    storage, element = Storage.of(layer), layer.input.element_bytes
+    types = Types("float", storage.c_type, "float", False) if storage else Types.of(layer)
+    kind = f"f32_{storage.kind}".rstrip("_") if storage else "s16"
+    length = shape.length // element
     return c_function(
         "generic/gemm",
-        f"gemm_{'f32' if is_float else 's16'}_1x{block}_k{shape.segments * length}_c",
+        f"gemm_{kind}_1x{block}_k{shape.segments * length}_c",
         GEMM,
         types=types,
+        storage=storage.kind if storage else "",
         filters=layer.group_filters,
         block=block,
         segments=shape.segments,

@@ -8,6 +8,7 @@ import numpy as np
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.generic.gemm import of_any_type
 from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, pack_blocks
 from micro_engine.ops.activation import real_bounds
@@ -15,13 +16,18 @@ from micro_engine.ops.product import biases
 
 
 def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
-    if layer.has_dtype("float32"):
+    if Storage.of(layer):
         yield from of_any_type(layer, partial(_pack, layer))
 
 
 def _pack(layer: Gemm) -> Array:
-    """For each group: its size, the activation's bounds, the biases and the weights."""
-    bounds = np.tile(real_bounds(layer.activation), layer.groups)
-    arrays = bounds, biases(layer.node), layer.node.inputs[1].value
-    columns = (as_bytes(each.reshape(layer.groups, -1), "<f4") for each in arrays)
-    return pack_blocks([], *columns, groups=layer.groups)
+    """For each group: its size, the activation's bounds, the biases, the scales of int8 weights,
+    and the weights as they are stored."""
+    filters = layer.node.inputs[1]
+    floats = [np.tile(real_bounds(layer.activation), layer.groups), biases(layer.node)]
+    if quantization := filters.type.quantization:
+        floats.append(np.broadcast_to(quantization.scales, layer.filters))
+    columns = (as_bytes(each.reshape(layer.groups, -1), "<f4") for each in floats)
+    rows = as_bytes(filters.value.reshape(layer.groups, -1), filters.dtype)
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4)))
+    return pack_blocks([], *columns, padded, groups=layer.groups)

@@ -7,7 +7,7 @@ from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.helium.moves import COPY_BYTES, FILL_BYTES, VECTOR
 from micro_engine.kernels.isa.thumb.vfp.scalar_unit import VFP
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
-from micro_engine.kernels.isa.thumb.vfp.weights import Storage
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.source import Lines
 
 _INPUTS = (("r0", "r2"), ("r4", "r10"), ("r12", "lr"))  # two consecutive inputs of each pixel
@@ -51,8 +51,8 @@ class _Helium(Unit):
     def broadcast(self, value: str, bits: str) -> Lines:
         yield f"vdup.32 {value}, {bits}"
 
-    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
-        for operands in zip(accumulators, inputs, weights, strict=True):
+    def multiply_add(self, accumulators: Registers, left: Registers, right: Registers) -> Lines:
+        for operands in zip(accumulators, left, right, strict=True):
             yield f"vfma.f32 {', '.join(operands)}"
 
     def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:

@@ -9,9 +9,10 @@ from micro_engine.kernels.isa.thumb import gemm_loop, staging
 from micro_engine.kernels.isa.thumb.assembly import Stack, add_constant
 from micro_engine.kernels.isa.thumb.gemm_loop import OUTPUT, PIXELS, WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Registers, Unit
-from micro_engine.kernels.isa.thumb.vfp.weights import Storage, pack, packed_bytes
+from micro_engine.kernels.isa.thumb.vfp.weights import pack, packed_bytes
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.source import Lines, RegisterMap
 from micro_engine.ops.activation import Activation

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from micro_engine.kernels.isa.thumb.assembly import add_constant, copy_words, count_off
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
-from micro_engine.kernels.isa.thumb.vfp.weights import Storage
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import Lines, asm_function
 
@@ -95,9 +95,9 @@ class _Vfp(Unit):
     def broadcast(self, value: str, bits: str) -> Lines:
         yield f"vmov {value}, {bits}"
 
-    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
-        yield from (f"vmul.f32 {x}, {x}, {w}" for x, w in zip(inputs, weights, strict=True))
-        yield from (f"vadd.f32 {s}, {s}, {x}" for s, x in zip(accumulators, inputs, strict=True))
+    def multiply_add(self, accumulators: Registers, left: Registers, right: Registers) -> Lines:
+        yield from (f"vmul.f32 {x}, {x}, {y}" for x, y in zip(left, right, strict=True))
+        yield from (f"vadd.f32 {s}, {s}, {x}" for s, x in zip(accumulators, left, strict=True))
 
     def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:
         yield f"vcmp.f32 {left}, {right}"

@@ -9,7 +9,7 @@ from itertools import chain
 from micro_engine.kernels.isa.thumb.assembly import set_constant
 from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
-from micro_engine.kernels.isa.thumb.vfp.weights import Storage
+from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.source import Lines
 from micro_engine.ops.activation import Activation, real_bounds
 from micro_engine.program import Code
@@ -52,8 +52,8 @@ class Unit(ABC):
         """Copies a core register to every lane."""
 
     @abstractmethod
-    def multiply_add(self, accumulators: Registers, inputs: Registers, weights: Registers) -> Lines:
-        """May overwrite `inputs`."""
+    def multiply_add(self, accumulators: Registers, left: Registers, right: Registers) -> Lines:
+        """May overwrite `left`."""
 
     @abstractmethod
     def replace_if_greater(self, left: str, right: str, to: str, source: str) -> Lines:
