@@ -50,13 +50,21 @@ def copier_for(node: Node, target: Target) -> Copier:
 
 def with_pitch(node: Node, target: Target) -> list[Candidate]:
     """For a node whose output has been given more channels than it computes: the kernels, if any,
-    that write the first ones of each pixel and leave the others. A driver's clamp would not."""
-    return [
-        replace(candidate, rows=replace(candidate.rows, has_gaps=True))
-        for layer in (layers_of(node) if traits_of(node).has_filters else ())
-        if isinstance(layer, Gemm)
-        and (layer.output.dtype != "int8" or layer.bounds == layer.output.limits)
-        for microkernel in isa.microkernels(layer, target)
-        if getattr(microkernel, "has_pitch", False)
-        for candidate in drivers.drive(layer, microkernel)
-    ]
+    that write the first ones of each pixel and leave the others. A driver's clamp would not, and
+    whether an int8 activation needs one depends on the output's scale and zero point."""
+    found = []
+    for layer in layers_of(node) if traits_of(node).has_filters else ():
+        may_clamp = layer.output.dtype == "int8" and layer.activation != "none"
+        if not isinstance(layer, Gemm) or (may_clamp and layer.bounds != layer.output.limits):
+            continue
+        found += [
+            replace(
+                candidate,
+                rows=replace(candidate.rows, has_gaps=True),
+                value_dependent=candidate.value_dependent or may_clamp,
+            )
+            for microkernel in isa.microkernels(layer, target)
+            if getattr(microkernel, "has_pitch", False)
+            for candidate in drivers.drive(layer, microkernel)
+        ]
+    return found

@@ -99,10 +99,9 @@ def test_a_row_and_a_column_of_one_size_are_still_broadcast(first):
     assert_matches_reference(sketch.graph(), target="cortex-m4")
 
 
-def test_a_long_chain_is_cut_so_that_its_stack_is_bounded():
-    rng, sketch = np.random.default_rng(0), Sketch()
-    x = source(rng, (1, 4, 4, 8))
-    y = add_product(sketch, rng, ops.Conv2D, x, (8, 3, 3, 8), "signed", padding="same")
-    for _ in range(80):
+def test_a_long_chain_is_cut_so_that_its_calls_do_not_nest_deeply():
+    sketch = Sketch()
+    x = y = source(np.random.default_rng(0), (4, 8))
+    for _ in range(15):
         y = sketch.add(ops.Add(), y, x, scale=0.07)
-    assert_matches_reference(sketch.graph(), target="cortex-m0plus")
+    assert len(kernel_names(assert_matches_reference(sketch.graph()))) == 3

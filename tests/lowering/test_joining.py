@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import micro_engine as me
 from micro_engine import kernels, ops
 from micro_engine.graph import Tensor
 from micro_engine.targets import TARGETS
@@ -53,6 +54,20 @@ def test_float_convolutions_do_too(target):
 )
 def test_other_parts_are_still_copied(form, least):
     assert copied_parts(inception(**form), target="cortex-m4") >= least
+
+
+def test_an_updatable_build_does_not_depend_on_whether_a_relu_clamps(tmp_path):
+    def with_zero_point(zero_point):
+        sketch = Sketch()
+        parts = [
+            sketch.add(node.op, *node.inputs, scale=0.05, zero_point=zero_point)
+            for node in inception().nodes[:-1]
+        ]
+        return sketch.graph(sketch.add(ops.Concatenate(), *parts))
+
+    options = {"target": "cortex-m4", "updatable": True}
+    (tmp_path / "shipped.bin").write_bytes(me.compile(with_zero_point(-128), **options).image)
+    me.compile(with_zero_point(-90), compatible_with=tmp_path / "shipped.bin", **options)
 
 
 def test_a_debug_build_keeps_every_part():
