@@ -101,7 +101,7 @@ def test_a_row_and_a_column_of_one_size_are_still_broadcast(first):
 
 def test_a_long_chain_is_cut_so_that_its_calls_do_not_nest_deeply():
     sketch = Sketch()
-    x = y = source(np.random.default_rng(0), (4, 8))
+    x, y = (variable((4, 8), scale=0.05) for _ in range(2))
     for _ in range(15):
         y = sketch.add(ops.Add(), y, x, scale=0.07)
     assert len(kernel_names(assert_matches_reference(sketch.graph()))) == 3
