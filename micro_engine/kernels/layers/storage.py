@@ -33,7 +33,10 @@ class Storage(Enum):
 
     @property
     def c_type(self) -> str:
-        return {4: "float", 2: "uint16_t", 1: "int8_t"}[self.bytes]
+        """Of a weight's bits."""
+        return {"float32": "float", "float16": "int16_t", "int16": "uint16_t"}.get(
+            self.value, "int8_t"
+        )
 
     def step_bytes(self, filters: int) -> int:
         """Of one weight for each of `filters`, in whole words."""

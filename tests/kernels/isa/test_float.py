@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Quantization, Tensor
 from micro_engine.kernels import candidates
@@ -74,3 +75,16 @@ def test_quantized_int16_weights_are_declined(target):
     sketch.add(ops.FullyConnected(), x, whole)  # these are no bfloat16
     kernels = [each.kernel for each in candidates(sketch.draft.nodes[0], TARGETS[target])]
     assert not any(need.assembly for kernel in kernels for need in kernel.needs)
+
+
+@pytest.mark.parametrize(("extreme", "is_tuned"), [(65504, True), (np.inf, False)])
+def test_plain_c_takes_float16_weights_only_if_they_are_finite(extreme, is_tuned):
+    weights = np.diag(np.float16([-extreme, extreme, 6e-8, -6e-5, *range(-6, 6)]))
+    sketch, x = Sketch(), variable((1, 16), "float32")
+    sketch.add(ops.FullyConnected(), x, Tensor.constant("weights", weights))
+    model = me.compile(sketch.graph(), target="host")
+    with me.Engine(model) as engine:
+        engine.fill_input_buffer(0, np.ones((1, 16), np.float32))
+        engine.run()
+        np.testing.assert_array_equal(engine.get_output_data(0)[0], weights.diagonal())
+    assert ("1x16" in kernel_names(model)[0]) == is_tuned

@@ -20,32 +20,42 @@ from micro_engine.program import Code
 
 _FILTERS = 4
 _MOST_SCRATCH = 8192
+_DECODERS = {Storage.FLOAT16: "me_from_finite_float16", Storage.BFLOAT16: "me_from_bfloat16"}
 
 
 def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
     if layer.dtypes[:2] == ("int16", "int8"):
         weights = requantize.filters(layer).reshape(layer.groups, -1)
         fill = c_function("generic/fill_x16", "fill_x16_c", FILL)
-        yield from of_any_type(layer, partial(requantize.pack, layer, weights), fill)
+        block = min(layer.group_filters, _FILTERS)
+        yield from of_any_type(layer, block, partial(requantize.pack, layer, weights), fill)
 
 
 def of_any_type(
-    layer: Gemm, pack: Callable[[], Array], fill: Code = FILL_BYTES
+    layer: Gemm, block: int, pack: Callable[[], Array | None], fill: Code = FILL_BYTES
 ) -> Iterator[Microkernel | Im2colGemm]:
     """The input is read as it is: in place, or from an im2col buffer."""
     if layer.depth == 1 < layer.groups:  # a depthwise microkernel is better at it
         return
-    block = min(layer.group_filters, _FILTERS)
     blocks = layer.pixels * layer.groups * -(-layer.group_filters // block)
     cycles = blocks * (layer.taps * layer.depth * (5 + 3 * block) + 45 * block)
+    needs_finite = Storage.of(layer) is Storage.FLOAT16
 
     def on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
         if buffer.bytes <= _MOST_SCRATCH or buffer.pixels * buffer.lines == 1:
-            yield BufferedMicrokernel(_code(layer, buffer.shape, block), cycles, pack, clamps=True)
+            yield BufferedMicrokernel(
+                _code(layer, buffer.shape, block),
+                cycles,
+                pack,
+                clamps=True,
+                value_dependent=needs_finite,
+            )
 
     if layer.is_pointwise:
         code = _code(layer, Im2col(layer, 1).shape, block)
-        yield Microkernel(code, cycles, pack, clamps=True, has_pitch=True)
+        yield Microkernel(
+            code, cycles, pack, clamps=True, value_dependent=needs_finite, has_pitch=True
+        )
     else:
         yield Im2colGemm(on_buffer, 1, COPY_BYTES, fill, copy_cycles=2, has_pitch=True)
 
@@ -60,7 +70,7 @@ def _code(layer: Gemm, shape: GemmShape, block: int) -> Code:
         f"gemm_{kind}_1x{block}_k{shape.segments * length}_c",
         GEMM,
         types=types,
-        storage=storage.kind if storage else "",
+        decode=_DECODERS.get(storage) if storage else None,
         filters=layer.group_filters,
         block=block,
         segments=shape.segments,
