@@ -32,7 +32,8 @@ def candidates(node: Node, target: Target) -> list[Candidate]:
     if isinstance(node.op, Fused) and node.op.pads:
         return [fused.padded(node.op, copier_for(node.op.first, target))]
     if isinstance(node.op, Fused):
-        return list(fused.with_epilogue(node.op, candidates(node.op.first, target)))
+        chain = node.op.epilogues
+        return list(fused.with_epilogues(chain, candidates(chain[0].first, target)))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
     found: list[Candidate] = []
     for layer in layers_of(node):

@@ -18,8 +18,7 @@ from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
 
-# Each fused kernel calls the one before it, so the stack's bound needs a limit on their chain.
-MOST_FUSED = 4
+_MOST_EPILOGUES = 4  # of one layer: each chain is code of its own, and its pairs nest
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +37,11 @@ class Fused:
         return isinstance(self.first.op, ops.Pad)
 
     @property
-    def depth(self) -> int:
-        """How many elementwise layers it has taken in."""
-        return 1 + (self.first.op.depth if isinstance(self.first.op, Fused) else 0)
+    def epilogues(self) -> list["Fused"]:
+        """The pairs that put an epilogue on one layer, from the innermost to this one."""
+        if self.pads:
+            return []
+        return [*(self.first.op.epilogues if isinstance(self.first.op, Fused) else ()), self]
 
     @property
     def others(self) -> list[Tensor]:
@@ -97,7 +98,7 @@ def fuse(first: Node, between: Tensor, second: Node, target: Target) -> Node | N
 def _takes_an_epilogue(node: Node) -> bool:
     """Not a node that may be a view, for which the epilogue would only add a copy."""
     if isinstance(node.op, Fused):
-        return node.op.depth < MOST_FUSED
+        return len(node.op.epilogues) < _MOST_EPILOGUES
     traits = traits_of(node)
     computes = traits.has_filters or (traits.elementwise and not traits.keeps_order)
     return computes and len(node.outputs) == 1

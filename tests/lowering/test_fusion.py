@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import trace
 from micro_engine.graph.evaluation import evaluate_node
@@ -99,9 +100,24 @@ def test_a_row_and_a_column_of_one_size_are_still_broadcast(first):
     assert_matches_reference(sketch.graph(), target="cortex-m4")
 
 
-def test_a_long_chain_is_cut_so_that_its_calls_do_not_nest_deeply():
+def sums(count):
     sketch = Sketch()
     x, y = (variable((4, 8), scale=0.05) for _ in range(2))
-    for _ in range(15):
+    for _ in range(count):
         y = sketch.add(ops.Add(), y, x, scale=0.07)
-    assert len(kernel_names(assert_matches_reference(sketch.graph()))) == 3
+    return sketch.graph()
+
+
+def test_a_long_chain_is_cut_into_several_kernels():
+    assert len(kernel_names(assert_matches_reference(sums(15)))) == 3
+
+
+def test_calls_nest_no_deeper_for_more_epilogues():
+    """Each level may cost a frame of stack, unless the C compiler happens to inline it."""
+
+    def depth(code):
+        return 1 + max(map(depth, code.needs), default=0)
+
+    programs = (me.compile(sums(count), target="cortex-m4")._program for count in (2, 5))
+    (short,), (long,) = (each.main.steps() for each in programs)
+    assert depth(long.kernel) == depth(short.kernel)

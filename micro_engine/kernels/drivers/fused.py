@@ -1,6 +1,6 @@
 """The drivers of fused pairs: an elementwise epilogue, and an operand whose channels are padded."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from micro_engine import ops
@@ -14,50 +14,59 @@ from micro_engine.kernels.prototypes.movement import COPY_RUNS, Copier
 from micro_engine.kernels.reference.movement import fill_pattern
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import c_code
-from micro_engine.program import ReceptiveField, title_of, unique_name
+from micro_engine.program import Code, ReceptiveField, title_of, unique_name
 
 _BUFFER_BYTES = 512  # of padded pixels, or else one
 
 
-def with_epilogue(fused: Fused, producers: Iterable[Candidate]) -> Iterator[Candidate]:
-    """After each call of a producer, the microkernel works in place on the rows written."""
+def with_epilogues(chain: Sequence[Fused], producers: Iterable[Candidate]) -> Iterator[Candidate]:
+    """After each call of a producer, the chain's microkernels work in place on the rows written.
+    One function calls them all in turn, so the stack does not grow with the chain."""
+    prelus = [each.second for each in chain if isinstance(each.second, ChannelPrelu)]
+    functions = "_".join(each.second.function for each in reversed(chain))
+    computes = [each.microkernel.code for each in chain]
+    for producer in producers:
+        row_bytes = producer.rows.output_bytes or chain[0].second.output.bytes
+        if not producer.kernel or any(row_bytes % layer.channels for layer in prelus):
+            continue
+        candidate, epilogues = producer, []
+        for fused in chain:
+            epilogues.append((len(candidate.parameters) // 4, fused.microkernel.code.name))
+            candidate, driver = _extended(candidate, fused, row_bytes)
+        first, needs = producer.kernel.name, (producer.kernel, driver, *computes)
+        kind, _, rest = (title_of(first) or first).partition("_")
+        name = unique_name(f"{kind}_{functions}_{rest}".rstrip("_"), first, epilogues)
+        kernel = c_code("drivers/fused", name, needs, producer=first, epilogues=tuple(epilogues))
+        yield replace(candidate, kernel=kernel)
+
+
+def _extended(candidate: Candidate, fused: Fused, row_bytes: int) -> tuple[Candidate, Code]:
+    """The candidate with an epilogue's operands and parameters, and the driver that reads them."""
     layer, microkernel, output = fused.second, fused.microkernel, fused.second.output
     is_clamped = output.dtype == "int8" and not microkernel.clamps
     low, high = layer.bounds if is_clamped else (-128, 127)
-    for producer in producers:
-        rows, count = producer.rows, len(producer.inputs)
-        row_bytes = rows.output_bytes or output.bytes
-        splits_pixels = isinstance(layer, ChannelPrelu) and row_bytes % layer.channels
-        if not producer.kernel or splits_pixels:
-            continue
-        places = [-1 if each is fused.between else count + 1 for each in layer.operands]
-        parameters = {
-            "whole_after": 0 if rows.output_bytes else rows.count,
-            "row_bytes": row_bytes,
-            "length": row_bytes // output.element_bytes,
-            "constants": count,
-            "operands": (places[0], places[-1]),
-            "activation_min": low,
-            "activation_max": high,
-        }
-        needs = declare("drive_epilogue_parameters", parameters), typedef(ELEMENTWISE)
-        driver, compute = c_code("drivers/epilogue", "drive_epilogue", needs), microkernel.code
-        names = {"producer": producer.kernel.name, "compute": compute.name}
-        kind, _, rest = (title_of(names["producer"]) or names["producer"]).partition("_")
-        at = len(producer.parameters) // 4
-        name = unique_name(f"{kind}_{layer.function}_{rest}".rstrip("_"), names, at)
-        late = ReceptiveField(row_bytes, is_late=True) if rows.output_bytes else None
-        fields = *map(rows.receptive_field, range(count)), None, *[late] * len(fused.others)
-        yield replace(
-            producer,
-            kernel=c_code(
-                "drivers/fused", name, (producer.kernel, driver, compute), at=at, **names
-            ),
-            inputs=(*producer.inputs, fused.constants, *fused.others),
-            parameters=producer.parameters + encode(parameters),
-            cycles=producer.cycles + round(microkernel.cycles),
-            rows=replace(rows, inputs=fields),
-        )
+    rows, count = candidate.rows, len(candidate.inputs)
+    places = [-1 if each is fused.between else count + 1 for each in layer.operands]
+    parameters = {
+        "whole_after": 0 if rows.output_bytes else rows.count,
+        "row_bytes": row_bytes,
+        "length": row_bytes // output.element_bytes,
+        "constants": count,
+        "operands": (places[0], places[-1]),
+        "activation_min": low,
+        "activation_max": high,
+    }
+    needs = declare("drive_epilogue_parameters", parameters), typedef(ELEMENTWISE)
+    late = ReceptiveField(row_bytes, is_late=True) if rows.output_bytes else None
+    fields = *map(rows.receptive_field, range(count)), None, *[late] * len(fused.others)
+    extended = replace(
+        candidate,
+        inputs=(*candidate.inputs, fused.constants, *fused.others),
+        parameters=candidate.parameters + encode(parameters),
+        cycles=candidate.cycles + round(microkernel.cycles),
+        rows=replace(rows, inputs=fields),
+    )
+    return extended, c_code("drivers/epilogue", "drive_epilogue", needs)
 
 
 def padded(fused: Fused, copier: Copier) -> Candidate:
