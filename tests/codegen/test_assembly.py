@@ -37,6 +37,8 @@ def test_a_listing_has_a_register_map_and_names():
 
 
 def tokens(assembly):
+    """An instruction that is written as its bits has its text in a comment."""
+    assembly = re.sub(r"\.inst\.w \w+ /\* (.*?) \*/", r"\1", assembly)
     return re.findall(r"\w+|\S", re.sub(r"/\*.*?\*/", "", assembly))
 
 

@@ -19,6 +19,7 @@ from micro_engine.ops.activation import real_bounds
 from micro_engine.ops.product import biases
 
 _BLOCK, _WIDE_BLOCKS = 4, (16, 8)  # filters; 16 weights of int8 fill a vector
+_NARROW_BLOCKS = 4, 5, 3
 
 
 def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
@@ -26,7 +27,8 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
         filters, widths = layer.group_filters, _WIDE_BLOCKS * (storage is not Storage.FLOAT32)
         # The last block repeats filters, which takes flash: at most an eighth more.
         fitting = (each for each in widths if each <= filters and -filters % each <= filters // 8)
-        block = next(fitting, min(filters, _BLOCK))
+        narrow = min(_NARROW_BLOCKS, key=lambda each: -filters % each) if widths else _BLOCK
+        block = next(fitting, min(filters, narrow))
         yield from of_any_type(layer, block, partial(_pack, layer, block))
 
 
