@@ -7,8 +7,6 @@ lowering: no graph that is saved or dumped has one.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.kernels import isa
@@ -88,7 +86,7 @@ def fuse(first: Node, between: Tensor, second: Node, target: Target) -> Node | N
         if isinstance(microkernel, Microkernel)
     ]
     for layer, microkernel in sorted(found, key=lambda pair: pair[1].cycles):
-        constants = microkernel.pack() if microkernel.pack else np.zeros(1, np.int8)
+        constants = microkernel.constants()
         if constants is not None:
             fused = Fused(first, between, layer, microkernel, constants)
             return fused.node() if len(fused.others) == 1 or not fused.pads else None

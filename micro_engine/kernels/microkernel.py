@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from micro_engine.graph import Array
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.source import Prototype
@@ -53,6 +55,10 @@ class Microkernel:
     staging: Staging | None = None  # unless it is needed, the driver also tries without it
     clamps: bool = False  # it applies the activation itself. If not, it saturates to int8.
     has_pitch: bool = False  # a GEMM whose pixels of output are `Gemm.output_pixel_bytes` apart
+
+    def constants(self) -> Array | None:
+        """Packed now, for an operand that a driver always passes. None if they are not valid."""
+        return self.pack() if self.pack else np.zeros(1, np.int8)
 
 
 @dataclass(frozen=True, kw_only=True)

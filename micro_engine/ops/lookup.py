@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.operands import expect_constant, expect_dtype, expect_inputs
 from micro_engine.ops.traits import POINTWISE, Primitive, Traits
+
+EVERY_INT8 = np.arange(-128, 128).astype(np.int8)  # in the order of a table
 
 
 @dataclass(frozen=True)

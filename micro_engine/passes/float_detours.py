@@ -6,13 +6,10 @@ float operator between a Dequantize and a Quantize. Only 256 values can take tha
 
 from dataclasses import replace
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Tensor, evaluate_node
+from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.traits import dequantizes, quantizes, traits_of
-
-_EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
 
 
 def tabulate_float_detours(graph: Graph) -> Graph:
@@ -45,10 +42,10 @@ def _continued(node: Node, detours: dict[Tensor, tuple[Node, ...]]) -> tuple[Nod
 
 def _as_table(detour: tuple[Node, ...]) -> Node:
     source, last = detour[0].inputs[0], detour[-1]
-    values: dict[Tensor, Array] = {source: _EVERY_VALUE}
+    values: dict[Tensor, Array] = {source: EVERY_INT8}
     for node in detour:
         operands = [values[t] if t in values else t.value.reshape(1) for t in node.inputs]
-        output = Tensor(node.name, replace(node.output.type, shape=_EVERY_VALUE.shape))
+        output = Tensor(node.name, replace(node.output.type, shape=EVERY_INT8.shape))
         (values[node.output],) = evaluate_node(replace(node, outputs=(output,)), operands)
     table = Tensor.constant(f"{last.name}/table", values[last.output])
     origins = tuple(dict.fromkeys(origin for node in detour for origin in node.origins))

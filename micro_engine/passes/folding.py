@@ -1,6 +1,5 @@
 """Folds a per-channel scale or offset, such as a batch norm, into the float layer before it."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
 from micro_engine.ops.activation import activation_of
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import traits_of
+from micro_engine.passes.uses import count_uses
 
 MAX_ELEMENTS = 1 << 22  # of a layer's output, each of which is traced to its channel
 _MAX_MOVES = 12  # reshapes, transposes and slices between the layer and the arithmetic
@@ -40,7 +40,7 @@ def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
 
 
 def fold_into_layers(graph: Graph) -> Graph:
-    uses = Counter([*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)])
+    uses = count_uses(graph)
     producers: dict[Tensor, Node] = {}  # of the tensors that have one reader
     nodes: dict[Node, None] = {}
     for node in graph.nodes:

@@ -1,6 +1,5 @@
 """Folds padding into the convolution after it, and a clamp into the operator before it."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,11 +10,12 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.activation import activation_of
 from micro_engine.ops.traits import traits_of, with_fields
 from micro_engine.ops.window import MAX_REACH
+from micro_engine.passes.uses import count_uses
 
 
 def fuse_neighbours(graph: Graph) -> Graph:
     """The nodes that are fused away stay in the graph, unread, until `prune` drops them."""
-    uses = Counter([*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)])
+    uses = count_uses(graph)
     producers: dict[Tensor, Node] = {}
     nodes = []
     for node in _pads_after_reshapes(graph):

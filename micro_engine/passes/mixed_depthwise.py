@@ -5,7 +5,6 @@ part, and a concatenation. One window that covers them all, with weights of zero
 ones, gives the same integers without those copies. A streaming state can then be a ring.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -17,6 +16,7 @@ from micro_engine import ops
 from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
 from micro_engine.ops.traits import traits_of
 from micro_engine.ops.window import Axis
+from micro_engine.passes.uses import sole_producers
 
 # For each element of the input. The copies of a split and a concatenation cost about as much.
 _MOST_ADDED_PRODUCTS = 2
@@ -32,8 +32,7 @@ class _Part(NamedTuple):
 
 def merge_mixed_depthwise(graph: Graph) -> Graph:
     """The nodes that are merged stay in the graph, unread, until `prune` drops them."""
-    uses = Counter([*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)])
-    sole = {each: node for node in graph.nodes for each in node.outputs if uses[each] == 1}
+    sole = sole_producers(graph)
     nodes = []
     for node in graph.nodes:
         if isinstance(node.op, ops.Concatenate) and node.op.axis in (-1, 3):

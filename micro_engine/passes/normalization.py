@@ -10,15 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Array, Draft, Graph, Node, Tensor, evaluate_node
+from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.normalization import FUNCTIONS, MAX_STAGES, FusedNormalization, Stage, fits
 from micro_engine.ops.traits import data_inputs, traits_of
 
-_EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
 # Float functions whose result is the same in NumPy as in C, so that a table may stand for them.
 _ROUNDED_ALIKE = ("square", "neg", "abs", "sqrt")
 _MOST_NODES = 4 * MAX_STAGES  # that are looked at after a chain's source
@@ -153,7 +151,7 @@ class _Chain:
         is_in_float = operand.dtype == output.dtype == "float32"
         if is_in_float and traits_of(node).function not in _ROUNDED_ALIKE:
             return False
-        argument, values = self._tables.get(operand) or (self._held[operand], _EVERY_VALUE)
+        argument, values = self._tables.get(operand) or (self._held[operand], EVERY_INT8)
         results = Tensor(node.name, replace(output.type, shape=(256,)))
         try:
             (table,) = evaluate_node(replace(node, outputs=(results,)), [values])

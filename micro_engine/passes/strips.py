@@ -10,7 +10,6 @@ several times slower. Its input is then transposed. The result is one line or on
 the same bytes.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -19,6 +18,7 @@ from micro_engine import ops
 from micro_engine.graph import Graph, Node, Operator, Shape, Tensor
 from micro_engine.ops.traits import data_inputs, traits_of
 from micro_engine.ops.window import Axis, Window
+from micro_engine.passes.uses import sole_producers
 
 _LEAST_STRIP_BYTES, _MOST_STRIPS = 4096, 16
 _LEAST_STRIP_COLUMNS = 48  # each strip gathers a window's span more, and has calls of its own
@@ -32,8 +32,7 @@ def run_in_strips(transposes: bool, graph: Graph) -> Graph:
 
     Without `transposes` a column for each sensor stays: a depth-first run takes least RAM so.
     """
-    uses = Counter([*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)])
-    sole = {each: node for node in graph.nodes for each in node.outputs if uses[each] == 1}
+    sole = sole_producers(graph)
     nodes: list[Node] = []
     for node in graph.nodes:
         chain = _chain(node, sole)

@@ -6,14 +6,11 @@ That covers arithmetic with a scalar, chains of activations, and the likes of x 
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Array, Graph, Node, Origin, Tensor, evaluate_node
+from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.traits import data_inputs, traits_of
-
-_EVERY_VALUE = np.arange(-128, 128).astype(np.int8)
 
 
 class _Function(NamedTuple):
@@ -47,7 +44,7 @@ def _as_function(node: Node, functions: dict[Tensor, _Function]) -> _Function | 
     if not all(_is_quantized_int8(tensor) for tensor in (*data, node.output)):
         return None
     parts = {
-        tensor: functions.get(tensor, _Function(tensor, _EVERY_VALUE, ()))
+        tensor: functions.get(tensor, _Function(tensor, EVERY_INT8, ()))
         for tensor in data
         if tensor.data is None
     }

@@ -45,8 +45,7 @@ def bind(
         parameters = {**parameters, "staged_at": staged_at}
         if microkernel.staging:
             scratch_bytes = staged_at + microkernel.staging.bytes
-    is_clamped = layer.output.dtype == "int8" and not microkernel.clamps
-    low, high = layer.bounds if is_clamped else (-128, 127)
+    low, high = clamp_bounds(layer, microkernel)
     shared = Candidate.of(
         f"drivers/{template}",
         f"drive_{template}",
@@ -68,6 +67,11 @@ def bind(
     return replace(
         shared, kernel=_entry(title, shared.kernel, called), refetched_bytes=refetched_bytes
     )
+
+
+def clamp_bounds(layer: Layer, microkernel: Microkernel) -> tuple[int, int]:
+    """For `me_clamp_int8`, which all of int8 turns off."""
+    return layer.bounds if layer.output.dtype == "int8" and not microkernel.clamps else (-128, 127)
 
 
 def stagings(microkernel: _Microkernel, pixels: int) -> Iterator[_Microkernel]:

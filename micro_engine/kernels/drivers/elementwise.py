@@ -40,7 +40,7 @@ class BroadcastOperand:
 
 
 def elementwise(layer: Elementwise, microkernel: Microkernel) -> Iterator[Candidate]:
-    constants = microkernel.pack() if microkernel.pack else np.zeros(1, np.int8)
+    constants = microkernel.constants()
     if constants is None:
         return
     operands: dict[str, Operand] = dict(zip("ab", layer.operands, strict=False))

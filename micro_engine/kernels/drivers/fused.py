@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from micro_engine import ops
 from micro_engine.kernels.candidate import Candidate, Operand
-from micro_engine.kernels.drivers.driver import bind, typedef
+from micro_engine.kernels.drivers.driver import bind, clamp_bounds, typedef
 from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers.elementwise import ChannelPrelu
 from micro_engine.kernels.parameters import declare, encode
@@ -43,8 +43,7 @@ def with_epilogues(chain: Sequence[Fused], producers: Iterable[Candidate]) -> It
 def _extended(candidate: Candidate, fused: Fused, row_bytes: int) -> tuple[Candidate, Code]:
     """The candidate with an epilogue's operands and parameters, and the driver that reads them."""
     layer, microkernel, output = fused.second, fused.microkernel, fused.second.output
-    is_clamped = output.dtype == "int8" and not microkernel.clamps
-    low, high = layer.bounds if is_clamped else (-128, 127)
+    low, high = clamp_bounds(layer, microkernel)
     rows, count = candidate.rows, len(candidate.inputs)
     places = [-1 if each is fused.between else count + 1 for each in layer.operands]
     parameters = {

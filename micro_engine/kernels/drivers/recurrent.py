@@ -11,7 +11,7 @@ from micro_engine.program import WHOLE
 
 
 def lstm_cell(layer: Cell, microkernel: Microkernel) -> Iterator[Candidate]:
-    constants = microkernel.pack() if microkernel.pack else None
+    constants = microkernel.constants()
     assert constants is not None
     operands: dict[str, Operand] = {
         **dict(zip(("from_input", "from_hidden", "cell"), layer.node.inputs, strict=True)),

@@ -11,8 +11,7 @@ from micro_engine.graph import Array, Node, Tensor
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.ops.arithmetic import EXTREMES, CommonScale
 from micro_engine.ops.fixed_point import Multiplier
-
-EVERY_INT8 = np.arange(-128, 128).astype(np.int8)
+from micro_engine.ops.lookup import EVERY_INT8
 
 _UNARY_NAMES: dict[type, str] = {
     ops.Dequantize: "dequantize",

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine.graph import Array
-from micro_engine.kernels.layers.elementwise import EVERY_INT8, Binary, ChannelPrelu
+from micro_engine.kernels.layers.elementwise import Binary, ChannelPrelu
+from micro_engine.ops.lookup import EVERY_INT8
 
 PRELU_SHIFT = 20  # leaves room for outputs up to 16 times beyond int8, before they saturate
 

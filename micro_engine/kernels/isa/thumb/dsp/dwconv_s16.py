@@ -10,20 +10,17 @@ from functools import cache, partial
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb import staging
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
+from micro_engine.kernels.isa.thumb.dsp.dwconv_loop import first_pixel, next_pixel
 from micro_engine.kernels.isa.thumb.dsp.requantize import (
     Epilogue,
-    ToInt16,
-    TwoRoundings,
+    int16_epilogues,
     requantize_block,
 )
-from micro_engine.kernels.layers.layer import Layer
-from micro_engine.kernels.layers.requantization import sums_in_32_bits
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, block_steps, pack_blocks
 from micro_engine.kernels.prototypes.window import WINDOW
 from micro_engine.kernels.source import Lines, asm_function, note, unroll
-from micro_engine.ops.product import is_wide
 from micro_engine.program import Code
 
 _FILTERS = 4
@@ -45,18 +42,6 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
             value_dependent=epilogue.value_dependent,
             staging=staging.copying(8 + blocks * (52 + 8 * products)),
         )
-
-
-def int16_epilogues(layer: Layer) -> list[Epilogue]:
-    """For a layer with an int16 input or output, if accumulators of 32 bits can serve it."""
-    wide = is_wide(layer.node.inputs)
-    if not sums_in_32_bits(layer.node):
-        return []
-    if layer.output.dtype == "int8":
-        return [] if wide else [TwoRoundings(False), TwoRoundings(True)]
-    if layer.bounds not in ((-32768, 32767), (0, 32767)):  # which SSAT and USAT cannot apply
-        return []
-    return [ToInt16(wide, layer.bounds[0] == 0, bool((layer.requantization.shift > 0).any()))]
 
 
 def _pack(layer: Window, epilogue: Epilogue) -> Array | None:
@@ -107,13 +92,7 @@ def _code(
                     yield f"smlatt {top}, {x}, {w}, {top}"
 
     def body() -> Lines:
-        yield f"str r2, {stack['output']}"
-        yield f"str r3, {stack['count']}"
-        yield f"ldr r2, [{weights}, #4]"
-        yield f"str r2, {stack['zero_point']}"
-        yield f"adds {weights}, #8"
-        yield f"str {weights}, {stack['weights']}"
-        yield f"movs {at}, #0"
+        yield from first_pixel(stack, weights, at)
         yield note("For each pixel, and each block of filters:")
         yield "1:"
         yield f"ldr {tap}, [{indirection}]"
@@ -148,11 +127,7 @@ def _code(
         yield f"mla {at}, {step}, {size}, {at}"
         yield f"cmp {step}, #0"
         yield "bgt 1b"
-        yield from add_constant(output, output, filters * element)
-        yield f"str {output}, {stack['output']}"
-        yield from add_constant(at, at, stride)
-        yield f"ldr {weights}, {stack['weights']}"
-        yield from stack.count_down("count", output, 1)
+        yield from next_pixel(stack, weights, at, stride, output, filters * element)
 
     return asm_function(
         f"dwconv_s16_{taps}p4c_dsp",

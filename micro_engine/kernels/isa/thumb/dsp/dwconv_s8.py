@@ -15,6 +15,7 @@ from micro_engine.kernels.isa.thumb.assembly import (
     add_constant,
     set_constant,
 )
+from micro_engine.kernels.isa.thumb.dsp.dwconv_loop import first_pixel, next_pixel
 from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, epilogues, requantize_block
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import Microkernel
@@ -97,13 +98,7 @@ def _code(
                 yield f"smlad {total}, {y}, {w}, {total}"
 
     def body() -> Lines:
-        yield f"str r2, {stack['output']}"
-        yield f"str r3, {stack['count']}"
-        yield f"ldr r2, [{weights}, #4]"
-        yield f"str r2, {stack['zero_point']}"
-        yield f"adds {weights}, #8"
-        yield f"str {weights}, {stack['weights']}"
-        yield f"movs {at}, #0"
+        yield from first_pixel(stack, weights, at)
         yield note("For each pixel, and each block of channels:")
         yield "1:"
         for number, total in enumerate(accumulators):
@@ -141,11 +136,7 @@ def _code(
         yield f"add {at}, {input_step}"
         yield f"cmp {step}, #0"
         yield "bgt 1b"
-        yield from add_constant(output, output, channels * multiplier)
-        yield f"str {output}, {stack['output']}"
-        yield from add_constant(at, at, stride)
-        yield f"ldr {weights}, {stack['weights']}"
-        yield from stack.count_down("count", output, 1)
+        yield from next_pixel(stack, weights, at, stride, output, channels * multiplier)
 
     return asm_function(
         f"dwconv_s8_{taps}p4c_dsp",

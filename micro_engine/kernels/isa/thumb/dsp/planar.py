@@ -14,10 +14,14 @@ from micro_engine.graph import Array
 from micro_engine.kernels.code_size import CACHE_BYTES, code_bytes
 from micro_engine.kernels.isa.thumb.assembly import MAX_OFFSET, Stack, add_constant, set_constant
 from micro_engine.kernels.isa.thumb.dsp import im2col
-from micro_engine.kernels.isa.thumb.dsp.dwconv_s16 import int16_epilogues
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import iterations_of
 from micro_engine.kernels.isa.thumb.dsp.planar_tile import FILTER, FREE, PLANE, Steps, multiply
-from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, Fitted, epilogues
+from micro_engine.kernels.isa.thumb.dsp.requantize import (
+    Epilogue,
+    Fitted,
+    epilogues,
+    int16_epilogues,
+)
 from micro_engine.kernels.layers.planes import ELEMENT, Planes, layouts
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.packing import as_bytes, pack_blocks

@@ -11,9 +11,11 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.layers.fitting import fit, shifts_to_try
-from micro_engine.kernels.layers.requantization import Requantization
+from micro_engine.kernels.layers.layer import Layer
+from micro_engine.kernels.layers.requantization import Requantization, sums_in_32_bits
 from micro_engine.kernels.source import Lines, named
 from micro_engine.ops.fixed_point import short_mantissa
+from micro_engine.ops.product import is_wide
 
 
 class Constants(NamedTuple):
@@ -152,6 +154,18 @@ Epilogue = Int8Epilogue | ToInt16
 def epilogues(requant: Requantization) -> list[Int8Epilogue]:
     """Best first. The last is always valid."""
     return [*map(Fitted, shifts_to_try(requant)), TwoRoundings(False), TwoRoundings(True)]
+
+
+def int16_epilogues(layer: Layer) -> list[Epilogue]:
+    """For a layer with an int16 input or output, if accumulators of 32 bits can serve it."""
+    wide = is_wide(layer.node.inputs)
+    if not sums_in_32_bits(layer.node):
+        return []
+    if layer.output.dtype == "int8":
+        return [] if wide else [TwoRoundings(False), TwoRoundings(True)]
+    if layer.bounds not in ((-32768, 32767), (0, 32767)):  # which SSAT and USAT cannot apply
+        return []
+    return [ToInt16(wide, layer.bounds[0] == 0, bool((layer.requantization.shift > 0).any()))]
 
 
 def rounding_pair(mantissa: Array | int, shift: Array | int) -> tuple[Array, Array]:

@@ -12,7 +12,6 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import OVERLAID_BITS, Tile
 from micro_engine.kernels.isa.thumb.dsp.requantize import Constants, Epilogue
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.packing import as_bytes, block_steps, pack_blocks, panel_blocks
-from micro_engine.ops.product import biases, is_wide
 
 SHUFFLE = np.array([0, 2, 1, 3])  # the order in which two SXTB16 leave the bytes of a word
 
@@ -79,19 +78,8 @@ def variants(layer: Gemm) -> list[Variant]:
     epilogues: Sequence[Epilogue] = []
     if layer.has_dtype("int8") and not (layer.is_depthwise and layer.channels >= 4):
         epilogues = requantize.epilogues(layer.requantization)
-    elif layer.dtypes[1:] == ("int8", "int16") and _is_exact_in_32_bits(layer):
-        any_scale = bool((layer.requantization.shift > 0).any())
-        epilogues = [
-            requantize.ToInt16(is_wide(layer.node.inputs), layer.bounds[0] == 0, any_scale)
-        ]
+    elif layer.dtypes[1:] == ("int8", "int16"):
+        is_centred = layer.input.dtype == "int8" or layer.input.zero_point == 0
+        epilogues = requantize.int16_epilogues(layer) if is_centred else []
     ways = (True, False) if layer.input.dtype == "int8" else (False,)
     return [Variant(layer, epilogue, overlaid) for epilogue in epilogues for overlaid in ways]
-
-
-def _is_exact_in_32_bits(layer: Gemm) -> bool:
-    """For an int16 output: no 64-bit accumulator passes 32 bits, and SSAT or USAT can clamp."""
-    weights = layer.node.inputs[1].value.astype(np.int64).reshape(layer.filters, -1)
-    greatest = 32768 * np.abs(weights).sum(1) + np.abs(biases(layer.node).astype(float))
-    fits = not is_wide(layer.node.inputs) or greatest.max() < 1 << 31
-    is_centred = layer.input.dtype == "int8" or layer.input.zero_point == 0
-    return bool(fits and is_centred and layer.bounds in ((-32768, 32767), (0, 32767)))
