@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from figures import profile
 
 import micro_engine as me
+from micro_engine import profile
 
 RECORD = Path(__file__).with_suffix(".json")
 TOLERANCE = 1.01

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import micro_engine as me
-from micro_engine.analysis.meters import trace_run
-from micro_engine.analysis.profiling import Profile, sample_inputs, summarize
 from micro_engine.boards.chip_models import CHIP_MODELS
 from micro_engine.targets import TARGETS
 
@@ -27,19 +25,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def profile(model: Path | me.Graph, chip: str = "", **options: Any) -> Profile:
-    """A chip adds its waits, and gives the default target."""
-    modelled = CHIP_MODELS[chip] if chip else None
-    compiled = me.compile(model, **({"target": modelled.target} if modelled else {}) | options)
-    return summarize(compiled, trace_run(compiled, sample_inputs(compiled), modelled))
-
-
 def print_targets(models: list[Path], targets: list[str]) -> None:
     builds = {target: {"target": target} for target in targets}
     print("| model | build | cost | unit | RAM | flash |\n|---|---|--:|---|--:|--:|")
     for title, options in (builds | (VARIANTS if "cortex-m4" in builds else {})).items():
         for model in models:
-            found = profile(model, **options)
+            found = me.profile(model, **options)
             figures = f"{found.cost:,} | {found.unit} | {found.ram:,} | {found.flash:,}"
             print(f"| {model.name} | {title} | {figures} |", flush=True)
 
@@ -48,9 +39,8 @@ def print_chips(models: list[Path], chips: list[str]) -> None:
     print("| model | chip | optimize | modelled cycles | of them waits | ms | RAM | flash |")
     print("|---|---|---|--:|--:|--:|--:|--:|")
     for chip, optimize, model in itertools.product(chips, ("speed", "ram"), models):
-        found = profile(model, chip, optimize=optimize)
-        milliseconds = 1000 * found.cost / CHIP_MODELS[chip].clock_hz
-        times = f"{found.cost:,} | {found.waits:,} | {milliseconds:.1f}"
+        found = me.profile(model, chip=chip, optimize=optimize)
+        times = f"{found.cost:,} | {found.waits:,} | {found.milliseconds:.1f}"
         sizes = f"{found.ram:,} | {found.flash:,}"
         print(f"| {model.name} | {chip} | {optimize} | {times} | {sizes} |", flush=True)
 

@@ -17,7 +17,8 @@ from pkgutil import iter_modules
 
 import layers
 from counts import TOLERANCE
-from figures import profile
+
+from micro_engine import profile
 
 RECORD = Path(__file__).with_suffix(".json")
 

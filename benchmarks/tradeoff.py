@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from figures import profile
 
 import micro_engine as me
+from micro_engine import profile
 
 
 def frontier(model: Path) -> list[tuple[int, int]]:
@@ -17,7 +17,7 @@ def frontier(model: Path) -> list[tuple[int, int]]:
     points, limit = [], None
     while True:
         try:
-            found = profile(model, "stm32l4r5", ram_limit=limit)
+            found = profile(model, chip="stm32l4r5", ram_limit=limit)
         except me.Error:
             return points
         points.append((found.ram, found.cost))

@@ -3,6 +3,12 @@
 The names exported here are the whole Python interface. Every module below is private.
 """
 
+from micro_engine.analysis.inspection import inspect
+from micro_engine.analysis.layer_costs import LayerProfile
+from micro_engine.analysis.profiling import Profile, profile
+from micro_engine.analysis.reports import ImageReport, LayerReport, ModelReport, TensorReport
+from micro_engine.analysis.verification import Verification, verify
+from micro_engine.boards.flashing import Flashed, flash
 from micro_engine.compiler import Model, compile
 from micro_engine.dumps import dump
 from micro_engine.errors import Error
@@ -20,16 +26,28 @@ __all__ = [
     "CustomOperator",
     "Engine",
     "Error",
+    "Flashed",
     "Graph",
     "GraphBuilder",
+    "ImageReport",
+    "LayerProfile",
+    "LayerReport",
     "Model",
+    "ModelReport",
+    "Profile",
     "Quantization",
     "TensorInfo",
+    "TensorReport",
     "TensorType",
+    "Verification",
     "__version__",
     "compare",
     "compile",
     "dump",
+    "flash",
+    "inspect",
     "load",
+    "profile",
     "quantize",
+    "verify",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from micro_engine import ops
 from micro_engine.errors import about, require
@@ -19,8 +20,28 @@ from micro_engine.passes.feedback import feed_back
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.layout import channels_last, propagate_layout
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
+from micro_engine.progress import progress
 
 Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
+
+
+class ModelFile(NamedTuple):
+    """A file as it was when a model was read from it. Retraining may write it again."""
+
+    path: Path
+    stamp: tuple[int, int] | None  # its size and its time
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "ModelFile":
+        try:
+            status = Path(path).stat()
+        except OSError:  # reading it reports the cause
+            return cls(Path(path), None)
+        return cls(Path(path).absolute(), (status.st_size, status.st_mtime_ns))
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self == self.at(self.path)
 
 
 def load(
@@ -49,6 +70,7 @@ def load(
     return import_model(path, options)
 
 
+@progress("Reading the model")
 def import_model(
     model: str | os.PathLike[str] | Graph, options: Options, observe: Observer | None = None
 ) -> Graph:

@@ -11,6 +11,9 @@ Optimize = Literal["speed", "ram"]
 Weights = Literal["bfloat16", "float16", "int8"]
 PathLike = str | os.PathLike[str]
 
+# The options that steer the choice of kernels and the plan, other than limits.
+LOWERING_OPTIONS = ("target", "optimize", "external_inputs", "updatable")
+
 _KINDS = (
     ("target", str, "a name"),
     ("name", str | None, "text"),

@@ -9,8 +9,10 @@ from micro_engine.graph import Graph
 from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Edges, Mode, quantize_graph
+from micro_engine.progress import progress
 
 
+@progress("Quantising")
 def quantize(
     model: str | os.PathLike[str] | Graph,
     calibration: Iterable[Any],

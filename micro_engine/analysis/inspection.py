@@ -1,60 +1,63 @@
-"""What a model holds, layer by layer, even when it cannot be compiled."""
+"""`me.inspect`: what a model holds, layer by layer, even when it cannot be compiled."""
 
 import math
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from micro_engine.analysis.labels import Exported, labels
-from micro_engine.errors import Error, about
+from micro_engine.analysis.reports import ImageReport, LayerReport, ModelReport, TensorReport
+from micro_engine.compiler import ALREADY_COMPILED, Model, Source
+from micro_engine.errors import Error, about, require
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
+from micro_engine.image.decoding import decode
+from micro_engine.image.reader import Image, is_image
 from micro_engine.importers import find_format, onnx, read_model
 from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import unsupported_nodes
 from micro_engine.importers.tflite.cutting import layer_name
 from micro_engine.importers.tflite.file import File, FileTensor, read_file
-from micro_engine.loading import read_graph
+from micro_engine.loading import import_model, read_graph
 from micro_engine.options import Options
+from micro_engine.progress import progress
 
 
-@dataclass(frozen=True)
-class TensorReport:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    scales: tuple[float | None, ...]  # None for one that is not finite
-    zero_points: tuple[int, ...]
-    weight_bytes: int  # 0 unless it is a constant
+@progress("Reading the model")
+def inspect(
+    model: Source | Model,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] = (),
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    channels_last: bool = False,
+    states: Mapping[str, str] | None = None,
+) -> ModelReport | ImageReport:
+    """A model's layers, or the sections of an image file. The keywords are those of `load`."""
+    options = Options(
+        input_shapes=input_shapes or {},
+        outputs=outputs,
+        plugins=plugins,
+        channels_last=channels_last,
+        states=states or {},
+    )
+    if isinstance(model, Model):
+        require(options == Options(), ALREADY_COMPILED)
+        return inspect_compiled(model)
+    if not isinstance(model, str | os.PathLike):
+        return inspect_graph(import_model(model, options))
+    with about(os.fspath(model)):
+        data = read_model(Path(model))
+        if is_image(data):
+            return ImageReport(**decode(Image(data)))
+    return _of_model_file(Path(model), data, options)
 
 
-@dataclass(frozen=True)
-class LayerReport:
-    index: int | None  # in the source model: the `op` of me_get_op_output_data
-    name: str
-    operator: str
-    inputs: tuple[TensorReport, ...]
-    outputs: tuple[TensorReport, ...]
-    macs: int
-    weight_bytes: int
-    label: str = ""  # the name that the model's author gave it, without what an exporter added
-
-
-@dataclass(frozen=True)
-class ModelReport:
-    inputs: tuple[TensorReport, ...]
-    outputs: tuple[TensorReport, ...]
-    layers: tuple[LayerReport, ...]
-    macs: int
-    weight_bytes: int  # a constant that layers share counts once
-    unsupported: dict[str, list[int]]  # layer indices, by unsupported operator type
-    refusal: str | None  # why it cannot be imported
-
-
-def inspect_model(path: Path, data: bytes, options: Options) -> ModelReport:
+def _of_model_file(path: Path, data: bytes, options: Options) -> ModelReport:
     custom = custom_operators(options.plugins)
     with about(str(path)):
         suffix, graph, refusal = find_format(path, data).suffix, None, None
@@ -67,8 +70,11 @@ def inspect_model(path: Path, data: bytes, options: Options) -> ModelReport:
         return replace(_of_any(suffix, path, data, graph, options, custom), refusal=refusal)
 
 
-def inspect_imported(path: Path, graph: Graph, options: Options) -> ModelReport:
-    """The report on a file that has already been imported as `graph`. It runs no plug-in again."""
+def inspect_compiled(model: Model) -> ModelReport:
+    """The report on a model's file, or on its graph if that is gone. It runs no plug-in again."""
+    path, graph, options = model._file, model._graph, model._options
+    if not path:
+        return inspect_graph(graph)
     with about(str(path)):
         data = read_model(path)
         report = _of_any(find_format(path, data).suffix, path, data, graph, options, {})

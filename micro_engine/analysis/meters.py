@@ -9,6 +9,8 @@ from micro_engine.boards.chip_models import ChipModel
 from micro_engine.compiler import Model
 from micro_engine.errors import Error
 from micro_engine.graph import Array
+from micro_engine.options import PathLike
+from micro_engine.progress import progress
 from micro_engine.runners import Engine
 from micro_engine.runners.board import BoardMachine
 from micro_engine.runners.faults import NeedsQemu
@@ -37,10 +39,9 @@ class Trace(NamedTuple):
     unit: str
     readings: list[Reading]
     hertz: float | None = None  # the clock of the chip, or that a board says it runs at
-    chip: ChipModel | None = None  # whose flash was modelled
 
 
-def trace_board(model: Model, inputs: Sequence[Array], board: str, port: str | None) -> Trace:
+def trace_board(model: Model, inputs: Sequence[Array], board: PathLike, port: str | None) -> Trace:
     """Time each call with the board's own counter. Without a port, QEMU runs the firmware."""
     with Engine(model, board=board, port=port, emulate=not port) as engine:
         machine = engine._machine
@@ -73,7 +74,7 @@ def trace_run(model: Model, inputs: Sequence[Array], chip: ChipModel | None = No
 
             return Trace("instructions", _run(engine, counted))
         unit, step = _emulated(engine, model.target, chip)
-        return Trace(unit, _run(engine, step), chip.clock_hz if chip else None, chip)
+        return Trace(unit, _run(engine, step), chip.clock_hz if chip else None)
 
 
 class _EngineWithoutQemu(Engine):
@@ -92,9 +93,13 @@ def _countable(model: Model) -> Engine:
 
 def _run(engine: Engine, step: _Step) -> list[Reading]:
     readings, done = [], False
-    while not done:
-        spent, done = step()
-        readings.append(Reading(spent, engine._machine.call("me_runner_position", engine._engine)))
+    length = len(engine._model._program.schedule)
+    with progress("Running") as report:
+        while not done:
+            spent, done = step()
+            position = engine._machine.call("me_runner_position", engine._engine)
+            readings.append(Reading(spent, position))
+            report(position / length)
     return readings
 
 

@@ -1,29 +1,33 @@
 """A profile as one HTML page, which has no script and fetches nothing."""
 
+from typing import TYPE_CHECKING
+
 from micro_engine.analysis.drawing import draw_arena, draw_graph
-from micro_engine.analysis.profiling import Profile
 from micro_engine.compiler import Model
 from micro_engine.image import Image
 from micro_engine.image.decoding import decode
 from micro_engine.resources import render
 
+if TYPE_CHECKING:
+    from micro_engine.analysis.profiling import Profile
 
-def profile_page(model: Model, profile: Profile, hertz: float | None = None) -> bytes:
+
+def profile_page(model: Model, profile: "Profile") -> str:
     page = render(
         "report/profile.html",
         model=model,
         profile=profile,
-        hertz=hertz,
+        hertz=profile.clock_hz,
         shares={each.index: each.cost / profile.cost for each in profile.layers},
         labels={each.index: each.label for each in profile.layers if each.index is not None},
         graph=draw_graph(model._graph),
         arena=draw_arena(model._program),
         flash=_flash_parts(model, profile),
     )
-    return page.encode(errors="backslashreplace")  # a name may hold half a surrogate pair
+    return page.encode(errors="backslashreplace").decode()  # a name may hold half a surrogate pair
 
 
-def _flash_parts(model: Model, profile: Profile) -> dict[str, int]:
+def _flash_parts(model: Model, profile: "Profile") -> dict[str, int]:
     sections = {
         name: each["bytes"] for name, each in decode(Image(model.image))["sections"].items()
     }

@@ -1,64 +1,34 @@
-"""Where a model's time and RAM go, layer by layer."""
+"""`me.profile`: where a model's time and RAM go, on a core, a chip, a board or the host."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from numbers import Real
+from typing import Any
 
-from micro_engine.analysis.inspection import ModelReport, inspect_graph, node_macs
-from micro_engine.analysis.labels import Exported, inner_label, labels
-from micro_engine.analysis.meters import Spent, Trace
-from micro_engine.analysis.pairing import control_flow_nodes, leaves, pair_steps
-from micro_engine.analysis.seeded import seeded_samples
-from micro_engine.compiler import Model
-from micro_engine.graph import Array, BuiltIn, Node, Shape
+from micro_engine.analysis.inspection import inspect_compiled
+from micro_engine.analysis.layer_costs import LayerProfile, layer_profiles, total
+from micro_engine.analysis.meters import trace_board, trace_run
+from micro_engine.analysis.page import profile_page
+from micro_engine.analysis.samples import samples_for
+from micro_engine.boards import Board, compile_for, load_board
+from micro_engine.boards.chip_models import ChipModel, family_models, find_chip_model
+from micro_engine.compiler import Model, Source
+from micro_engine.display import Block, Displayed, Table
+from micro_engine.errors import require
 from micro_engine.limits import flash_bytes, ram_bytes
-from micro_engine.lowering.liveness import live_bytes
-from micro_engine.program import Instruction, Program, Step, flatten
+from micro_engine.progress import progress
+from micro_engine.runners.board import check_connection
+from micro_engine.targets import find_target
 
-
-class _Title(NamedTuple):
-    label: str
-    operator: str
-    input_shape: Shape | None = None
-    output_shape: Shape | None = None
-
-
-class _Call(NamedTuple):
-    step: Step
-    position: int  # in the schedule
-    kernel: str
-    spent: Spent
-    live_ram: int
+_NAME_WIDTH = 48
 
 
 @dataclass(frozen=True)
-class LayerProfile:
-    index: int | None  # in the source model; None for a copy that the compiler inserted
-    name: str  # as the file has it
-    label: str  # the name that the model's author gave it
-    operator: str
-    input_shape: Shape | None
-    output_shape: Shape | None
-    fused: tuple[str, ...]  # the other source layers that it includes
-    kernels: tuple[str, ...]  # the costliest first
-    calls: int
-    cost: int  # with the waits
-    waits: int | None
-    instructions: int | None
-    macs: int  # of the source model, over all the turns that its loops took
-    live_ram: int  # the most bytes of the arena in use while it runs
-    parts: tuple["LayerProfile", ...] = ()  # the layers inside a loop or branch; they add up to it
+class Profile(Displayed):
+    """One run of a model. docs/profiling.md explains each member."""
 
-    @property
-    def shapes(self) -> str:
-        """Such as "1x8x8x3 -> 1x4x4x16", or one shape where the two are the same."""
-        known = (shape for shape in (self.input_shape, self.output_shape) if shape is not None)
-        return " -> ".join("x".join(map(str, each)) or "scalar" for each in dict.fromkeys(known))
-
-
-@dataclass(frozen=True)
-class Profile:
     target: str
     chip: str | None
     unit: str
@@ -68,156 +38,161 @@ class Profile:
     longest_step: int  # the costliest single call of me_step
     ram: int  # arena, state, engine and the stack's bound
     flash: int | None  # image and code; None for the host and portable targets
-    layers: tuple[LayerProfile, ...]
+    layers: tuple[LayerProfile, ...] = field(repr=False)
+    clock_hz: float | None
+    notes: tuple[str, ...]
+    _model: Model = field(repr=False, compare=False)
+
+    @property
+    def milliseconds(self) -> float | None:
+        return 1000 * self.cost / self.clock_hz if self.clock_hz else None
+
+    def page(self) -> str:
+        """An HTML page with pictures of the graph, the arena and the flash."""
+        return profile_page(self._model, self)
+
+    def _record(self) -> dict[str, Any]:
+        """For JSON. It has times only if there is a clock."""
+        record = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        record["layers"] = layers = [asdict(layer) for layer in self.layers]
+        if not self.clock_hz:
+            del record["clock_hz"]
+            return record
+        for each in (record, *layers, *(part for layer in layers for part in layer["parts"])):
+            each["milliseconds"] = 1000 * each["cost"] / self.clock_hz
+        return record
+
+    def _blocks(self) -> Iterator[Block]:
+        hertz = self.clock_hz
+
+        def cost(value: int) -> str:
+            return f"{value:,} {self.unit}" + (f", {1000 * value / hertz:.3f} ms" if hertz else "")
+
+        has_parts = any(layer.parts for layer in self.layers)
+        rows = [
+            self._row(each, is_part=each is not layer, has_parts=has_parts)
+            for layer in self.layers
+            for each in (layer, *layer.parts)
+        ]
+        yield Table(list(rows[0]), [list(row.values()) for row in rows])
+        clock = f" at {hertz / 1e6:g} MHz" if hertz else ""
+        yield ""
+        yield f"total         {cost(self.cost)} on {self.chip or self.target}{clock}"
+        if self.chip and self.waits is not None:
+            yield f"waiting       {cost(self.waits)}, {self.waits / self.cost:.1%} of the total"
+        elif self.unit == "modelled cycles":
+            yield "waiting       not counted: this is flash without wait states; see --chip"
+        yield f"longest step  {cost(self.longest_step)}"
+        yield f"RAM           {self.ram:,} bytes"
+        if self.flash is not None:
+            yield f"flash         {self.flash:,} bytes"
+        yield from (f"note: {note}" for note in self.notes)
+
+    def _row(self, layer: LayerProfile, *, is_part: bool, has_parts: bool) -> dict[str, object]:
+        """A layer's cells, by heading. A column that means nothing for this profile is left out."""
+        name, kernels, indent = layer.label, layer.kernels, "  " * is_part
+        name = name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+        cells = {
+            ">op": "" if layer.index is None or is_part else layer.index,
+            "layer": indent + name,
+            "operator": indent + layer.operator,
+            "shape": layer.shapes,
+            "kernel": kernels[0] + (f" and {len(kernels) - 1} more" if kernels[1:] else ""),
+            ">calls": f"{layer.calls:,}" if has_parts else None,
+            ">cost": f"{layer.cost:,}",
+            ">waiting": f"{layer.waits:,}" if self.chip else None,
+            ">ms": f"{1000 * layer.cost / self.clock_hz:.3f}" if self.clock_hz else None,
+            ">share": f"{layer.cost / self.cost:.1%}",
+            ">MACs": f"{layer.macs:,}" if layer.macs else "",
+            ">per MAC": f"{layer.cost / layer.macs:.2f}" if layer.macs else "",
+            ">live RAM": f"{layer.live_ram:,}",
+        }
+        return {heading: cell for heading, cell in cells.items() if cell is not None}
 
 
-def sample_inputs(model: Model) -> tuple[Array, ...]:
-    return seeded_samples(model, 1)[0]
+def profile(
+    model: Source | Model,
+    sample: Any = None,
+    *,
+    chip: str | None = None,
+    clock_hz: float | None = None,
+    board: str | os.PathLike[str] | None = None,
+    port: str | None = None,
+    emulate: bool = False,
+    **options: Any,
+) -> Profile:
+    """Run a model once, and measure or model each layer. `options` are those of `compile`.
 
-
-def summarize(model: Model, trace: Trace, source: ModelReport | None = None) -> Profile:
-    """`source` describes the model's file. Without it, the graph's nodes title the layers."""
-    program, live = model._program, live_bytes(model._program)
-    groups: dict[object, list[_Call]] = defaultdict(list)
-    positions = _called(program.schedule, len(flatten(program.init)), trace)
-    for position, reading in zip(positions, trace.readings, strict=True):
-        step = program.schedule[position].step
-        call = _Call(step, position, program.kernel_name(step), reading.spent, live[position])
-        groups[step.origins[:1] or step].append(call)
-
-    titles = _titles(source or inspect_graph(model._graph))
-    inner_nodes = control_flow_nodes(model._graph)
-    unnumbered = pair_steps(
-        (step for step in program.steps if not step.origins),
-        leaves(node for node in model._graph.nodes if not node.origins),
-    )
-    macs: Counter[int] = Counter()
-    for node in model._graph.nodes:
-        macs.update({origin.node: node_macs(node) for origin in node.origins[:1]})
-
-    layers, leading = [], {step.origins[0].node for step in program.steps if step.origins}
-    for calls in groups.values():
-        step = calls[0].step
-        if step in unnumbered:
-            layers.append(replace(_parts("", calls, unnumbered)[0], label=step.name))
-            continue
-        origins = {origin.node for call in calls for origin in call.step.origins}
-        index = step.origins[0].node if step.origins else None
-        origins -= leading - {index}  # a layer that has steps of its own counts its MACs there
-        title = titles.get(index) or _copy_title(step, program)
-        layer = _layer(title, calls, sum(macs[each] for each in origins))
-        if index in inner_nodes:
-            paired = pair_steps(
-                (s for s in program.steps if s.origins[:1] == step.origins[:1]), inner_nodes[index]
-            )
-            parts = _parts(layer.name, calls, paired)
-            layer = replace(layer, macs=sum(part.macs for part in parts), parts=parts)
-        layers.append(layer)
-    return Profile(
-        model.target,
-        trace.chip.name if trace.chip else None,
-        trace.unit,
-        *_total(reading.spent for reading in trace.readings),
-        max(reading.spent.cost for reading in trace.readings),
-        ram_bytes(program),
-        flash_bytes(program, model.image) if program.target.core else None,
-        tuple(layers),
-    )
-
-
-def _titles(source: ModelReport) -> dict[int | None, _Title]:
-    """By index. Of the nodes of a graph that share one, the first with the most MACs speaks."""
-    titles: dict[int | None, _Title] = {}
-    for layer in sorted(source.layers, key=lambda layer: -layer.macs):
-        inputs = _main_shape(each.shape for each in layer.inputs if not each.weight_bytes)
-        outputs = _main_shape(each.shape for each in layer.outputs)
-        if layer.index is not None:
-            titles.setdefault(layer.index, _Title(layer.label, layer.operator, inputs, outputs))
-    return titles
-
-
-def _copy_title(step: Step, program: Program) -> _Title:
-    """For a step of no source layer: the compiler copies into the state, and into outputs."""
-    written = step.outputs[0]
-    outputs = (name for name, tensor in program.outputs if tensor is written)
-    is_state = program.places[written].buffer.region == "state"
-    (label,) = ["state"] if is_state else labels([Exported(next(outputs, written.name), "")])
-    return _Title(label, "Copy", None, written.shape)
-
-
-def _main_shape(shapes: Iterable[Shape]) -> Shape | None:
-    """The first that is not a scalar's, such as a loop's counter, if there is one."""
-    return min(shapes, key=lambda shape: not shape, default=None)
-
-
-def _parts(outer: str, calls: Sequence[_Call], nodes: dict[Step, Node]) -> tuple[LayerProfile, ...]:
-    """What ran inside a loop or a branch. Nodes of the same title, such as gates, share a row."""
-    groups: dict[_Title, list[_Call]] = defaultdict(list)
-    for call in calls:
-        node = nodes.get(call.step)
-        groups[_inner_title(node, outer) if node else _Title("", "Copy")].append(call)
-    starts: dict[Step, int] = {}  # a step that is called a few rows at a time starts once a turn
-    for call in calls:
-        starts.setdefault(call.step, call.position)
-
-    def macs(call: _Call) -> int:
-        node = nodes.get(call.step)
-        return node_macs(node) if node and call.position == starts[call.step] else 0
-
-    return tuple(
-        replace(_layer(title, own, sum(map(macs, own))), name=own[0].step.name, fused=())
-        for title, own in groups.items()
-    )
-
-
-def _inner_title(node: Node, outer: str) -> _Title:
-    function = getattr(node.op, "function", "") if isinstance(node.op, BuiltIn) else ""
-    return _Title(
-        inner_label(node.name, outer),
-        function.title().replace("_", "") or type(node.op).__name__,
-        _main_shape(each.shape for each in node.inputs if each.data is None),
-        _main_shape(each.shape for each in node.outputs),
-    )
-
-
-def _layer(title: _Title, calls: Sequence[_Call], macs: int) -> LayerProfile:
-    origins = list(dict.fromkeys(origin for call in calls for origin in call.step.origins))
-    kernels: Counter[str] = Counter()
-    for call in calls:
-        kernels[call.kernel] += call.spent.cost
-    return LayerProfile(
-        origins[0].node if origins else None,
-        origins[0].name if origins else calls[0].step.name,
-        *title,
-        tuple(origin.name for origin in origins[1:]),
-        tuple(name for name, _ in kernels.most_common()),
-        len(calls),
-        *_total(call.spent for call in calls),
-        macs,
-        max(call.live_ram for call in calls),
-    )
-
-
-def _total(calls: Iterable[Spent]) -> Spent:
-    costs, *details = zip(*calls, strict=True)
-    return Spent(sum(costs), *(None if None in each else sum(each) for each in details))
-
-
-def _called(schedule: Sequence[Instruction], start: int, trace: Trace) -> list[int]:
-    """The schedule position of each kernel call in `trace`.
-
-    A reading holds the position of the next call, so only the first has to be searched for.
+    `sample` is an array, or a tuple with one for each input. Without it, the input is seeded noise.
     """
-    after = trace.readings[0].position
-    first = next(at for at in _reachable(schedule, start) if after in _reachable(schedule, at + 1))
-    return [first, *(reading.position for reading in trace.readings[:-1])]
+    require(
+        clock_hz is None or (isinstance(clock_hz, Real) and 0 < float(clock_hz) < math.inf),
+        f"clock_hz is {clock_hz!r:.80}, and must be a frequency, such as 80e6",
+    )
+    described, modelled = None if board is None else load_board(board), None
+    if connected := bool(port or emulate):
+        check_connection(board, port, emulate)
+        require(chip is None, "--chip models a chip, and does not go with --port or --emulate")
+    else:
+        modelled = _modelled_chip(chip, described, clock_hz)
+        options = _for_core(model, options, modelled or described)
+
+    with progress("Profiling"):
+        compiled = compile_for(described, model, options)
+        given = 1 if sample is None else sample if callable(sample) else [sample]
+        inputs = samples_for(compiled, given)[0]
+        if board is not None and connected:
+            trace = trace_board(compiled, inputs, board, port)
+        else:
+            trace = trace_run(compiled, inputs, modelled)
+        program, has_cycles = compiled._program, trace.unit.endswith("cycles")
+        require(
+            has_cycles or not clock_hz,
+            f"--clock needs cycles, and {compiled.target} is measured in {trace.unit}",
+        )
+        notes = []
+        if modelled and modelled.clock_hz > modelled.most_hz:
+            notes.append(f"{modelled.name} is rated for at most {modelled.most_hz / 1e6:g} MHz")
+        return Profile(
+            compiled.target,
+            modelled.name if modelled else None,
+            trace.unit,
+            *total(reading.spent for reading in trace.readings),
+            max(reading.spent.cost for reading in trace.readings),
+            ram_bytes(program),
+            flash_bytes(program, compiled.image) if program.target.core else None,
+            layer_profiles(compiled, trace, inspect_compiled(compiled)),
+            clock_hz or trace.hertz or (described.clock_hz if described and has_cycles else None),
+            tuple(notes),
+            compiled,
+        )
 
 
-def _reachable(schedule: Sequence[Instruction], position: int) -> Iterator[int]:
-    """The calls, or the schedule's end, that `position` leads to by following only jumps."""
-    if position == len(schedule) or schedule[position].action == "call":
-        yield position
-        return
-    yield from _reachable(schedule, schedule[position].first)
-    if schedule[position].action == "jump_unless":
-        yield from _reachable(schedule, position + 1)
+def _modelled_chip(name: str | None, board: Board | None, hertz: float | None) -> ChipModel | None:
+    """The chip that --chip names or the board implies, at --clock or else at the board's clock."""
+    implied = family_models(board.chip) if board else []
+    chip = next(iter(implied), None) if name is None else find_chip_model(name)
+    if chip is None:
+        return None
+    if board:
+        # A board with start-up code of its own does not say which chip it has.
+        fits = chip.target == board.target if board.chip_source else chip in implied
+        require(fits, f"--chip {chip.name} is not the chip of {board.name}; leave one of them out")
+    return chip.at(hertz or (board.clock_hz if board else chip.clock_hz))
+
+
+def _for_core(
+    model: Source | Model, options: dict[str, Any], place: ChipModel | Board | None
+) -> dict[str, Any]:
+    """`options` with the target of the chip or board, since only that one can be modelled."""
+    if not place:
+        return options
+    is_compiled = isinstance(model, Model)
+    asked = model.target if isinstance(model, Model) else options.get("target", place.target)
+    target = find_target(asked).name
+    remedy = "compile it for that" if is_compiled else "leave --target out"
+    require(
+        target == place.target,
+        f"{place.name} is modelled with code for {place.target}, not {target}; {remedy}",
+    )
+    return options if is_compiled else options | {"target": target}

@@ -2,6 +2,14 @@
 
 from micro_engine.boards.board import Board
 from micro_engine.boards.description import load_board, shipped_boards
-from micro_engine.boards.firmware import Firmware, build_firmware, compile_options
+from micro_engine.boards.firmware import Firmware, build_firmware, compile_for, compile_options
 
-__all__ = ["Board", "Firmware", "build_firmware", "compile_options", "load_board", "shipped_boards"]
+__all__ = [
+    "Board",
+    "Firmware",
+    "build_firmware",
+    "compile_for",
+    "compile_options",
+    "load_board",
+    "shipped_boards",
+]

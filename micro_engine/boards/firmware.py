@@ -9,7 +9,7 @@ from micro_engine.boards import protocol, rp2040
 from micro_engine.boards.board import Board
 from micro_engine.boards.chips import find_chip
 from micro_engine.codegen import Files
-from micro_engine.compiler import Model
+from micro_engine.compiler import Model, Source, compile_if_needed
 from micro_engine.errors import about, require
 from micro_engine.limits.footprint import ENGINE_BYTES
 from micro_engine.resources import render
@@ -30,6 +30,15 @@ class Firmware:
     elf: Path
     image: bytes  # for the start of the board's flash
     ram_bytes: int
+
+
+def compile_for(board: Board | None, model: Source | Model, options: dict[str, Any]) -> Model:
+    """Compile for `board` if one is given, else for the target, whose default here is the host."""
+    if board is None or isinstance(model, Model):
+        return compile_if_needed(model, options, target="host")
+    options = compile_options(board, options)
+    with about(f"for {board.name}"):
+        return compile_if_needed(model, options)
 
 
 def compile_options(board: Board, options: dict[str, Any]) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from micro_engine.cli import image_files
 from micro_engine.cli.array_files import Form, check_size, form_of, read_numpy, read_raw
 from micro_engine.cli.conversion import Note, from_pixels, from_text, quantize
 from micro_engine.cli.csv_files import read_csv
-from micro_engine.cli.terminal import progress, say
+from micro_engine.cli.terminal import say
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Array
 from micro_engine.image import TensorInfo
+from micro_engine.progress import tracked
 from micro_engine.runners.values import conform
 
 _KINDS = {".npy": "NumPy", ".npz": "NumPy", ".bin": "raw", ".raw": "raw", ".csv": "CSV"}
@@ -58,10 +59,11 @@ def read_samples(
         kind = _kind(files[0]) or "NumPy"
         require(kind == "image" or not pixel_range, "--pixel-range is for images alone")
         parts, forms = [], list[Form]()
-        for file in progress(files, "Reading"):
-            with about(str(file.relative_to(path))) if is_folder else nullcontext():
-                arrays, forms = _read_file(file, kind, infos, real, note)
-            parts.append(arrays)
+        with tracked(files, "Reading the data") as followed:
+            for file in followed:
+                with about(str(file.relative_to(path))) if is_folder else nullcontext():
+                    arrays, forms = _read_file(file, kind, infos, real, note)
+                parts.append(arrays)
     except OSError as error:
         raise Error(f"cannot read it: {error.strerror or error}") from error
 

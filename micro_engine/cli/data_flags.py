@@ -1,6 +1,7 @@
 """The flags that say what the numbers in a file of inputs mean."""
 
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,11 @@ def read_inputs(path: Path, model: Model, real: Real, pixel_range: PixelRange) -
     ends = None if pixel_range is None else parse_pixel_range(pixel_range)
     with about(str(path)):
         return read_samples(path, model.inputs, real=real, pixel_range=ends)
+
+
+def reader(path: Path, real: Real, pixel_range: PixelRange) -> Callable[[Model], Iterable[object]]:
+    """What a file's numbers mean depends on the model's inputs, so it is read after compiling."""
+    return lambda model: read_inputs(path, model, real, pixel_range).inputs
 
 
 def parse_pixel_range(text: str) -> tuple[float, float]:

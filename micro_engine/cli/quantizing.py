@@ -20,7 +20,7 @@ from micro_engine.cli.flags import (
     States,
     reading_keywords,
 )
-from micro_engine.cli.terminal import progress, say, say_table
+from micro_engine.cli.terminal import say, say_table
 from micro_engine.dumps import dump
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph, TensorType
@@ -28,6 +28,7 @@ from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Quantized, quantize_graph
+from micro_engine.progress import progress, tracked
 
 # As float32, since a text file does not say which of its numbers are integers.
 _LABELS = TensorInfo("labels", "float32", (1,), 4, 0, 0)
@@ -79,10 +80,12 @@ def quantize_command(
         classes = _read_labels(labels, beside, graph, len(samples)) if labels else []
 
     say(f"Calibrating on {len(samples):,} sample{'s' * (len(samples) > 1)}")
-    with about(str(model)):
-        quantized = quantize_graph(graph, progress(samples, "Calibrating"), mode.value, io.value)
-        found = measure(quantized, progress(samples, "Measuring"))
-    dump(quantized.graph, output)
+    with progress("Quantising"):
+        with about(str(model)):
+            quantized = quantize_graph(graph, samples, mode.value, io.value)
+            with tracked(samples, "Measuring the noise") as followed:
+                found = measure(quantized, followed)
+        dump(quantized.graph, output)
     _say_noise(quantized, found)
     say(f"\nconstants: {constant_bytes(graph):,} -> {constant_bytes(quantized.graph):,} bytes")
     if classes:

@@ -6,13 +6,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from micro_engine.boards import compile_for, load_board
 from micro_engine.cli import conversion
-from micro_engine.cli.board_flags import BoardName, Emulate, Port, compile_to_run
+from micro_engine.cli.board_flags import BoardName, Emulate, Port
 from micro_engine.cli.data import refuse_overwriting, write_outputs
 from micro_engine.cli.data_flags import PixelRange, Real, read_inputs
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
-from micro_engine.cli.terminal import progress, say
+from micro_engine.cli.terminal import say
 from micro_engine.graph import Array
+from micro_engine.progress import tracked
 from micro_engine.runners import Engine
 from micro_engine.runners.board import check_connection
 
@@ -40,12 +42,15 @@ def run_command(
 ) -> None:
     """Run a model's generated C: on the host, emulated if --target names a core, or on a board."""
     check_connection(board, port, emulate)
-    compiled = compile_to_run(model, options, board)
+    compiled = compile_for(None if board is None else load_board(board), model, options)
     samples = read_inputs(input_, compiled, real, pixel_range)
     refuse_overwriting("--output", output, model, input_)
     results, count = [], len(compiled.outputs)
-    with Engine(compiled, board=board, port=port, emulate=emulate) as engine:
-        for inputs in progress(samples.inputs, "Running"):
+    with (
+        tracked(samples.inputs, "Running") as followed,
+        Engine(compiled, board=board, port=port, emulate=emulate) as engine,
+    ):
+        for inputs in followed:
             engine._give(inputs)
             engine.run()
             results.append([engine.get_output_data(index) for index in range(count)])

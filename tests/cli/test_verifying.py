@@ -182,7 +182,7 @@ def test_an_oracle_that_was_asked_for_is_never_replaced(verify, monkeypatch):
     assert "does not read .json files" in verify("sum.json --oracle litert", 2)
     chain("ABS")
     absent = [replace(oracles.ORACLES[1], module="absent")]
-    monkeypatch.setattr("micro_engine.cli.verifying.ORACLES", absent)
+    monkeypatch.setattr("micro_engine.analysis.verification.ORACLES", absent)
     assert "absent is not installed" in verify("net.tflite --oracle litert", 2)
 
 

@@ -1,129 +1,90 @@
-"""Runs a model's generated C beside an oracle.
+"""`me.verify`: runs a model's generated C beside an oracle."""
 
-Where the two differ, the graph's NumPy reference shows which is wrong, and at which layer.
-"""
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import numpy as np
 
-from micro_engine.analysis.verification.differences import (
-    Difference,
-    Gap,
-    Run,
-    Sample,
-    first_difference,
-    gap,
-    tolerance_of,
-)
-from micro_engine.analysis.verification.faults import known_fault
-from micro_engine.analysis.verification.oracles import ORACLES, Oracle, OracleFailed
+from micro_engine.analysis.samples import Samples, samples_for
+from micro_engine.analysis.verification.judging import Judge
+from micro_engine.analysis.verification.oracles import ORACLES, Oracle
 from micro_engine.analysis.verification.stepping import run_apart, run_library
-from micro_engine.compiler import Model
-from micro_engine.graph import Evaluator
+from micro_engine.compiler import Model, Source, compile_if_needed
+from micro_engine.display import Block, Displayed
+from micro_engine.errors import require
+from micro_engine.importers import find_format, read_model
+from micro_engine.progress import progress
+from micro_engine.runners.faults import KernelFault
 
-__all__ = ["ORACLES", "Oracle", "Verdict", "Verification", "run_apart", "run_library"]
-
-REFERENCE = "micro-engine's NumPy reference"
+ORACLE_CHOICES = (*(oracle.key for oracle in ORACLES), "numpy")
+_ALTERING = ("outputs", "states", "channels_last", "weights")  # oracles cannot apply these options
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification(Displayed):
+    """Whether the C agrees with an oracle. It is true if it does, so `assert` can take it."""
+
+    name: str
+    target: str
     passed: bool
-    oracle: str
-    details: Sequence[str] = ()
+    oracle: str | None  # the one that decided; None if the C faulted
+    samples: int
+    details: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from (f"note: {note}" for note in self.notes)
+        subject = f"{self.name} for {self.target}"
+        if self.oracle is None:
+            yield f"{subject} FAILS: {self.details[0]}"
+            return
+        count = f"{self.samples} sample{'s' * (self.samples > 1)}"
+        yield f"{subject} {'matches' if self.passed else 'DIFFERS from'} {self.oracle} on {count}"
+        yield from (f"  {line}" for line in self.details)
 
 
-@dataclass
-class Verification:
-    path: Path
-    model: Model
-    samples: Sequence[Sample]
-    runs: Sequence[Run]  # of the model's C
-    compile_for_debugging: Callable[[], Model]
-    notes: list[str] = field(default_factory=list)  # on each oracle that was set aside
+@progress("Verifying")
+def verify(
+    model: Source | Model, samples: Samples = 8, *, oracle: str | None = None, **options: Any
+) -> Verification:
+    """Run the C of `compile(model, **options)` beside an oracle. A difference raises nothing.
 
-    def judge(self, oracles: Sequence[Oracle]) -> Verdict:
-        """Ask the oracles in turn. The C passes as soon as one agrees with it."""
-        dissenters = []
-        for oracle in oracles:
-            try:
-                theirs = oracle.run(self.path, self.samples)
-            except OracleFailed as error:
-                self.notes.append(f"{oracle.title} cannot run this model: {error}")
-                continue
-            if not (apart := self._output_gap(theirs)):
-                return Verdict(True, oracle.title)
-            self.notes.append(f"against {oracle.title}, in {apart[0]}, {apart[1]}")
-            dissenters.append((oracle, theirs))
-            if len(dissenters) == 1 and (strayed := self._against_reference()):
-                return strayed
-        if not dissenters:
-            return self._against_reference() or Verdict(True, REFERENCE)
-        verdicts = [verdict for each in dissenters if (verdict := self._weigh(*each))]
-        return max(verdicts, key=lambda each: each.passed, default=Verdict(True, REFERENCE))
-
-    def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:
-        graph = self.model._graph
-        producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
-        tolerances = [tolerance_of(producers.get(port.tensor)) for port in graph.outputs]
-        for number, (ours, theirs) in enumerate(zip(self.runs, others, strict=True)):
-            for index, tolerance in enumerate(tolerances):
-                if apart := gap(ours.outputs[index], theirs.outputs[index], tolerance):
-                    return f"sample {number}, output {index}", apart
-        return None
-
-    def _against_reference(self) -> Verdict | None:
-        """A failing verdict if the C differs from the NumPy reference, and otherwise None."""
-        graph, evaluate = self.model._graph, Evaluator(self.model._graph)
-        outputs = self._output_gap([Run(list(evaluate(*each)), {}) for each in self.samples])
-        if not outputs:
-            return None
-        stepped = run_library(self.model, self.samples, layers=True)
-        # The outputs under test are those of the plain run.
-        runs = [Run(a.outputs, b.layers) for a, b in zip(self.runs, stepped, strict=True)]
-        if not (found := first_difference(graph, self.samples, runs)):
-            self.notes.append(f"rounding in floats adds up: in {outputs[0]}, {outputs[1]}")
-            return None
-        remarks = []
-        if len(found.suspects) > 1:
-            debugged = run_library(self.compile_for_debugging(), self.samples, layers=True)
-            closer = first_difference(graph, self.samples, debugged)
-            if closer and closer.suspects < found.suspects:
-                remarks.append(
-                    "this build never holds every layer whole, so a --debug one was used"
-                )
-                found = closer
-        return Verdict(
-            False, REFERENCE, [*_describe(found), *remarks, "in {}, {}".format(*outputs)]
-        )
-
-    def _weigh(self, oracle: Oracle, theirs: list[Run]) -> Verdict | None:
-        """The verdict on an oracle that differs from both the C and the NumPy reference.
-
-        None if the difference is a known fault of that oracle, which is then set aside.
-        """
-        try:
-            theirs = oracle.run(self.path, self.samples, layers=True)
-        except OracleFailed as error:
-            self.notes.append(f"{oracle.title} cannot show its layers: {error}")
-        graph = self.model._graph
-        if not (found := first_difference(graph, self.samples, theirs)):
-            return Verdict(True, oracle.title, ["each layer is within rounding error"])
-        if reason := known_fault(oracle, self.path, graph, found, self.runs, theirs):
-            self.notes.append(
-                f"{oracle.title} is set aside: {reason}. At {found.layer}, {found.gap}"
-            )
-            return None
-        doubt = f"the C agrees with {REFERENCE}, so the fault is in our importer or in the oracle"
-        return Verdict(False, oracle.title, [*_describe(found, "the oracle's "), doubt])
+    `samples` is a count of seeded noise, or the samples, in the form that `quantize` takes.
+    """
+    choices = ", ".join(ORACLE_CHOICES)
+    require(oracle in (None, *ORACLE_CHOICES), f"--oracle must be one of {choices}")
+    compiled = compile_if_needed(model, options)
+    oracles, notes = _oracles(compiled, oracle)
+    inputs, subject = samples_for(compiled, samples), (compiled.name, compiled.target)
+    try:
+        runs = (run_apart if compiled._options.plugins else run_library)(compiled, inputs)
+    except KernelFault as error:
+        return Verification(*subject, False, None, len(inputs), (str(error),), tuple(notes))
+    verdict = Judge(compiled, inputs, runs, notes).judge(oracles)
+    if runs[1:] and all(all(map(np.array_equal, each.outputs, runs[0].outputs)) for each in runs):
+        notes.append("all samples give the same outputs, which proves little; try other --input")
+    details = tuple(verdict.details)
+    return Verification(*subject, verdict.passed, verdict.oracle, len(runs), details, tuple(notes))
 
 
-def _describe(found: Difference, whose: str = "its ") -> list[str]:
-    lines = [
-        f"first layer that differs: {found.layer}, in sample {found.sample}",
-        f"of {whose}output, {found.gap}",
-    ]
-    if len(found.suspects) > 1:
-        lines.append(f"the fault is in one of: {', '.join(map(str, sorted(found.suspects)))}")
-    return lines
+def _oracles(model: Model, key: str | None) -> tuple[list[Oracle], list[str]]:
+    """The oracles to ask, and a note if one that should be among them is not."""
+    path = model._file
+    suffix = find_format(path, read_model(path)).suffix if path else None
+    fitting = [each for each in ORACLES if each.suffix == suffix and key in (None, each.key)]
+    installed = [each for each in fitting if each.is_installed]
+    obstacle = ""
+    if key != "numpy" and model._source and not path:
+        obstacle = f"{model._source.path} has changed since it was compiled"
+    elif fitting and not installed:
+        obstacle = f"{' or '.join(each.module for each in fitting)} is not installed"
+    elif fitting and (any(getattr(model._options, each) for each in _ALTERING) or not model.inputs):
+        obstacle = "no other program runs the model as these options change it"
+    elif not fitting and key not in (None, "numpy"):
+        obstacle = f"it does not read {f'{suffix} files' if suffix else 'a Graph'}"
+    require(not (key and obstacle), f"--oracle {key}: {obstacle}")
+    return ([], [obstacle]) if obstacle else (installed, [])

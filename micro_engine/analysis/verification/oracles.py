@@ -12,6 +12,7 @@ import numpy as np
 
 from micro_engine.analysis.verification.differences import Run, Sample
 from micro_engine.graph import SourceOutput
+from micro_engine.progress import progress
 
 _SCRIPT = Path(__file__).with_name("oracle_script.py")
 _SECONDS_TO_START, _SECONDS_PER_SAMPLE = 120, 10
@@ -38,7 +39,8 @@ class Oracle:
             named = {f"{n}/{i}": x for n, each in enumerate(samples) for i, x in enumerate(each)}
             np.savez(inputs, allow_pickle=False, **named)
             arguments = [self.key, str(model), str(inputs), str(results), "layers" * layers]
-            _run_script(arguments, _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(samples))
+            with progress(f"Running {self.title}"):
+                _run_script(arguments, _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(samples))
             runs = [Run([], {}) for _ in samples]
             with np.load(results) as stored:
                 for key, value in stored.items():

@@ -14,14 +14,15 @@ from micro_engine.errors import Error
 from micro_engine.graph import Array, SourceOutput
 from micro_engine.image import Image
 from micro_engine.image.layout import constant
+from micro_engine.progress import tracked
 from micro_engine.runners import Engine
 from micro_engine.runners.faults import KernelFault
 
 
 def run_library(model: Model, samples: Iterable[Sample], *, layers: bool = False) -> list[Run]:
     runs, count = [], len(model.outputs)
-    with Engine(model) as engine:
-        for sample in samples:
+    with Engine(model) as engine, tracked(samples, "Running") as followed:
+        for sample in followed:
             engine._give(sample)
             shown = {}
             if layers:

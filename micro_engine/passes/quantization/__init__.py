@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, Literal, get_args
 
 from micro_engine.errors import require
@@ -11,6 +12,7 @@ from micro_engine.passes.quantization.planning import Plan
 from micro_engine.passes.quantization.preparation import prepare
 from micro_engine.passes.quantization.rewriting import Layer, rewrite
 from micro_engine.passes.quantization.samples import checked
+from micro_engine.progress import tracked
 
 Mode = Literal["int8", "int16x8"]
 Edges = Literal["float32", "int8", "int16"]
@@ -31,7 +33,8 @@ def quantize_graph(graph: Graph, samples: Iterable[Any], mode: str, io: str) -> 
     for option, value, choices in (("mode", mode, get_args(Mode)), ("io", io, get_args(Edges))):
         require(value in choices, f"{option} is {value!r}, and must be {' or '.join(choices)}")
     reference = prepare(graph)
-    statistics = calibrate(reference, checked(samples, reference))
+    with tracked(checked(samples, reference), "Calibrating", length_hint(samples)) as followed:
+        statistics = calibrate(reference, followed)
     plan = Plan(reference, statistics, dtype=mode.removesuffix("x8"), io=io)
     quantized, layers = rewrite(reference, plan)
     verify(quantized)

@@ -1,38 +1,23 @@
 """Checks calibration data. A refusal names the sample, counted from 0."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Array, Graph, TensorType
+from micro_engine.graph.samples import each_sample
 
 
 def checked(samples: Iterable[Any], graph: Graph) -> Iterator[list[Array]]:
     """For each sample, a value of the right type and shape for each input."""
-    require(
-        isinstance(samples, Iterable)
-        and not isinstance(samples, str | bytes | os.PathLike | Mapping)
-        and getattr(samples, "ndim", 1),
-        "the calibration data must be an array, a list or an iterator of samples",
-    )
-    number, count = -1, len(graph.inputs)
-    for number, sample in enumerate(samples):
-        is_several = isinstance(sample, tuple) or (isinstance(sample, list) and count > 1)
-        given = sample if is_several else [sample]
-        require(
-            len(given) == count,
-            f"calibration sample {number} must hold an array for each of the model's inputs, "
-            f"which is {count}, and holds {len(given)}",
-        )
+    for number, given in enumerate(each_sample(samples, len(graph.inputs), "calibration sample")):
         values = []
         for index, (name, tensor) in enumerate(graph.inputs):
             with about(f"calibration sample {number}, input {index} {name!r}"):
                 values.append(_value(given[index], tensor.type))
         yield values
-    require(number >= 0, "there are no calibration samples")
 
 
 def _value(data: Any, type_: TensorType) -> Array:
