@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import PORTABLE_ON_M4
 
 import micro_engine as me
 from micro_engine import profile
@@ -22,7 +23,7 @@ BUILDS: dict[str, tuple[str, dict[str, Any]]] = {
     "cortex-m4": ("int8", {"target": "cortex-m4"}),
     "cortex-m4, ram": ("int8", {"target": "cortex-m4", "optimize": "ram"}),
     "cortex-m4, updatable": ("int8", {"target": "cortex-m4", "updatable": True}),
-    "cortex-m4, portable": ("int8", {"target": "portable-on-m4"}),
+    "cortex-m4, portable": ("int8", {"target": PORTABLE_ON_M4}),
     "cortex-m4, float": ("float32", {"target": "cortex-m4"}),
     "cortex-m0plus": ("int8", {"target": "cortex-m0plus"}),
     "cortex-m3": ("int8", {"target": "cortex-m3"}),

@@ -16,12 +16,13 @@ from micro_engine.targets import TARGETS
 
 # The portable kernels, built for a core so that they can be counted.
 _M4, _PORTABLE = TARGETS["cortex-m4"], TARGETS["portable"]
-TARGETS["portable-on-m4"] = replace(_M4, instruction_sets=_PORTABLE.instruction_sets)
+PORTABLE_ON_M4 = "portable-on-m4"
+TARGETS[PORTABLE_ON_M4] = replace(_M4, instruction_sets=_PORTABLE.instruction_sets)
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "`--optimize ram`": {"target": "cortex-m4", "optimize": "ram"},
     "`--updatable`": {"target": "cortex-m4", "updatable": True},
-    "`portable`": {"target": "portable-on-m4"},
+    "`portable`": {"target": PORTABLE_ON_M4},
 }
 
 
