@@ -88,7 +88,9 @@ def _path(
 @dataclass
 class _Run:
     program: Program
-    memory: list[_Piece] = field(default_factory=list)  # in order of address
+    # In order of address. Neighbours that continue each other are one piece, so whatever is held
+    # without a gap is found in one look-up, however many calls wrote it.
+    memory: list[_Piece] = field(default_factory=list)
     ready: dict[Buffer, int] = field(default_factory=dict)
     overwritten: dict[Buffer, int] = field(default_factory=dict)
     written: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # by its latest write
@@ -177,11 +179,10 @@ class _Run:
     def read(self, place: Place, start: int, end: int) -> list[_Piece]:
         pieces = self._pieces(place, start, end)
         for piece in pieces:
-            covered = piece.start
-            for held in self.memory[self._touching(piece)]:
-                if held.start <= covered and held[2:] == piece[2:]:
-                    covered = held.end
-            _prove(covered >= piece.end, place.buffer, "is read where it is not held")
+            held = self.memory[self._touching(piece)]
+            is_held = held and _is_alike(held[0], piece)
+            is_held = is_held and held[0].start <= piece.start and piece.end <= held[0].end
+            _prove(is_held, place.buffer, "is read where it is not held")
         return pieces
 
     def write(self, place: Place, start: int, end: int, when: _When) -> list[_Piece]:
@@ -195,9 +196,18 @@ class _Run:
             below = [old._replace(end=piece.start) for old in held[:1] if old.start < piece.start]
             above = [old._replace(start=piece.end) for old in held[-1:] if old.end > piece.end]
             self.memory[touched] = [*below, piece, *above]
+            self._join(touched.start + len(below) + 1)
+            self._join(touched.start + len(below))
         self.ready[place.buffer] = when.last + 1
         self.written[place.buffer] = place.offset + start, place.offset + end
         return pieces
+
+    def _join(self, index: int) -> None:
+        """Make one piece of those at `index - 1` and `index`, if the second continues the first."""
+        if 0 < index < len(self.memory):
+            low, high = self.memory[index - 1 : index + 1]
+            if low.end == high.start and _is_alike(low, high):
+                self.memory[index - 1 : index + 1] = [low._replace(end=high.end)]
 
     def _touching(self, piece: _Piece) -> slice:
         return slice(
@@ -219,6 +229,11 @@ class _Run:
             pieces.append(_Piece(base + start - lap, base + stop - lap, buffer, base - lap))
             start = stop
         return pieces
+
+
+def _is_alike(a: _Piece, b: _Piece) -> bool:
+    """Whether both would hold the same byte of the same buffer at any one address."""
+    return a.buffer is b.buffer and a.origin == b.origin
 
 
 def _meet(a: _Piece, b: _Piece) -> bool:

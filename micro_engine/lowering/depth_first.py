@@ -118,6 +118,13 @@ class _Worker:
     def is_finished(self) -> bool:
         return self.done == self.step.rows.count
 
+    def awaited_producers(self) -> Iterator["_Worker"]:
+        """The producer of each call that must come before its next. The caller makes that call."""
+        last_row = self.next_end - 1
+        for feed in self.feeds:
+            while feed.producer.done < feed.awaited[last_row]:
+                yield feed.producer
+
 
 @dataclass(frozen=True)
 class _Feed:
@@ -142,9 +149,6 @@ class _Feed:
         awaited[-1] = max(awaited[-1], 1)  # every step runs, even if only padding is read
         return cls(reader, producer, receptive.row_bytes, starts.tolist(), awaited.tolist())
 
-    def is_starved(self) -> bool:
-        return self.producer.done < self.awaited[self.reader.next_end - 1]
-
     def oldest(self) -> int:
         done = self.reader.done
         return self.starts[done] if done < len(self.starts) else sys.maxsize
@@ -157,12 +161,14 @@ def _pull(ends: list[_Worker]) -> Iterator[tuple[_Worker, int]]:
         share, number = heapq.heappop(queue)
         end = ends[number]
         # The entry is stale if this worker has since run as another worker's producer.
-        waiting = [end] if not end.is_finished and share == end.next_share else []
+        is_due = not end.is_finished and share == end.next_share
+        waiting = [(end, end.awaited_producers())] if is_due else []
         while waiting:
-            if feed := next((feed for feed in waiting[-1].feeds if feed.is_starved()), None):
-                waiting.append(feed.producer)
+            worker, producers = waiting[-1]
+            if producer := next(producers, None):
+                waiting.append((producer, producer.awaited_producers()))
             else:
-                worker = waiting.pop()
+                waiting.pop()
                 first, worker.done = worker.done, worker.next_end
                 yield worker, first
         if not end.is_finished:
