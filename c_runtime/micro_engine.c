@@ -24,6 +24,17 @@ static me_status check_engine(const me_engine *engine) {
 
 /* Operands */
 
+static inline uint8_t *arena_at(const me_engine *engine, uint32_t offset) {
+    if (offset < engine->fast_arena_bytes) return engine->fast_arena + offset;
+    return engine->arena + (offset - engine->fast_arena_bytes);
+}
+
+static bool overlaps_arena(const me_engine *engine, const void *data, uint32_t bytes) {
+    const uint32_t arena_bytes = me_image_description(engine->image)->arena_bytes;
+    return overlaps(data, bytes, engine->arena, arena_bytes - engine->fast_arena_bytes) ||
+           overlaps(data, bytes, engine->fast_arena, engine->fast_arena_bytes);
+}
+
 /* The word after a sliding state's ring says where a run writes its new rows: at the ring's head. */
 static uint32_t ring_head(const uint8_t *ring, uint32_t bytes) {
     const uint32_t head = *(const uint32_t *)(const void *)(ring + bytes);
@@ -33,9 +44,12 @@ static uint32_t ring_head(const uint8_t *ring, uint32_t bytes) {
 /* An output, or in a sliding state the rows from `offset` bytes after that output's start. */
 static inline me_span output_span(const me_engine *engine, const me_op_output *output,
                                   uint32_t offset) {
-    me_span span = {engine->arena, output->bytes, 0};
-    if (output->region != ME_REGION_ARENA) span.data = engine->state;
-    span.data += output->offset;
+    me_span span = {NULL, output->bytes, 0};
+    if (output->region == ME_REGION_ARENA) {
+        span.data = arena_at(engine, output->offset);
+        return span;
+    }
+    span.data = engine->state + output->offset;
     if (output->region == ME_REGION_RING) {
         const uint32_t head = ring_head(span.data, span.bytes);
         if (offset == 0) { /* the new rows never wrap round, so any kernel can take them */
@@ -98,7 +112,7 @@ static inline me_status call_kernel(me_call *call, const me_engine *engine) {
     for (; left != 0; left--) *span++ = input_span(engine, input++);
     if (op->output_count != 0) call->output_ = output_span(engine, me_op_outputs(image, op), 0);
     call->parameters = me_image_at(image, op->parameters);
-    call->scratch = engine->arena + op->scratch;
+    call->scratch = arena_at(engine, op->scratch);
     if (engine->has_linked_order) return engine->kernels[op->kernel].run(call);
     return find_kernel(engine, op->kernel)->run(call);
 }
@@ -130,7 +144,7 @@ static me_status advance(me_engine *engine, uint32_t end, uint32_t calls) {
 /* The input's slot in the arena, or NULL if it has none. */
 static uint8_t *input_slot(const me_engine *engine, uint32_t index) {
     const uint32_t slot = me_image_port(engine->image, index)->slot;
-    return slot == ME_NO_SLOT ? NULL : engine->arena + slot;
+    return slot == ME_NO_SLOT ? NULL : arena_at(engine, slot);
 }
 
 /* An input is needed if any op reads it. If one is missing, the last run's outputs must
@@ -213,18 +227,18 @@ me_status me_check_image_header(const void *image, size_t bytes) {
     return bytes < header->bytes ? ME_ERROR_IMAGE_TRUNCATED : ME_OK;
 }
 
-static me_status check_memory(const me_config *config) {
+static me_status check_memory(const me_engine *engine, const me_config *config) {
     const me_description *model = me_image_description(config->image);
-    if (config->arena_bytes < model->arena_bytes) return ME_ERROR_ARENA_TOO_SMALL;
+    const uint32_t bytes = model->arena_bytes - engine->fast_arena_bytes;
+    if (config->arena == NULL && bytes != 0) return ME_ERROR_NULL_ARGUMENT;
+    if (config->arena_bytes < bytes) return ME_ERROR_ARENA_TOO_SMALL;
     if (misaligned(config->arena, ME_ALIGNMENT)) return ME_ERROR_ARENA_MISALIGNED;
     if (model->state_bytes == 0) return ME_OK;
     if (config->state == NULL || config->state_bytes < model->state_bytes) {
         return ME_ERROR_STATE_TOO_SMALL;
     }
     if (misaligned(config->state, ME_ALIGNMENT)) return ME_ERROR_STATE_MISALIGNED;
-    if (overlaps(config->state, model->state_bytes, config->arena, model->arena_bytes)) {
-        return ME_ERROR_STATE_IN_ARENA;
-    }
+    if (overlaps_arena(engine, config->state, model->state_bytes)) return ME_ERROR_STATE_IN_ARENA;
     return ME_OK;
 }
 
@@ -239,28 +253,53 @@ static me_status check_kernels(me_engine *engine) {
     return ME_OK;
 }
 
-me_status me_init_trusted(me_engine *engine, const me_config *config) {
+/* Leaves the engine not initialised, whatever the result. */
+static me_status check_config(me_engine *engine, const me_config *config) {
     if (engine == NULL) return ME_ERROR_NULL_ARGUMENT;
     engine->image = NULL;
-    if (config == NULL || config->arena == NULL) return ME_ERROR_NULL_ARGUMENT;
+    if (config == NULL) return ME_ERROR_NULL_ARGUMENT;
+    return me_check_image_header(config->image, config->image_bytes);
+}
 
-    me_status status = me_check_image_header(config->image, config->image_bytes);
-    if (status != ME_OK) return status;
-
+static me_status start(me_engine *engine, const me_config *config, void *fast_arena,
+                       uint32_t fast_arena_bytes) {
     engine->image = config->image;
     engine->kernels = config->kernels;
     engine->kernel_count = (uint16_t)config->kernel_count;
     engine->arena = config->arena;
+    engine->fast_arena = fast_arena;
+    engine->fast_arena_bytes = fast_arena_bytes;
     engine->state = config->state;
     engine->position = 0;
     engine->phase = PHASE_IDLE;
     for (uint32_t index = 0; index < ME_MAX_INPUTS; index++) engine->inputs[index] = NULL;
 
-    status = check_kernels(engine);
-    if (status == ME_OK) status = check_memory(config);
+    me_status status = check_kernels(engine);
+    if (status == ME_OK) status = check_memory(engine, config);
     if (status == ME_OK) status = me_reset_state(engine);
     if (status != ME_OK) engine->image = NULL;
     return status;
+}
+
+me_status me_init_trusted(me_engine *engine, const me_config *config) {
+    const me_status status = check_config(engine, config);
+    return status == ME_OK ? start(engine, config, NULL, 0) : status;
+}
+
+me_status me_init_split_trusted(me_engine *engine, const me_config *config, void *fast_arena,
+                                size_t fast_arena_bytes) {
+    const me_status status = check_config(engine, config);
+    if (status != ME_OK) return status;
+
+    const me_description *model = me_image_description(config->image);
+    const uint32_t bytes = model->fast_arena_bytes;
+    if (fast_arena == NULL && bytes != 0) return ME_ERROR_NULL_ARGUMENT;
+    if (fast_arena_bytes < bytes) return ME_ERROR_ARENA_TOO_SMALL;
+    if (misaligned(fast_arena, ME_ALIGNMENT)) return ME_ERROR_ARENA_MISALIGNED;
+    if (overlaps(fast_arena, bytes, config->arena, model->arena_bytes - bytes)) {
+        return ME_ERROR_ARENAS_OVERLAP;
+    }
+    return start(engine, config, fast_arena, bytes);
 }
 
 /* Inputs */
@@ -286,8 +325,7 @@ me_status me_register_input_data(me_engine *engine, uint32_t index, const void *
 
     /* A run would write over data in the arena, such as an earlier output, while reading it.
      * Only the slot that me_get_input_buffer has just handed out is planned for. */
-    const uint32_t arena_bytes = me_image_description(engine->image)->arena_bytes;
-    if (data != engine->inputs[index] && overlaps(data, port->bytes, engine->arena, arena_bytes)) {
+    if (data != engine->inputs[index] && overlaps_arena(engine, data, port->bytes)) {
         return ME_ERROR_INPUT_IN_ARENA;
     }
     engine->inputs[index] = data;

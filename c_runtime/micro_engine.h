@@ -6,9 +6,18 @@
 #ifndef MICRO_ENGINE_H
 #define MICRO_ENGINE_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* Either of these would build, and then compute wrong results. */
+#if INT_MAX < 0x7FFFFFFF
+#error "micro-engine needs an int of at least 32 bits, and this compiler's has 16"
+#endif
+#if (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) || defined(__ARM_BIG_ENDIAN)
+#error "micro-engine needs a little-endian chip"
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,7 +26,7 @@ extern "C" {
 /* Generated code builds only against the runtime version that it was written for. */
 #define ME_RUNTIME_VERSION 1
 /* Private. Within a version, a runtime also serves the generated code of earlier revisions. */
-#define ME_RUNTIME_REVISION_ 1
+#define ME_RUNTIME_REVISION_ 2
 
 #define ME_MAX_INPUTS 16
 #define ME_MAX_RANK 8
@@ -36,14 +45,20 @@ extern "C" {
 #define ME_ALIGNED _Alignas(8)
 #endif
 
-/* A build may define ME_IMAGE_SECTION, ME_KERNEL_SECTION and ME_ARENA_SECTION as the names of linker
- * sections, without quotes. ME_ARENA declares an array that is aligned and in ME_ARENA_SECTION. */
+/* A build may define ME_IMAGE_SECTION, ME_KERNEL_SECTION, ME_ARENA_SECTION and ME_FAST_ARENA_SECTION
+ * as the names of linker sections, without quotes. ME_ARENA and ME_FAST_ARENA declare an array that
+ * is aligned and in their section. */
 #define ME_QUOTE_(text) #text
 #define ME_IN_SECTION_(name) __attribute__((section(ME_QUOTE_(name))))
 #ifdef ME_ARENA_SECTION
 #define ME_ARENA ME_ALIGNED ME_IN_SECTION_(ME_ARENA_SECTION)
 #else
 #define ME_ARENA ME_ALIGNED
+#endif
+#ifdef ME_FAST_ARENA_SECTION
+#define ME_FAST_ARENA ME_ALIGNED ME_IN_SECTION_(ME_FAST_ARENA_SECTION)
+#else
+#define ME_FAST_ARENA ME_ALIGNED
 #endif
 
 typedef enum me_status {
@@ -64,6 +79,7 @@ typedef enum me_status {
     ME_ERROR_STATE_TOO_SMALL = 22,
     ME_ERROR_STATE_MISALIGNED = 23,
     ME_ERROR_STATE_IN_ARENA = 24,
+    ME_ERROR_ARENAS_OVERLAP = 25,
 
     ME_ERROR_INDEX = 30,
     ME_ERROR_TYPE = 31,
@@ -77,7 +93,10 @@ typedef enum me_status {
     ME_ERROR_NOT_RUN = 41,
     ME_ERROR_OUTPUT_OVERWRITTEN = 42,
     ME_ERROR_OUTPUT_NOT_KEPT = 43,
-    ME_ERROR_DATA_OUT_OF_RANGE = 44
+    ME_ERROR_DATA_OUT_OF_RANGE = 44,
+
+    ME_ERROR_SELF_TEST_FAILED = 50,
+    ME_ERROR_SELF_TEST_OTHER_IMAGE = 51
 } me_status;
 
 typedef enum me_type {
@@ -123,6 +142,8 @@ typedef struct me_engine {
     const uint8_t *image;
     const struct me_kernel *kernels;
     uint8_t *arena;
+    uint8_t *fast_arena;
+    uint32_t fast_arena_bytes; /* offsets below this are in `fast_arena`, and the rest in `arena` */
     uint8_t *state;
     const void *inputs[ME_MAX_INPUTS];
     uint32_t position;
@@ -134,6 +155,11 @@ typedef struct me_engine {
 /* Prepares `engine` and gives any state its first value. An image other than the one linked into
  * the firmware has to pass me_verify_image. After a failure the engine is not initialised. */
 me_status me_init(me_engine *engine, const me_config *config);
+
+/* me_init for an arena in two buffers. `fast_arena` takes the part that --fast-ram has set apart,
+ * and the configuration's arena only the rest. A buffer whose part is empty may be NULL. */
+me_status me_init_split(me_engine *engine, const me_config *config, void *fast_arena,
+                        size_t fast_arena_bytes);
 
 /* Makes `data` input `index` of this and all later runs. It is read in place during each run,
  * never written and never read past its end. It must be 4-byte aligned (8 for int64) and lie

@@ -69,6 +69,7 @@ typedef struct me_description {
     uint32_t nodes; /* at: a uint8_t for each source node, its number of outputs */
     uint32_t main;  /* schedule positions: [0, main) is the init stage, */
     uint32_t last;  /* [main, last) the main stage, and the rest writes state back */
+    uint32_t fast_arena_bytes; /* the arena's first part, or 0; nothing lies across its end */
 } me_description;
 
 typedef struct me_port {
@@ -173,8 +174,10 @@ typedef struct me_origin {
 /* The cheap checks of me_verify_image: alignment, magic, version and length. */
 me_status me_check_image_header(const void *image, size_t bytes);
 
-/* me_init with only those checks on the image. */
+/* me_init and me_init_split with only those checks on the image. */
 me_status me_init_trusted(me_engine *engine, const me_config *config);
+me_status me_init_split_trusted(me_engine *engine, const me_config *config, void *fast_arena,
+                                size_t fast_arena_bytes);
 
 /* Accessors. They trust the image: me_verify_image is what checks one. */
 

@@ -18,6 +18,7 @@ const char *me_status_string(me_status status) {
     case ME_ERROR_STATE_TOO_SMALL: return "the state buffer is missing or too small";
     case ME_ERROR_STATE_MISALIGNED: return "the state buffer is not 8-byte aligned";
     case ME_ERROR_STATE_IN_ARENA: return "the state buffer overlaps the arena";
+    case ME_ERROR_ARENAS_OVERLAP: return "the two parts of the arena overlap";
     case ME_ERROR_INDEX: return "the index is out of range";
     case ME_ERROR_TYPE: return "the tensor is not quantised";
     case ME_ERROR_INPUT_DIMS: return "the dims are not those of the input";
@@ -30,6 +31,8 @@ const char *me_status_string(me_status status) {
     case ME_ERROR_OUTPUT_OVERWRITTEN: return "the output has been overwritten by a later step";
     case ME_ERROR_OUTPUT_NOT_KEPT: return "the output is fused away or never stored whole";
     case ME_ERROR_DATA_OUT_OF_RANGE: return "an index or a divisor in the data is out of range";
+    case ME_ERROR_SELF_TEST_FAILED: return "the self-test computed a wrong result";
+    case ME_ERROR_SELF_TEST_OTHER_IMAGE: return "the self-test is for another image than the engine's";
     }
     return "unknown status";
 }

@@ -30,6 +30,13 @@ static bool within(uint32_t offset, uint64_t bytes, uint32_t limit) {
     return offset + bytes <= limit;
 }
 
+/* Whether [offset, offset + bytes) lies in one part of the arena. */
+static bool in_arena(const uint8_t *image, uint32_t offset, uint32_t bytes) {
+    const me_description *model = me_image_description(image);
+    const bool is_fast = offset < model->fast_arena_bytes;
+    return within(offset, bytes, is_fast ? model->fast_arena_bytes : model->arena_bytes);
+}
+
 static bool list_is_sound(const uint8_t *image, uint32_t at, uint32_t count, uint32_t item_bytes) {
     return at % 4u == 0 && within(at, (uint64_t)count * item_bytes, image_bytes(image));
 }
@@ -75,7 +82,8 @@ static bool sections_are_sound(const uint8_t *image) {
 static bool description_is_sound(const uint8_t *image) {
     const me_description *model = me_image_description(image);
     const uint32_t ports = model->input_count + model->output_count;
-    if (model->input_count > ME_MAX_INPUTS ||
+    if (model->input_count > ME_MAX_INPUTS || model->fast_arena_bytes > model->arena_bytes ||
+        model->fast_arena_bytes % ME_ALIGNMENT != 0 ||
         model->input_count != count_of(image, ME_SECTION_INPUT_OPS) ||
         model->output_count != count_of(image, ME_SECTION_OUTPUT_INFOS) ||
         model->main > model->last || model->last > count_of(image, ME_SECTION_SCHEDULE) ||
@@ -88,7 +96,7 @@ static bool description_is_sound(const uint8_t *image) {
         const bool has_slot = index < model->input_count && port->slot != ME_NO_SLOT;
         if (!string_is_sound(image, port->name) ||
             tensor_bytes(image, port->type, port->dims, port->rank) != port->bytes ||
-            (has_slot && (port->slot % 4u || !within(port->slot, port->bytes, model->arena_bytes)))) {
+            (has_slot && (port->slot % 4u || !in_arena(image, port->slot, port->bytes)))) {
             return false;
         }
     }
@@ -96,14 +104,15 @@ static bool description_is_sound(const uint8_t *image) {
 }
 
 static bool op_output_is_sound(const uint8_t *image, const me_op_output *output) {
-    const me_description *model = me_image_description(image);
-    const uint32_t limit = output->region == ME_REGION_ARENA ? model->arena_bytes : model->state_bytes;
+    const uint32_t state_bytes = me_image_description(image)->state_bytes;
     const uint64_t whole = tensor_bytes(image, output->type, output->dims, output->rank);
     const uint32_t head_bytes = output->region == ME_REGION_RING ? sizeof(uint32_t) : 0;
     if (head_bytes != 0 && (output->bytes % 4u != 0 || output->node != ME_NO_NODE)) return false;
+    const bool fits = output->region == ME_REGION_ARENA
+                          ? in_arena(image, output->offset, output->bytes)
+                          : within(output->offset, (uint64_t)output->bytes + head_bytes, state_bytes);
     return output->region <= ME_REGION_RING && output->offset % 4u == 0 && output->bytes != 0 &&
-           within(output->offset, (uint64_t)output->bytes + head_bytes, limit) && whole <= UINT32_MAX &&
-           (output->node == ME_NO_NODE || output->bytes == whole);
+           fits && whole <= UINT32_MAX && (output->node == ME_NO_NODE || output->bytes == whole);
 }
 
 static bool names_an_output(const uint8_t *image, uint32_t op, uint32_t output) {
@@ -151,7 +160,7 @@ static bool ops_are_sound(const uint8_t *image) {
             !list_is_sound(image, op->inputs, op->input_count, sizeof(me_op_input)) ||
             !list_is_sound(image, op->outputs, op->output_count, sizeof(me_op_output)) ||
             op->scratch % ME_ALIGNMENT != 0 ||
-            !within(op->scratch, op->scratch_bytes, me_image_description(image)->arena_bytes)) {
+            !in_arena(image, op->scratch, op->scratch_bytes)) {
             return false;
         }
         for (uint32_t port = 0; port < op->input_count; port++) {
@@ -241,12 +250,21 @@ me_status me_verify_image(const void *image, size_t bytes) {
     return sound ? ME_OK : ME_ERROR_IMAGE_STRUCTURE;
 }
 
+/* The linked image is as trustworthy as the firmware, and a CRC would delay every start. */
+static me_status verify_unless_linked(me_engine *engine, const me_config *config) {
+    if (engine == NULL || config == NULL || config->image == config->linked_image) return ME_OK;
+    engine->image = NULL;
+    return me_verify_image(config->image, config->image_bytes);
+}
+
 me_status me_init(me_engine *engine, const me_config *config) {
-    /* The linked image is as trustworthy as the firmware, and a CRC would delay every start. */
-    if (engine != NULL && config != NULL && config->image != config->linked_image) {
-        const me_status status = me_verify_image(config->image, config->image_bytes);
-        engine->image = NULL;
-        if (status != ME_OK) return status;
-    }
-    return me_init_trusted(engine, config);
+    const me_status status = verify_unless_linked(engine, config);
+    return status == ME_OK ? me_init_trusted(engine, config) : status;
+}
+
+me_status me_init_split(me_engine *engine, const me_config *config, void *fast_arena,
+                        size_t fast_arena_bytes) {
+    const me_status status = verify_unless_linked(engine, config);
+    if (status != ME_OK) return status;
+    return me_init_split_trusted(engine, config, fast_arena, fast_arena_bytes);
 }

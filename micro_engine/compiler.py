@@ -49,6 +49,11 @@ class Model:
         return self._program.arena_bytes
 
     @property
+    def fast_arena_bytes(self) -> int:
+        """The part of `arena_bytes` that `fast_ram` has set apart."""
+        return self._program.fast_arena_bytes
+
+    @property
     def state_bytes(self) -> int:
         return self._program.state_bytes
 

@@ -12,12 +12,13 @@ Weights = Literal["bfloat16", "float16", "int8"]
 PathLike = str | os.PathLike[str]
 
 # The options that steer the choice of kernels and the plan, other than limits.
-LOWERING_OPTIONS = ("target", "optimize", "external_inputs", "updatable")
+LOWERING_OPTIONS = ("target", "optimize", "fast_ram", "external_inputs", "updatable")
 
 _KINDS = (
     ("target", str, "a name"),
     ("name", str | None, "text"),
     ("ram_limit", int | None, "in bytes"),
+    ("fast_ram", int | None, "in bytes"),
     ("flash_limit", int | None, "in bytes"),
     ("compatible_with", str | os.PathLike | None, "a path"),
     ("dump", str | os.PathLike | None, "a path"),
@@ -33,6 +34,7 @@ class Options:
     weights: Weights | None = None  # how float layers store their filters; None keeps the model's
     ram_limit: int | None = None  # in bytes: arena, state, engine and stack together
     flash_limit: int | None = None  # in bytes: the image and the code
+    fast_ram: int | None = None  # in bytes: the most that the arena's first part may take
     external_inputs: bool = False  # the arena has no slots for inputs, so each must be registered
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC
@@ -79,6 +81,7 @@ class Options:
             and all(isinstance(name, str) for pair in self.states.items() for name in pair),
             f"states is {self.states!r}, and must map the names of outputs to those of inputs",
         )
+        require((self.fast_ram or 0) >= 0, f"fast_ram is {self.fast_ram}, and cannot be negative")
         for option, kind, what in _LISTS:
             value = getattr(self, option)
             require(

@@ -27,11 +27,13 @@ def compile_command(
     if "target" not in options:
         say("Naming your core with --target is faster; `micro-engine targets` lists them.")
     say(f"  arena {compiled.arena_bytes:>11,} bytes of RAM")
+    if compiled.fast_arena_bytes:
+        say(f"        {compiled.fast_arena_bytes:>11,} of them in fast RAM")
     if compiled.state_bytes:
         say(f"  state {compiled.state_bytes:>11,} bytes of RAM")
     say(f"  image {len(compiled.image):>11,} bytes of flash")
     say(f"\nBuild all of {output / 'src'}, with that folder on the include path, and call:\n")
-    say(render("library/usage.c", model=compiled, NAME=compiled.name.upper()).rstrip())
+    say(render("library/usage.c", model=compiled).rstrip())
 
 
 def cmake_dir_command() -> None:

@@ -61,6 +61,10 @@ def _keywords(
     flash_limit: Annotated[
         str | None, typer.Option(metavar="256K", help="Take the fastest plan within this flash.")
     ] = None,
+    fast_ram: Annotated[
+        str | None,
+        typer.Option(metavar="64K", help="Split the arena, with its hottest bytes in this much."),
+    ] = None,
     external_inputs: Annotated[
         bool, typer.Option("--external-inputs", help="Keep no slots for inputs in the arena.")
     ] = False,
@@ -90,6 +94,7 @@ def _keywords(
         "weights": weights and weights.value,
         "ram_limit": _size("--ram-limit", ram_limit),
         "flash_limit": _size("--flash-limit", flash_limit),
+        "fast_ram": _size("--fast-ram", fast_ram),
         "external_inputs": external_inputs,
         **reading_keywords(input_shape, outputs, plugin, channels_last, state),
         "debug": debug,

@@ -20,7 +20,7 @@ def packaging_files(name: str, image: Image) -> Files:
         "name": name,
         "NAME": name.upper(),
         "inputs": image.inputs,
-        "has_state": image.description.state_bytes > 0,
+        "memory": image.description,
     }
     return {
         path: render(f"library/packaging/{template}", **values).encode()

@@ -17,7 +17,7 @@ def check_compatible(program: Program, shipped: Path) -> None:
     reasons = [
         *_ports("input", program.inputs, old.inputs),
         *_ports("output", program.outputs, old.outputs),
-        *_memory("arena", program.arena_bytes, old.description.arena_bytes),
+        *_arena(program, old),
         *_memory("state", program.state_bytes, old.description.state_bytes),
         *_kernels(program, old),
     ]
@@ -40,6 +40,16 @@ def _ports(kind: str, new: Sequence[Port], old: Sequence[TensorInfo]) -> Iterato
     names, old_names = [port.name for port in new], [info.name for info in old]
     if names != old_names and sorted(names) == sorted(old_names):
         yield f"its {kind}s come in the order {names}, and the firmware expects {old_names}"
+
+
+def _arena(program: Program, old: Image) -> Iterator[str]:
+    """Firmware whose arena is split may have a buffer for each part."""
+    whole, fast = old.description.arena_bytes, old.description.fast_arena_bytes
+    if fast:
+        yield from _memory("fast arena", program.fast_arena_bytes, fast)
+        yield from _memory("slow arena", program.slow_arena_bytes, whole - fast)
+    else:
+        yield from _memory("arena", program.arena_bytes, whole)
 
 
 def _memory(kind: str, needed: int, reserved: int) -> Iterator[str]:

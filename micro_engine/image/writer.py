@@ -107,6 +107,7 @@ class _Writer:
             name=section.add_text(program.name),
             target=section.add_text(program.target.name),
             arena_bytes=program.arena_bytes,
+            fast_arena_bytes=program.fast_arena_bytes,
             state_bytes=program.state_bytes,
             input_count=len(program.inputs),
             output_count=len(program.outputs),

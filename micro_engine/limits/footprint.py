@@ -6,7 +6,7 @@ from micro_engine.program import Program
 from micro_engine.resources import render
 from micro_engine.toolchain import build, cross_compiler, load_elf
 
-ENGINE_BYTES = 88  # sizeof(me_engine), with 32-bit pointers
+ENGINE_BYTES = 96  # sizeof(me_engine), with 32-bit pointers
 
 
 def ram_bytes(program: Program) -> int:

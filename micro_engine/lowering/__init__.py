@@ -10,6 +10,7 @@ from micro_engine.lowering.checker import check
 from micro_engine.lowering.framing import build_frames
 from micro_engine.lowering.joining import join_directly
 from micro_engine.lowering.objective import RAM_EXPONENTS
+from micro_engine.lowering.splitting import split
 from micro_engine.lowering.streaming import Section, Streaming
 from micro_engine.options import Options
 from micro_engine.program import Program
@@ -52,7 +53,7 @@ class Plans:
     @property
     def preferred(self) -> Program:
         """The plan that `--optimize` asks for."""
-        return (self.smallest if self._options.optimize == "ram" else self.fastest).program
+        return self._placed(self.smallest if self._options.optimize == "ram" else self.fastest)
 
     @cached_property
     def fastest(self) -> Plan:
@@ -75,7 +76,7 @@ class Plans:
         plans = [self._budgeting.plan(each, exponent) for each in self._partitions(_SMALLEST)]
         return min([self.fastest, *plans], key=lambda plan: plan.weigh(exponent))
 
-    def all(self) -> list[Program]:
+    def all(self) -> Iterator[Program]:
         """Every plan, fastest first."""
         streaming, budgeting = self._streaming, self._budgeting
         others = [self.smallest, *map(budgeting.allocated, self._partitions(_SMALLEST + _ROOMIER))]
@@ -84,7 +85,12 @@ class Plans:
             if (ram := share * streaming.least_ram) < self.fastest.program.arena_bytes:
                 others.append(budgeting.filled(streaming.partition(ram), ram))
         others.sort(key=lambda plan: plan.cycles)
-        return [plan.program for plan in (self.fastest, *others)]
+        return map(self._placed, (self.fastest, *others))
+
+    def _placed(self, plan: Plan) -> Program:
+        if not self._options.fast_ram:
+            return plan.program
+        return split(plan.program, self._options.fast_ram, keep_all=self._options.debug)
 
     def _partitions(self, budgets: tuple[float, ...]) -> Iterator[tuple[Section, ...]]:
         if self._options.debug:  # --debug keeps every tensor whole, so no ring buffers

@@ -44,6 +44,8 @@ def check(program: Program) -> dict[Buffer, Lifetime]:
     for buffer, at in program.addresses.items():
         limit = program.arena_bytes if buffer.region == "arena" else program.state_bytes
         _prove(at >= 0 and at % 8 == 0 and at + buffer.bytes <= limit, buffer, "is out of bounds")
+        is_split = buffer.region == "arena" and at < program.fast_arena_bytes < at + buffer.bytes
+        _prove(not is_split, buffer, "lies in both parts of the arena")
     run, init = _Run(program), len(flatten(program.init))
     for port in program.inputs:
         run.write(program.places[port.tensor], 0, port.tensor.type.bytes, _When(-1, -1))

@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import accumulate
 
 from micro_engine.errors import require
-from micro_engine.lowering.liveness import live_spans, permitted_overlaps
-from micro_engine.lowering.planner import Block, plan
-from micro_engine.program import Program
+from micro_engine.lowering.liveness import Span, live_spans, permitted_overlaps
+from micro_engine.lowering.planner import Block, OverlapOffsets, plan
+from micro_engine.program import Buffer, Program
 
 ALIGNMENT = 8
 MAX_MEMORY_BYTES = 1 << 30
@@ -15,13 +15,7 @@ MAX_MEMORY_BYTES = 1 << 30
 def allocate(program: Program, *, keep_all: bool) -> Program:
     """With `keep_all` no tensor's memory is used again, so that all can be read after a run."""
     spans = live_spans(program, keep_all=keep_all)
-    number = {buffer: index for index, buffer in enumerate(spans)}
-    blocks = [Block(_aligned(buffer.bytes), *span) for buffer, span in spans.items()]
-    overlaps = {
-        (number[written], number[read]): _aligned(offset)
-        for (written, read), offset in permitted_overlaps(program, spans).items()
-    }
-    addresses = dict(zip(spans, plan(blocks, overlaps), strict=True))
+    addresses = dict(zip(spans, plan(*blocks_of(program, spans)), strict=True))
     arena_bytes = max(_aligned(at + buffer.bytes) for buffer, at in addresses.items())
 
     buffers = dict.fromkeys(place.buffer for place in program.places.values())
@@ -33,6 +27,16 @@ def allocate(program: Program, *, keep_all: bool) -> Program:
         f"it needs more than the limit of {MAX_MEMORY_BYTES >> 20} MiB of memory",
     )
     return replace(program, addresses=addresses, arena_bytes=arena_bytes, state_bytes=state_bytes)
+
+
+def blocks_of(program: Program, spans: dict[Buffer, Span]) -> tuple[list[Block], OverlapOffsets]:
+    """The buffers as the planner sees them, in the order of `spans`."""
+    number = {buffer: index for index, buffer in enumerate(spans)}
+    blocks = [Block(_aligned(buffer.bytes), *span) for buffer, span in spans.items()]
+    return blocks, {
+        (number[written], number[read]): _aligned(offset)
+        for (written, read), offset in permitted_overlaps(program, spans).items()
+    }
 
 
 def _aligned(size: int) -> int:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Optional
 
 BEAM = 24  # partial layouts that the search keeps
 MAX_SEARCH_PAIRS = 16  # of blocks live together, per block; with more, the search is skipped
+MAX_REFILLED_PAIRS = 100_000  # over all the searches of one `fill`, which bounds its time
 GRAIN = 8  # sizes and overlap offsets are multiples of this, and so are the addresses
 
 
@@ -28,7 +29,7 @@ def plan(blocks: Sequence[Block], overlaps: OverlapOffsets) -> list[int]:
     """An address for each block."""
     problem = _Problem.of(blocks, overlaps)
     best = problem.largest_first()
-    if sum(map(len, problem.earlier.values())) > MAX_SEARCH_PAIRS * len(blocks):
+    if not problem.is_searchable:
         return best
     failed = max(block.size for block in blocks) - GRAIN
     while (peak := problem.peak(best)) - failed > max(GRAIN, peak // 256):
@@ -38,6 +39,43 @@ def plan(blocks: Sequence[Block], overlaps: OverlapOffsets) -> list[int]:
         else:
             failed = limit
     return best
+
+
+def fill(blocks: Sequence[Block], overlaps: OverlapOffsets, limit: int) -> dict[int, int]:
+    """Addresses within `limit` bytes for as many blocks as fit, where earlier ones go first.
+
+    A block that finds no gap may still fit once the others move, so a search is tried for it.
+    """
+    limit, searched = limit // GRAIN * GRAIN, 0
+    whole, placed = _Problem.of(blocks, overlaps), dict[int, int]()
+    neighbours = whole.neighbours()
+    for index, block in enumerate(blocks):
+        beside = [(other, placed[other]) for other in neighbours[index] if other in placed]
+        if gap := next(whole.gaps(index, beside, limit), None):
+            placed[index] = gap[0]
+        elif block.size <= limit and searched < MAX_REFILLED_PAIRS:
+            chosen = [*placed, index]
+            problem = _Problem.of(*subproblem(blocks, overlaps, chosen))
+            searched += len(chosen) + problem.pairs
+            if problem.is_searchable and (found := problem.search(limit)):
+                placed = dict(zip(chosen, found, strict=True))
+    if not placed:
+        return placed
+    problem = _Problem.of(*subproblem(blocks, overlaps, list(placed)))
+    tightest = min(plan(problem.blocks, problem.overlaps), list(placed.values()), key=problem.peak)
+    return dict(zip(placed, tightest, strict=True))
+
+
+def subproblem(
+    blocks: Sequence[Block], overlaps: OverlapOffsets, chosen: Sequence[int]
+) -> tuple[list[Block], OverlapOffsets]:
+    """The chosen blocks and their overlaps, numbered again from 0."""
+    number = {index: at for at, index in enumerate(chosen)}
+    return [blocks[index] for index in chosen], {
+        (number[a], number[b]): offset
+        for (a, b), offset in overlaps.items()
+        if a in number and b in number
+    }
 
 
 class _Choice(NamedTuple):
@@ -61,6 +99,23 @@ class _Problem:
             live = [*earlier[index], index]
         return cls(blocks, overlaps, earlier)
 
+    @property
+    def pairs(self) -> int:
+        """Of blocks that are live together."""
+        return sum(map(len, self.earlier.values()))
+
+    @property
+    def is_searchable(self) -> bool:
+        return self.pairs <= MAX_SEARCH_PAIRS * len(self.blocks)
+
+    def neighbours(self) -> dict[int, list[int]]:
+        """For each block, those that are live at some time with it."""
+        neighbours = {index: list(others) for index, others in self.earlier.items()}
+        for index, others in self.earlier.items():
+            for other in others:
+                neighbours[other].append(index)
+        return neighbours
+
     def peak(self, addresses: Sequence[int]) -> int:
         return max(at + block.size for at, block in zip(addresses, self.blocks, strict=True))
 
@@ -83,10 +138,7 @@ class _Problem:
             low = max(low, above)
 
     def largest_first(self) -> list[int]:
-        neighbours = {index: list(others) for index, others in self.earlier.items()}
-        for index, others in self.earlier.items():
-            for other in others:
-                neighbours[other].append(index)
+        neighbours = self.neighbours()
         total, addresses = sum(block.size for block in self.blocks), dict[int, int]()
         for index in sorted(self.earlier, key=lambda index: -self.blocks[index].size):
             placed = [

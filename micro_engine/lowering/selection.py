@@ -36,6 +36,7 @@ class Selection:
         self._updatable, target = options.updatable, find_target(options.target)
         self._target, self._wait_cycles, self._flash_price = target, target.wait_cycles, flash_price
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
+        self._most_scratch = options.fast_ram or inf  # so that it fits in the fast RAM
         self._candidates: dict[Node, list[Candidate]] = {}
         for node in nodes:
             with about(str(node)):
@@ -75,7 +76,7 @@ class Selection:
         node, ranked, least = self._substitutes(step, is_in_run)
         if spare_bytes == -inf:
             return self._best(node, ranked, LEAST_RAM)[0]
-        most = max(_ram(step) + spare_bytes, least)
+        most = max(min(_ram(step) + spare_bytes, self._most_scratch), least)
         return self._first_valid(node, (each for each in ranked if _ram(each) <= most))[0]
 
     def cycles_in_run(self, step: Step) -> float:

@@ -68,6 +68,7 @@ class Program:
     addresses: Mapping[Buffer, int] = field(default_factory=dict)  # each in its region
     lifetimes: Mapping[Buffer, Lifetime] = field(default_factory=dict)
     arena_bytes: int = 0
+    fast_arena_bytes: int = 0  # the first part of the arena, which may be a buffer of its own
     state_bytes: int = 0
     stack_bytes: int | None = None  # a bound for one call into the library, where one is known
 
@@ -100,6 +101,10 @@ class Program:
     def cycles(self) -> int:
         """An estimate, with each loop's body counted once."""
         return sum(step.cycles for step in self.steps) + CALL_CYCLES * len(self.schedule)
+
+    @property
+    def slow_arena_bytes(self) -> int:
+        return self.arena_bytes - self.fast_arena_bytes
 
     def address(self, tensor: Tensor) -> int:
         buffer, offset = self.places[tensor]
