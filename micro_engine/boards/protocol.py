@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from micro_engine.errors import Error, require
 
-VERSION = 1
+VERSION = 2
 DATA_BYTES = 256  # the most in one frame
 ARGUMENTS = 7
 NAME_BYTES = 32
@@ -34,6 +34,7 @@ FUNCTIONS = (
     "me_dequantize",
     "me_status_string",
     "memset",
+    "me_runner_steps",
 )
 
 _RESEND_SECONDS = 0.4  # of silence, beyond the time that frames take on the line

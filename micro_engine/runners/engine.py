@@ -2,10 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 from types import TracebackType
-from typing import Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -15,15 +17,60 @@ from micro_engine.compiler import Model
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Array
 from micro_engine.image import Image, TensorInfo
-from micro_engine.image.layout import enumerator, sizeof
+from micro_engine.image.layout import constant, enumerator, sizeof
 from micro_engine.image.reader import dtype_name
 from micro_engine.runners import machine
 from micro_engine.runners.board import BoardMachine, check_connection
+from micro_engine.runners.claims import Claims
 from micro_engine.runners.faults import KernelFault
+from micro_engine.runners.host import Host
+from micro_engine.runners.qemu import Qemu
+from micro_engine.runners.slices import calls_per_slice
 from micro_engine.runners.values import conform
 from micro_engine.spelling import nearest
 
 _GUARD = bytes(range(0xA0, 0xE0))  # on both sides of the arena and the state
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _locked(method: _Method) -> _Method:
+    """Makes threads take turns, and keeps the machine until the call is over."""
+
+    @wraps(method)
+    def locked(engine: "Engine", *arguments: Any, **keywords: Any) -> Any:
+        with engine._lock:
+            was_busy = engine._is_busy
+            try:
+                engine._is_busy = True
+                return method(engine, *arguments, **keywords)
+            finally:
+                engine._is_busy = was_busy
+                if engine._is_closed:
+                    engine.close()
+
+    return cast(_Method, locked)
+
+
+def _runs(method: _Method) -> _Method:
+    """`_locked`, for a call that runs the model. With state, it matters which run comes first."""
+    locked = _locked(method)
+
+    @wraps(method)
+    def in_order(engine: "Engine", *arguments: Any, **keywords: Any) -> Any:
+        if not engine._model.state_bytes:
+            return locked(engine, *arguments, **keywords)
+        require(
+            engine._stream_lock.acquire(blocking=False),
+            "another thread is running this model, whose state depends on the order of runs; "
+            "give each stream an Engine of its own",
+        )
+        try:
+            return locked(engine, *arguments, **keywords)
+        finally:
+            engine._stream_lock.release()
+
+    return cast(_Method, in_order)
 
 
 class Engine:
@@ -50,6 +97,10 @@ class Engine:
         )
         check_connection(board, port, emulate)
         self._model = model
+        self._lock, self._stream_lock = threading.RLock(), threading.RLock()
+        self._claims = Claims()
+        self._is_busy = self._is_closed = False
+        self._is_stepping = False  # `step` has begun a run, and not ended it
         self._running: machine.Machine | None = (
             machine.start(
                 model._program.target, model.name, model._files, avoid_qemu=self._avoids_qemu
@@ -68,7 +119,8 @@ class Engine:
         self._engine = self._machine.allocate(self._machine.call("me_runner_engine_bytes"))
         self._results = self._machine.allocate(8)
         self._arena = self._guarded(model.arena_bytes)
-        memory = self._arena, model.arena_bytes, self._guarded(model.state_bytes), model.state_bytes
+        self._state = self._guarded(model.state_bytes)
+        memory = self._arena, model.arena_bytes, self._state, model.state_bytes
         loaded = 0 if image is None else self._machine.allocate(len(image))
         if image:
             self._machine.write(loaded, bytes(image))
@@ -78,6 +130,9 @@ class Engine:
         self._inputs, self._outputs = self._image.inputs, self._image.outputs
         self._buffers: dict[int, int] = {}  # made on first use: a board may have no room
         self._conversion_memory: dict[int, tuple[int, int, int]] = {}
+        self._slice = calls_per_slice(model._program, on_host=isinstance(self._machine, Host))
+        if self._image.data != model.image:  # its schedule may be longer, or have a loop
+            self._slice = self._slice or len(model._program.schedule) + 1
 
     def __enter__(self) -> Self:
         return self
@@ -91,10 +146,15 @@ class Engine:
         self.close()
 
     def close(self) -> None:
-        if self._running:
-            self._running.close()
-            self._running = None
+        """Free the engine. A run in another thread first ends, with an `Error`."""
+        self._is_closed = True
+        with self._lock:
+            # Busy here means that a signal handler has cut into a call, which frees on its way out.
+            if self._running and not self._is_busy:
+                running, self._running = self._running, None
+                running.close()
 
+    @_runs
     def __call__(self, *inputs: npt.ArrayLike) -> Array | tuple[Array, ...]:
         """Register the inputs, run, and return the output, or a tuple of several."""
         count = len(self._inputs)
@@ -105,6 +165,7 @@ class Engine:
         outputs = tuple(map(self.get_output_data, range(len(self._outputs))))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    @_locked
     def register_input_data(self, index: int | str, data: npt.ArrayLike) -> None:
         """Copy `data` and make it that input of this and all later runs."""
         index = _find(self._inputs, index, "input")
@@ -113,26 +174,39 @@ class Engine:
             self._buffers[index] = self._machine.allocate(len(value))
         self._call("me_register_input_data", index, self._buffers[index], 0)
         self._machine.write(self._buffers[index], value)
+        self._claims.give(index)
 
+    @_locked
     def fill_input_buffer(self, index: int | str, data: npt.ArrayLike) -> None:
         """Write `data` into the arena's own slot for that input, which the next run uses up."""
         index = _find(self._inputs, index, "input")
         value = self._conform(index, data)
         self._call("me_get_input_buffer", index, self._results)
         self._machine.write(self._result(), value)
+        self._claims.give(index)
 
+    @_runs
     def run(self) -> None:
-        self._call("me_run")
+        self._claims.run(resumes=self._is_stepping)
+        if self._slice:
+            self._run_in_slices(self._slice)
+        else:
+            self._is_stepping = False
+            self._call("me_run")
         self._check_guards()
 
+    @_runs
     def step(self) -> bool:
         """Make one kernel call. True after the last of a run."""
-        self._call("me_step", self._results)
+        self._claims.run(resumes=self._is_stepping)
+        done = self._advance("me_step")
         self._check_guards()
-        return self._machine.read(self._results, 1) != b"\0"
+        return done
 
+    @_locked
     def reset_state(self) -> None:
         self._call("me_reset_state")
+        self._is_stepping = False
 
     def get_input_info(self, index: int | str) -> TensorInfo:
         return self._inputs[_find(self._inputs, index, "input")]
@@ -140,11 +214,14 @@ class Engine:
     def get_output_info(self, index: int | str) -> TensorInfo:
         return self._outputs[_find(self._outputs, index, "output")]
 
+    @_locked
     def get_output_data(self, index: int | str) -> Array:
         index = _find(self._outputs, index, "output")
         self._call("me_get_output_data", index, self._results, 0, 0)
+        self._claims.read(index)
         return self._array(self._result(), self._outputs[index].dtype, self._outputs[index].shape)
 
+    @_locked
     def get_op_output_data(self, op: int | str, index: int = 0) -> Array:
         """An output of a node of the source model, by the node's index or name."""
         if isinstance(op, str):
@@ -152,6 +229,7 @@ class Engine:
         require(0 <= op < 1 << 32 and 0 <= index < 1 << 32, f"node {op} has no output {index}")
         with about(f"output {index} of node {op}"):
             self._call("me_get_op_output_data", op, index, self._results, 0, 0)
+        self._claims.read((op, index))
         record = next(
             output
             for context in self._image.records("op_contexts", "me_op_context")
@@ -160,6 +238,7 @@ class Engine:
         )
         return self._array(self._result(), dtype_name(record.type), self._image.dims(record))
 
+    @_locked
     def quantize(self, index: int | str, real: npt.ArrayLike) -> Array:
         """Real values as the numbers that this input stores, by `me_quantize`."""
         index = _find(self._inputs, index, "input")
@@ -168,6 +247,7 @@ class Engine:
             value = conform(real, replace(info, dtype="float32", scale=0))
             return self._convert("me_get_input_info", index, "me_quantize", value, info.dtype)
 
+    @_locked
     def dequantize(self, index: int | str, stored: npt.ArrayLike) -> Array:
         """The real values that this output's numbers stand for, by `me_dequantize`."""
         index = _find(self._outputs, index, "output")
@@ -181,6 +261,44 @@ class Engine:
         give = self.fill_input_buffer if has_slots else self.register_input_data
         for index, value in enumerate(inputs):
             give(index, value)
+
+    def _advance(self, function: str, *arguments: int) -> bool:
+        """Calls `me_step`, or a function like it. True if the run is over."""
+        self._is_stepping = True
+        status = self._machine.call(function, self._engine, self._results, *arguments)
+        self._is_stepping = self._machine.read(self._results, 1) == b"\0"
+        self._check(status)
+        return not self._is_stepping
+
+    def _run_in_slices(self, calls: int) -> None:
+        """An interrupt abandons the run. One that `step` began is only paused."""
+        resumes, state = self._is_stepping, b""
+        is_remote = isinstance(self._machine, Qemu | BoardMachine)
+        if not (resumes or is_remote):
+            state = self._machine.read(self._state, self._model.state_bytes)
+        try:
+            while not self._advance("me_runner_steps", calls):
+                pass
+        except (Error, KernelFault):
+            raise
+        except BaseException:
+            if is_remote:  # its reply may be half read
+                self.close()
+            elif not (resumes or self._is_closed):
+                self._abandon_run(state)
+            raise
+
+    def _abandon_run(self, state: bytes) -> None:
+        """Puts `state` back, as the run may have replaced part of it. A run that is over stays."""
+        try:
+            self._is_stepping = False
+            status = self._machine.call("me_get_output_data", self._engine, 0, self._results, 0, 0)
+            if status == constant("error_run_in_progress"):
+                self._call("me_reset_state")
+                self._machine.write(self._state, state)
+        except BaseException:  # a second Ctrl-C
+            self.close()
+            raise
 
     def _convert(self, describe: str, index: int, function: str, value: Array, dtype: str) -> Array:
         if value.size not in self._conversion_memory:
@@ -210,7 +328,7 @@ class Engine:
 
     @property
     def _machine(self) -> machine.Machine:
-        if not self._running:
+        if self._is_closed or not self._running:
             raise Error("the engine is closed")
         return self._running
 

@@ -1,6 +1,7 @@
 """The library as a shared object in this process."""
 
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 import cffi
@@ -24,6 +25,7 @@ class Host:
         self.pointer_bytes: int = self._ffi.sizeof("void *")
         self._library = self._ffi.dlopen(str(build(host_compiler(), files)))
         self._blocks: list[Any] = []
+        self._parameters: dict[str, tuple[Any, ...]] = {}  # the types, by function
 
     def allocate(self, size: int) -> int:
         self._blocks.append(self._ffi.new("uint64_t[]", size // 8 + 1))
@@ -37,8 +39,10 @@ class Host:
 
     def call(self, function: str, *arguments: int) -> int:
         called = getattr(self._library, function)
-        types = self._ffi.typeof(called).args
-        result = called(*(self._ffi.cast(*pair) for pair in zip(types, arguments, strict=True)))
+        if function not in self._parameters:
+            self._parameters[function] = self._ffi.typeof(called).args
+        pairs = zip(self._parameters[function], arguments, strict=True)
+        result = called(*starmap(self._ffi.cast, pairs))
         return int(self._ffi.cast("uintptr_t", result))
 
     def close(self) -> None:
