@@ -36,8 +36,7 @@ def write_folder(folder: Path, name: str, files: Files) -> None:
                 )
             _check_macros(folder / "src", name, files[f"src/{name}.h"])
             wanted = {path: data for path, data in packaging.items() if _is_free(folder / path)}
-            _install(folder, files | wanted, f"src/{name}.h")
-            _remove_stale(folder, name, files)
+            _install(folder, files | wanted, f"src/{name}.h", _stale(folder, name, files))
     except OSError as error:
         raise Error(f"cannot write {error.filename or folder}: {error.strerror}") from error
 
@@ -72,16 +71,14 @@ def _check_macros(sources: Path, name: str, header: bytes) -> None:
             require(not shared, f"{name}.h and {other} would both define {shared}; change --name")
 
 
-def _remove_stale(folder: Path, name: str, files: Files) -> None:
-    """Deletes files left by an earlier compile of this model, or by another runtime version."""
+def _stale(folder: Path, name: str, files: Files) -> list[Path]:
+    """The files left by an earlier compile of this model, or by another runtime version."""
     earlier = {folder / path for path in optional_files(name)}
     earlier.update(folder.glob("src/micro_engine*.[ch]"))
-    for path in earlier - {folder / path for path in files}:
-        if _is_generated(path):
-            path.unlink()
+    return sorted(filter(_is_generated, earlier - {folder / path for path in files}))
 
 
-def _install(folder: Path, files: Files, header: str) -> None:
+def _install(folder: Path, files: Files, header: str, stale: list[Path]) -> None:
     parents = {parent for path in files for parent in (folder / path).parents}
     missing = sorted(parent for parent in parents if not parent.is_dir())
     old = {path: (folder / path).read_bytes() for path in files if (folder / path).exists()}
@@ -92,7 +89,7 @@ def _install(folder: Path, files: Files, header: str) -> None:
     try:
         for parent in (*missing, staging):
             parent.mkdir(exist_ok=True)
-        _swap(folder, changed, header)
+        _swap(folder, changed, header, stale)
     except BaseException:
         shutil.rmtree(staging, ignore_errors=True)
         for parent in reversed(missing):
@@ -102,17 +99,21 @@ def _install(folder: Path, files: Files, header: str) -> None:
     shutil.rmtree(staging)
 
 
-def _swap(folder: Path, changed: Files, header: str) -> None:
-    """Moves staged files into place. The header is removed first and restored last, so a mix of
-    old and new files never builds, even after a kill. Any exception rolls the moves back."""
+def _swap(folder: Path, changed: Files, header: str, stale: list[Path]) -> None:
+    """Moves staged files into place, and stale ones away.
+
+    The header is removed first and restored last, so a mix of old and new files never builds, even
+    after a kill. Any exception rolls the moves back.
+    """
     away, back = [], []
-    for number, path in enumerate(dict.fromkeys([header, *changed]) if changed else ()):
+    for number, path in enumerate(dict.fromkeys([header, *changed]) if changed or stale else ()):
         old, new = folder / _STAGING / f"{number}.old", folder / _STAGING / f"{number}.new"
         if path in changed:
             new.write_bytes(changed[path])
         if (folder / path).exists():
             away.append((folder / path, old))
         back.append((new if path in changed else old, folder / path))
+    away += [(path, folder / _STAGING / f"{number}.stale") for number, path in enumerate(stale)]
     begun = []
     try:
         for source, destination in (*away, *reversed(back)):

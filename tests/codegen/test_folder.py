@@ -98,6 +98,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(model, tmp_path, monkeypatch):
 
 def test_an_interruption_at_any_move_leaves_the_folder_as_it_was(model, tmp_path, monkeypatch):
     me.compile(running_sum(), name="net").save(tmp_path)
+    plant(tmp_path, {"src/net_loops.S": GENERATED, "src/micro_engine_old.c": GENERATED})
     before, paths, move = contents(tmp_path), set(tmp_path.rglob("*")), Path.replace
     header, sources = tmp_path / "src/net.h", []
 
