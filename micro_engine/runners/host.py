@@ -7,6 +7,7 @@ from typing import Any
 import cffi
 
 from micro_engine.codegen import Files
+from micro_engine.errors import Error
 from micro_engine.image.layout import declarations
 from micro_engine.resources import render, runtime_files
 from micro_engine.toolchain import build, host_compiler
@@ -23,7 +24,14 @@ class Host:
     def __init__(self, files: Files) -> None:
         self._ffi = _ffi()
         self.pointer_bytes: int = self._ffi.sizeof("void *")
-        self._library = self._ffi.dlopen(str(build(host_compiler(), files)))
+        path = build(host_compiler(), files)
+        try:
+            self._library = self._ffi.dlopen(str(path))
+        except OSError as error:
+            raise Error(
+                f"the library was built, but cannot be loaded: {error}; check CC, the functions "
+                "that plug-ins call, and that programs may run from MICRO_ENGINE_CACHE"
+            ) from error
         self._blocks: list[Any] = []
         self._parameters: dict[str, tuple[Any, ...]] = {}  # the types, by function
 

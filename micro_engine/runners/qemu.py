@@ -7,7 +7,6 @@ import struct
 import subprocess
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -127,9 +126,8 @@ def _build(core: Core, files: Files) -> Path:
     monitor = render(
         "runner/monitor.c", arguments=_ARGUMENTS, stack_bottom=_RAM, stack_top=_RAM + _STACK_BYTES
     )
-    compiler = cross_compiler(core, "me_monitor_reset")
-    flags = (*compiler.link_flags, "-T", str(Path(__file__).with_suffix(".ld")))
-    return build(replace(compiler, link_flags=flags), files | {"me_monitor.c": monitor.encode()})
+    own = {"me_monitor.c": monitor.encode(), "me_link.ld": render("runner/qemu.ld").encode()}
+    return build(cross_compiler(core, "me_monitor_reset"), files | own)
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

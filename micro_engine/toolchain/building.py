@@ -1,6 +1,5 @@
-"""Builds through a cache keyed by content. It is safe to delete, and to share between processes."""
+"""Compiles and links, through the build cache."""
 
-import hashlib
 import os
 import subprocess
 import tempfile
@@ -8,15 +7,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-import platformdirs
-
-from micro_engine.errors import Error
+from micro_engine.errors import Error, require
+from micro_engine.toolchain.cache import Entry, cache_folder
 from micro_engine.toolchain.compilers import Compiler
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("MICRO_ENGINE_CACHE")
-    return Path(chosen or platformdirs.user_cache_path("micro-engine")).absolute()
 
 
 def build(compiler: Compiler, files: Mapping[str, bytes]) -> Path:
@@ -24,40 +17,42 @@ def build(compiler: Compiler, files: Mapping[str, bytes]) -> Path:
 
     A `.ld` file among them is the linker script.
     """
-    named = {PurePosixPath(path).name: data for path, data in files.items()}
+    named = {PurePosixPath(path).name: data for path, data in {**files, **compiler.files}.items()}
     headers = {name: data for name, data in named.items() if name.endswith(".h")}
     sources = {name: data for name, data in named.items() if name.endswith((".c", ".S"))}
     scripts = {name: data for name, data in named.items() if name.endswith(".ld")}
     link_flags = [*compiler.link_flags, *(flag for name in scripts for flag in ("-T", name))]
     objects = {
-        name: _entry(".o", compiler.identity.encode(), data, *_included(data, headers))
+        name: Entry.of(".o", compiler.identity.encode(), data, *_included(data, headers))
         for name, data in sources.items()
     }
-    recipe = repr([*link_flags, *(path.name for path in objects.values())])
-    linked = _entry(compiler.suffix, recipe.encode(), *scripts.values())
-    if linked.exists():
-        return linked
+    recipe = repr([*link_flags, *(entry.key for entry in objects.values())])
+    linked = Entry.of(compiler.suffix, recipe.encode(), *scripts.values())
+    if found := linked.find():
+        return found
     try:
-        linked.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="building-", dir=linked.parent) as folder:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        # On Windows, a virus scanner may still have a file open when the folder is removed.
+        with tempfile.TemporaryDirectory(
+            prefix="building-", dir=cache_folder(), ignore_cleanup_errors=True
+        ) as temporary:
+            folder = Path(temporary)
             for name, data in (headers | sources | scripts).items():
-                Path(folder, name).write_bytes(data)
+                (folder / name).write_bytes(data)
 
-            def compile_one(name: str) -> None:
-                _make(objects[name], [*compiler.command, "-c", name], Path(folder))
+            def compiled(name: str) -> str:
+                """Relative, since a command line on Windows is short, and its encoding varies."""
+                entry, command = objects[name], [*compiler.command, "-c", name]
+                return os.path.relpath(entry.find() or _make(entry, command, folder), folder)
 
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                list(
-                    pool.map(compile_one, [name for name in sources if not objects[name].exists()])
-                )
-            inputs = map(str, objects.values())
-            _make(linked, [*compiler.command, *inputs, *link_flags], Path(folder))
+                inputs = list(pool.map(compiled, sources))
+            return _make(linked, [*compiler.command, *inputs, *link_flags], folder)
     except OSError as error:
         raise Error(
             f"cannot build in {cache_folder()}: {error.strerror}; "
             "MICRO_ENGINE_CACHE names another folder"
         ) from error
-    return linked
 
 
 def _included(source: bytes, headers: Mapping[str, bytes]) -> list[bytes]:
@@ -66,20 +61,14 @@ def _included(source: bytes, headers: Mapping[str, bytes]) -> list[bytes]:
     return direct + [text for header in direct for text in _included(header, headers)]
 
 
-def _entry(suffix: str, *contents: bytes) -> Path:
-    key = hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents))
-    return cache_folder() / (key.hexdigest()[:32] + suffix)
-
-
-def _make(entry: Path, command: Sequence[str], folder: Path) -> None:
-    """Runs `command`, and moves its output into the cache atomically, as `entry`."""
-    done = subprocess.run(
-        [*command, "-o", entry.name], cwd=folder, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        raise Error(f"the C compiler failed:\n{done.stderr[-4000:]}")
+def _make(entry: Entry, command: Sequence[str], folder: Path) -> Path:
+    """Runs `command` in `folder`, and stores its output as `entry`."""
+    output = folder / (entry.key + entry.suffix)
     try:
-        (folder / entry.name).replace(entry)
-    except PermissionError:  # on Windows, another process has made it meanwhile and has it open
-        if not entry.exists():
-            raise
+        done = subprocess.run([*command, "-o", output.name], cwd=folder, capture_output=True)
+    except OSError as error:
+        raise Error(f"cannot start the C compiler {command[0]}: {error.strerror}") from error
+    if done.returncode:
+        raise Error(f"the C compiler failed:\n{done.stderr.decode(errors='replace')[-4000:]}")
+    require(output.is_file(), f"{command[0]} wrote no output; CC must name a C compiler")
+    return entry.store(output)

@@ -4,13 +4,19 @@ import importlib.util
 import os
 import shlex
 import shutil
+import subprocess
 import sys
-from dataclasses import dataclass
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
-from micro_engine.errors import Error, require
+from micro_engine.errors import Error
+from micro_engine.resources import render
 from micro_engine.targets import Core
 
+# Without the last, a compiler for arm64 fuses a * b + c, and floats differ from host to host.
 _COMMON = ("-std=c99", "-O2", "-ffp-contract=off")
 _ZIG = ("-g0", "-fomit-frame-pointer", "-fno-sanitize=all")
 
@@ -20,6 +26,7 @@ class Compiler:
     command: tuple[str, ...]  # with the flags that compiling and linking share
     link_flags: tuple[str, ...]
     suffix: str  # of the linked file
+    files: Mapping[str, bytes] = field(default_factory=dict)  # sources that every build needs
 
     @property
     def identity(self) -> str:
@@ -29,16 +36,43 @@ class Compiler:
 
 
 def host_compiler() -> Compiler:
-    """Builds shared libraries: `CC` if that is set, else the system's compiler, else ziglang."""
+    """Builds shared libraries: `CC` if that is set, else the system's compiler, else ziglang.
+
+    On Windows it is always ziglang, for the processor that Python was built for.
+    """
     if sys.platform == "win32":
-        # With its own C library, zig would first spend minutes building that.
-        flags = ("-shared", "-nostdlib", "-rtlib=compiler-rt")
-        return Compiler((*_zig(), *_COMMON, *_ZIG, "-ffreestanding"), flags, ".dll")
-    name, *flags_of_user = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    if program := shutil.which(name):
-        return Compiler((program, *_COMMON, "-fPIC", *flags_of_user), ("-shared",), ".so")
-    require(not os.environ.get("CC"), f"CC names {name!r}, which was not found")
-    return Compiler((*_zig(), *_COMMON, *_ZIG, "-fPIC"), ("-shared",), ".so")
+        return windows_compiler("aarch64" if "arm64" in sysconfig.get_platform() else "x86_64")
+    words = _words_of_cc()
+    if not words and not _has_system_compiler():
+        return unix_compiler()
+    name, *rest = words or ["cc"]
+    program = shutil.which(name)
+    if not program:
+        raise Error(f"CC names {name!r}, which was not found")
+    # In `ccache gcc -O1`, our flags go after `gcc`, and before the user's, which thus win.
+    wrapped = list(takewhile(lambda word: not word.startswith("-"), rest))
+    command = str(Path(program).absolute()), *wrapped, *_COMMON, "-fPIC", *rest[len(wrapped) :]
+    return Compiler(command, ("-shared",), ".so")
+
+
+def unix_compiler(target: str | None = None) -> Compiler:
+    """Builds shared libraries with ziglang: for this computer, or for a target of zig's."""
+    machine = ("-target", target) if target else ()
+    return Compiler((*_zig(), *machine, *_COMMON, *_ZIG, "-fPIC"), ("-shared",), ".so")
+
+
+def windows_compiler(processor: str) -> Compiler:
+    """Builds DLLs that export every symbol.
+
+    Zig would spend minutes building MinGW's C library. Its own compiler-rt has memcpy and the stack
+    probe, and what else a plug-in calls comes from the C library of Windows, which Python uses too.
+    """
+    return Compiler(
+        (*_zig(), "-target", f"{processor}-windows-gnu", *_COMMON, *_ZIG),
+        ("-shared", "-nostdlib", "-rtlib=compiler-rt", "-lucrtbase"),
+        ".dll",
+        {"me_dll_entry.c": render("runner/dll_entry.c").encode()},
+    )
 
 
 def cross_compiler(core: Core, entry: str, *, keep_all: bool = True) -> Compiler:
@@ -51,6 +85,24 @@ def cross_compiler(core: Core, entry: str, *, keep_all: bool = True) -> Compiler
     )
     sections = ("-ffunction-sections", "-fdata-sections")
     return Compiler((*_zig(), *machine, *_COMMON, *_ZIG, *sections), link_flags, ".elf")
+
+
+def _words_of_cc() -> list[str]:
+    text = os.environ.get("CC", "")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise Error(
+            f"CC is {text!r}, which cannot be split into words: {str(error).lower()}; "
+            "quote it as for a shell"
+        ) from error
+
+
+def _has_system_compiler() -> bool:
+    """On macOS `cc` is always there, but without Xcode's tools it only offers to install them."""
+    if shutil.which("cc") == "/usr/bin/cc" and sys.platform == "darwin":
+        return not subprocess.run(["xcode-select", "-p"], capture_output=True).returncode
+    return bool(shutil.which("cc"))
 
 
 def _zig() -> tuple[str, str]:

@@ -1,4 +1,5 @@
 import ctypes
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import micro_engine as me
+from micro_engine.runners.host import Host
 from micro_engine.toolchain import build, host_compiler
 from tests.support.commands import need
 from tests.support.libraries import running_sum
@@ -65,7 +67,7 @@ def test_builds_at_once_share_a_cache_whose_path_has_spaces(tmp_path, monkeypatc
     with ThreadPoolExecutor(3) as pool:
         (library,) = set(pool.map(lambda _: build(host_compiler(), FILES), range(3)))
     assert ctypes.CDLL(library).a() == 1
-    assert not list(library.parent.glob("building-*"))
+    assert not list((tmp_path / "my cache").glob("building-*"))
 
 
 def test_a_compiler_that_is_killed_while_writing_leaves_no_entry(calls, tmp_path):
@@ -83,3 +85,63 @@ def test_an_entry_that_another_process_holds_open_is_used(calls, monkeypatch):
 
     monkeypatch.setattr(Path, "replace", refuse)
     assert ctypes.CDLL(build(host_compiler(), FILES)).a() == 1
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGE = {
+    "truncated": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "emptied": lambda path: os.truncate(path, 0),
+    "flipped": flip_a_bit,
+    "missing": Path.unlink,
+    "a folder": lambda path: (path.unlink(), (path / "inner").mkdir(parents=True)),
+    "a file for its folder": lambda path: (shutil.rmtree(path.parent), path.parent.touch()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("pattern", ["*.so", "*.*o"], ids=["library", "objects too"])
+def test_a_damaged_entry_is_built_again(calls, tmp_path, damage, pattern):
+    whole = build(host_compiler(), FILES).read_bytes()
+    for path in list((tmp_path / "cache").rglob(pattern)):
+        DAMAGE[damage](path)
+    calls()
+    assert build(host_compiler(), FILES).read_bytes() == whole
+    assert len(calls()) == (1 if pattern == "*.so" else 3)
+    build(host_compiler(), FILES)
+    assert not calls()
+
+
+@pytest.mark.parametrize(
+    ("cc", "message"),
+    [
+        ('cc "-O1', "CC is 'cc \"-O1', which cannot be split into words: no closing quotation"),
+        ("cc \\", "cannot be split into words"),
+        ("''", "CC names '', which was not found"),
+        ("true", "wrote no output; CC must name a C compiler"),
+        ("./text", "cannot start the C compiler .*text: Exec format error"),
+    ],
+)
+def test_a_bad_cc_is_refused(calls, tmp_path, monkeypatch, cc, message):
+    (tmp_path / "text").write_text("no program")
+    (tmp_path / "text").chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", cc)
+    with pytest.raises(me.Error, match=message):
+        me.Engine(me.compile(running_sum()))
+
+
+@pytest.mark.parametrize("cc", ["./logging-cc", "env cc -O1"])
+def test_cc_may_be_a_relative_path_or_have_a_wrapper(calls, tmp_path, monkeypatch, cc):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", cc)
+    assert ctypes.CDLL(build(host_compiler(), FILES)).a() == 1
+
+
+def test_a_library_that_cannot_be_loaded_is_refused():
+    with pytest.raises(me.Error, match="cannot be loaded: .*absent"):
+        Host({"a.c": b"extern int absent; int a(void) { return absent; }\n"})
