@@ -21,6 +21,7 @@ from micro_engine.graph import Array
 from micro_engine.image import TensorInfo
 from micro_engine.progress import tracked
 from micro_engine.runners.values import conform
+from micro_engine.writing import write_file
 
 _KINDS = {".npy": "NumPy", ".npz": "NumPy", ".bin": "raw", ".raw": "raw", ".csv": "CSV"}
 _KINDS |= {".tsv": "CSV"} | dict.fromkeys(image_files.SUFFIXES, "image")
@@ -95,13 +96,6 @@ def write_outputs(path: Path, outputs: Sequence[Array]) -> None:
     named = {f"output_{index}": value for index, value in enumerate(outputs)}
     np.savez(archive, allow_pickle=False, **named)
     write_file(path, archive.getvalue())
-
-
-def write_file(path: Path, data: bytes) -> None:
-    try:
-        path.write_bytes(data)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
 
 
 def refuse_overwriting(flag: str, path: Path | None, *sources: Path | None) -> None:

@@ -9,11 +9,12 @@ import typer
 
 from micro_engine.analysis.profiling import profile
 from micro_engine.cli.board_flags import BoardName, Emulate, Port
-from micro_engine.cli.data import refuse_overwriting, write_file
+from micro_engine.cli.data import refuse_overwriting
 from micro_engine.cli.data_flags import PixelRange, Real, reader
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
 from micro_engine.cli.terminal import say
 from micro_engine.errors import require
+from micro_engine.writing import write_file
 
 
 @compiles

@@ -14,6 +14,7 @@ from micro_engine.errors import Error, require
 from micro_engine.graph import Graph
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.program import Program
+from micro_engine.writing import write_file
 
 _NEEDS_ONNX = "needs an extra: pip install 'micro-engine[onnx]'"
 _INDEX = ".micro-engine-dumps"  # lists a compile's files, so that the next removes just those
@@ -38,9 +39,7 @@ def dump(graph: Graph, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     require(isinstance(graph, Graph), "dump takes a Graph, such as the result of load")
     require(path.suffix.lower() in _WRITERS, f"{path} must end in {' or '.join(_WRITERS)}")
-    data = _WRITERS[path.suffix.lower()](graph)
-    with _writing(path):
-        path.write_bytes(data)
+    write_file(path, _WRITERS[path.suffix.lower()](graph))
 
 
 class PhaseDumps:

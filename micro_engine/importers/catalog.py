@@ -4,6 +4,7 @@ import dataclasses
 import reprlib
 import typing
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar
@@ -14,6 +15,7 @@ from micro_engine import ops
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Graph, Operator
 from micro_engine.importers.plugins import CustomOperators
+from micro_engine.ops.custom import CustomOperator, users_code
 from micro_engine.spelling import nearest
 
 _Record = TypeVar("_Record")
@@ -27,7 +29,9 @@ def construct(
     kind: type[_Record], values: Mapping[str, Any], also_known: Sequence[str] = ()
 ) -> _Record:
     """An instance of a dataclass. Lists become tuples, and mappings inner dataclasses."""
-    fields, hints = _fields(typing.cast(Any, kind))
+    guarded = users_code if issubclass(kind, CustomOperator) else nullcontext
+    with guarded("reading its annotations"):
+        fields, hints = _fields(typing.cast(Any, kind))
     for name in values:
         if name not in fields:
             raise Error(f"it has no attribute {name!r}{nearest(str(name), [*fields, *also_known])}")
@@ -39,7 +43,8 @@ def construct(
         else:
             optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
             require(optional, f"it needs the attribute {name!r}")
-    return kind(**conformed)
+    with guarded("making it"):
+        return kind(**conformed)
 
 
 @cache

@@ -127,12 +127,15 @@ def definitions_apart() -> Iterator[_Table]:
 
 @contextmanager
 def users_code(action: str) -> Iterator[None]:
-    """Turns whatever a user's Python raises into a refusal that gives the line."""
+    """Turns whatever a user's Python raises into a refusal that gives the line.
+
+    That includes the SystemExit of `sys.exit`, which would end a command as if it had succeeded.
+    """
     try:
         yield
-    except Error:
+    except (Error, KeyboardInterrupt):
         raise
-    except Exception as error:
+    except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)[2:3]  # below this and our caller
         place = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames)
         raise Error(f"{action} failed{place}: {type(error).__name__}: {error}") from error
