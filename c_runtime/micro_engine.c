@@ -29,6 +29,8 @@ static inline uint8_t *arena_at(const me_engine *engine, uint32_t offset) {
     return engine->arena + (offset - engine->fast_arena_bytes);
 }
 
+const void *me_arena_at_(const me_engine *engine, uint32_t offset) { return arena_at(engine, offset); }
+
 static bool overlaps_arena(const me_engine *engine, const void *data, uint32_t bytes) {
     const uint32_t arena_bytes = me_image_description(engine->image)->arena_bytes;
     return overlaps(data, bytes, engine->arena, arena_bytes - engine->fast_arena_bytes) ||
@@ -340,6 +342,16 @@ me_status me_get_input_buffer(me_engine *engine, uint32_t index, void **buffer) 
     engine->inputs[index] = *buffer = slot;
     engine->phase = PHASE_IDLE;
     return ME_OK;
+}
+
+void me_take_inputs_(me_engine *engine, const void **registered) {
+    end_run(engine, PHASE_IDLE);
+    memcpy(registered, engine->inputs, sizeof engine->inputs);
+}
+
+void me_restore_inputs_(me_engine *engine, const void *const *registered) {
+    engine->phase = PHASE_IDLE;
+    memcpy(engine->inputs, registered, sizeof engine->inputs);
 }
 
 /* Results */

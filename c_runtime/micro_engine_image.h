@@ -179,6 +179,17 @@ me_status me_init_trusted(me_engine *engine, const me_config *config);
 me_status me_init_split_trusted(me_engine *engine, const me_config *config, void *fast_arena,
                                 size_t fast_arena_bytes);
 
+/* CRC-32, as zlib defines it. */
+uint32_t me_crc32_(const void *data, uint32_t bytes);
+
+/* The address of an offset in the arena. */
+const void *me_arena_at_(const me_engine *engine, uint32_t offset);
+
+/* For a self-test, which runs on inputs of its own. The first call gives the ME_MAX_INPUTS pointers
+ * that are registered. The second registers them again, and leaves no outputs to be read. */
+void me_take_inputs_(me_engine *engine, const void **registered);
+void me_restore_inputs_(me_engine *engine, const void *const *registered);
+
 /* Accessors. They trust the image: me_verify_image is what checks one. */
 
 static inline const void *me_image_at(const uint8_t *image, uint32_t at) { return image + at; }

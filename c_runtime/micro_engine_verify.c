@@ -2,14 +2,14 @@
  * Firmware that only calls NAME_init links none of this file. */
 #include "micro_engine_image.h"
 
-/* CRC-32 as zlib defines it, four bits at a time: 64 bytes of table in place of 1 KiB. */
-static uint32_t crc32(const uint8_t *byte, const uint8_t *end) {
+/* Four bits at a time: 64 bytes of table in place of 1 KiB. */
+uint32_t me_crc32_(const void *data, uint32_t bytes) {
     static const uint32_t table[16] = {
         0x00000000u, 0x1DB71064u, 0x3B6E20C8u, 0x26D930ACu, 0x76DC4190u, 0x6B6B51F4u,
         0x4DB26158u, 0x5005713Cu, 0xEDB88320u, 0xF00F9344u, 0xD6D6A3E8u, 0xCB61B38Cu,
         0x9B64C2B0u, 0x86D3D2D4u, 0xA00AE278u, 0xBDBDF21Cu};
     uint32_t crc = UINT32_MAX;
-    while (byte != end) {
+    for (const uint8_t *byte = data; bytes != 0; bytes--) {
         crc ^= *byte++;
         crc = (crc >> 4) ^ table[crc & 15u];
         crc = (crc >> 4) ^ table[crc & 15u];
@@ -240,7 +240,8 @@ me_status me_verify_image(const void *image, size_t bytes) {
 
     const me_image_header *header = image;
     const uint8_t *start = image;
-    if (crc32(start + offsetof(me_image_header, sections), start + header->bytes) != header->crc) {
+    const uint32_t covered_at = offsetof(me_image_header, sections);
+    if (me_crc32_(start + covered_at, header->bytes - covered_at) != header->crc) {
         return ME_ERROR_IMAGE_CRC;
     }
     /* Each check relies on those before it. */

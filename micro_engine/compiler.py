@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from micro_engine import codegen
+from micro_engine.codegen.self_test import SelfTest, plan_self_test
 from micro_engine.dumps import PhaseDumps
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph
@@ -35,6 +36,7 @@ class Model:
     _graph: Graph = field(repr=False)  # what it computes: the graph as `load` gives it
     _options: Options = field(repr=False)
     _source: ModelFile | None = field(repr=False)  # None if it was compiled from a Graph
+    _self_test: SelfTest | None = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -76,7 +78,7 @@ class Model:
 
     @cached_property
     def _files(self) -> codegen.Files:
-        return codegen.generate(self._program, self.image)
+        return codegen.generate(self._program, self.image, self._self_test)
 
 
 @progress("Compiling")
@@ -99,7 +101,8 @@ def compile(model: Source, **options: Any) -> Model:
         image = serialize(program, debug=chosen.debug)
         if chosen.compatible_with:
             check_compatible(program, Path(chosen.compatible_with))
-    return Model(image, program, imported, chosen, source)
+        self_test = plan_self_test(graph, program, Image(image)) if chosen.self_test else None
+    return Model(image, program, imported, chosen, source, self_test)
 
 
 def compile_if_needed(model: Source | Model, options: Mapping[str, Any], **defaults: Any) -> Model:

@@ -40,6 +40,7 @@ class Options:
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each output feeds
     debug: bool = False  # keep names in the image, and every op's output readable
+    self_test: bool = False  # the library gets NAME_self_test
     updatable: bool = False  # kernels and memory sizes depend on the architecture alone
     outputs: Sequence[str] = ()  # the tensors at which to cut the model
     compatible_with: PathLike | None = None  # an image whose firmware must be able to run this one

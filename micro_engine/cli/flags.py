@@ -76,6 +76,9 @@ def _keywords(
     debug: Annotated[
         bool, typer.Option("--debug", help="Keep names, and every op's output readable.")
     ] = False,
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Add a function that checks the model on the chip.")
+    ] = False,
     updatable: Annotated[
         bool, typer.Option("--updatable", help="Let the firmware run retrained images.")
     ] = False,
@@ -98,6 +101,7 @@ def _keywords(
         "external_inputs": external_inputs,
         **reading_keywords(input_shape, outputs, plugin, channels_last, state),
         "debug": debug,
+        "self_test": self_test,
         "updatable": updatable,
         "compatible_with": compatible_with,
         "dump": dump,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from micro_engine.codegen.assembly import c_text, listing
 from micro_engine.codegen.names import comment, macro_names
 from micro_engine.codegen.scheduling import scheduled
+from micro_engine.codegen.self_test import SelfTest
+from micro_engine.codegen.self_test.source import self_test_source
 from micro_engine.graph import Port
 from micro_engine.image.layout import constant
 from micro_engine.kernels.source import C_TYPES
@@ -28,7 +30,7 @@ class _PortView:
     bytes: int
 
 
-def generate(program: Program, image: bytes) -> Files:
+def generate(program: Program, image: bytes, self_test: SelfTest | None = None) -> Files:
     name, resolve = program.name, program.symbols.resolve
     # Plug-ins come last, so that their macros cannot reach other kernels.
     pieces, users = sorted(with_needs(program.kernels), key=lambda p: p.is_users), _users(program)
@@ -38,6 +40,7 @@ def generate(program: Program, image: bytes) -> Files:
         "name": name,
         "NAME": name.upper(),
         "program": program,
+        "self_test": self_test,
         "image_bytes": len(image),
         "runtime_version": constant("runtime_version"),
         "runtime_revision": constant("runtime_revision_"),
@@ -57,6 +60,8 @@ def generate(program: Program, image: bytes) -> Files:
         assert program.target.core, "assembly is written for a core"
         architecture = {"arm": "__arm__", "riscv": "__riscv"}[program.target.core.architecture]
         texts[f"{name}_loops.S"] = render("library/loops.S", architecture=architecture, **values)
+    if self_test:
+        texts[f"{name}.c"] += self_test_source(self_test, lines=_lines, **values)
     for file, text in runtime_files().items():
         texts[file] = render("library/runtime", marker=MARKER, text=text)
     return {f"src/{file}": text.encode() for file, text in texts.items()} | {f"{name}.bin": image}

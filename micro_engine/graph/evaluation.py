@@ -1,6 +1,6 @@
 """Runs a graph with its operators' NumPy reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,13 +19,17 @@ def evaluate_node(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
     return results
 
 
-def trace(graph: Graph, arguments: Sequence[Array]) -> dict[Tensor, Array]:
-    """The value of every tensor, given those of `graph.arguments`."""
+def trace(
+    graph: Graph, arguments: Sequence[Array], alter: Callable[[Node, Array], Array] | None = None
+) -> dict[Tensor, Array]:
+    """The value of every tensor, given those of `graph.arguments`. `alter` changes each result."""
     values = dict(zip(graph.arguments, arguments, strict=True))
     operands = [tensor for node in graph.nodes for tensor in node.inputs]
     values |= {t: t.data for t in (*operands, *graph.results) if t.data is not None}
     for node in graph.nodes:
         results = evaluate_node(node, [values[tensor] for tensor in node.inputs])
+        if alter:
+            results = tuple(alter(node, result) for result in results)
         values.update(zip(node.outputs, results, strict=True))
     return values
 
