@@ -3,6 +3,7 @@
 from micro_engine.codegen import generate
 from micro_engine.errors import require
 from micro_engine.program import Program
+from micro_engine.progress import progress
 from micro_engine.resources import render
 from micro_engine.toolchain import build, cross_compiler, load_elf
 
@@ -13,6 +14,7 @@ def ram_bytes(program: Program) -> int:
     return program.arena_bytes + program.state_bytes + ENGINE_BYTES + (program.stack_bytes or 0)
 
 
+@progress("Measuring the flash")
 def flash_bytes(program: Program, image: bytes) -> int:
     """The flash of the image and all code that a run links, measured on a Clang -O2 build."""
     core = program.target.core

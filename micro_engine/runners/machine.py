@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from micro_engine.codegen import Files
+from micro_engine.progress import progress
 from micro_engine.resources import render
 from micro_engine.runners.host import Host
 from micro_engine.runners.qemu import Qemu, find_qemu
@@ -26,6 +27,7 @@ class Machine(Protocol):
     def close(self) -> None: ...
 
 
+@progress("Building the C")
 def start(target: Target, name: str, library: Files, *, avoid_qemu: bool = False) -> Machine:
     """Helium code runs on QEMU if that is installed and not avoided, and else is interpreted."""
     files = library | {"me_runner.c": render("runner/runner.c", name=name).encode()}
