@@ -1,11 +1,13 @@
 """The commands `compile`, `targets` and `cmake-dir`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from micro_engine import compiler
+from micro_engine.analysis.budget import budget
 from micro_engine.boards import load_board, shipped_boards
 from micro_engine.boards.chip_models import CHIP_MODELS
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
@@ -19,10 +21,13 @@ def compile_command(
     model: ModelPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The library's folder.")],
     options: Keywords,
+    as_json: Annotated[bool, typer.Option("--json", help="Print sizes and costs as JSON.")] = False,
 ) -> None:
     """Write a model as a C library."""
     compiled = compiler.compile(model, **options)
     compiled.save(output)
+    if as_json:
+        return say(json.dumps(budget(compiled), indent=2))
     say(f"Wrote {compiled.name} for {compiled.target} to {output}")
     if "target" not in options:
         say("Naming your core with --target is faster; `micro-engine targets` lists them.")

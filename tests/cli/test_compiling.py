@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -95,3 +96,20 @@ def test_targets_lists_them_all(command):
     targets, _boards, chips = command("targets").split("\n\n")
     assert {"stm32l4r5", "stm32f407", "nrf52840", "rp2040"} <= set(chips.split())
     assert [line.split()[0] for line in targets.splitlines()[1:]] == list(TARGETS)
+
+
+def test_json_gives_a_script_the_sizes_and_costs(command):
+    found = json.loads(command("compile net.tflite -o out --target cortex-m4 --json"))
+    header, profile = (
+        Path("out/src/net.h").read_text(),
+        me.profile("net.tflite", target="cortex-m4"),
+    )
+    for kind in ("arena", "state", "stack", "image"):
+        assert f"#define NET_{kind.upper()}_BYTES {found[f'{kind}_bytes']}" in header
+    assert (found["ram_bytes"], found["flash_bytes"]) == (profile.ram, profile.flash)
+    assert found["macs"] == me.inspect("net.tflite").macs
+    assert 0.5 < found["estimated_cycles"] / profile.cost < 2
+    assert [each["dtype"] for each in found["inputs"]] == ["int8"]
+
+    portable = json.loads(command("compile net.tflite -o out --json"))
+    assert (portable["flash_bytes"], portable["estimated_cycles"]) == (None, None)
