@@ -67,6 +67,7 @@ class Model:
     def outputs(self) -> tuple[TensorInfo, ...]:
         return Image(self.image).outputs
 
+    @progress("Writing the library")
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the library: its sources under `folder/src`, and the image as `NAME.bin`."""
         codegen.write_folder(Path(folder), self.name, self._files)

@@ -12,7 +12,14 @@ Weights = Literal["bfloat16", "float16", "int8"]
 PathLike = str | os.PathLike[str]
 
 # The options that steer the choice of kernels and the plan, other than limits.
-LOWERING_OPTIONS = ("target", "optimize", "fast_ram", "external_inputs", "updatable")
+LOWERING_OPTIONS = (
+    "target",
+    "optimize",
+    "fast_ram",
+    "aligned_access",
+    "external_inputs",
+    "updatable",
+)
 
 _KINDS = (
     ("target", str, "a name"),
@@ -35,6 +42,7 @@ class Options:
     ram_limit: int | None = None  # in bytes: arena, state, engine and stack together
     flash_limit: int | None = None  # in bytes: the image and the code
     fast_ram: int | None = None  # in bytes: the most that the arena's first part may take
+    aligned_access: bool = False  # kernels make no unaligned loads or stores
     external_inputs: bool = False  # the arena has no slots for inputs, so each must be registered
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC

@@ -65,6 +65,9 @@ def _keywords(
         str | None,
         typer.Option(metavar="64K", help="Split the arena, with its hottest bytes in this much."),
     ] = None,
+    aligned_access: Annotated[
+        bool, typer.Option("--aligned-access", help="Make no unaligned loads or stores.")
+    ] = False,
     external_inputs: Annotated[
         bool, typer.Option("--external-inputs", help="Keep no slots for inputs in the arena.")
     ] = False,
@@ -98,6 +101,7 @@ def _keywords(
         "ram_limit": _size("--ram-limit", ram_limit),
         "flash_limit": _size("--flash-limit", flash_limit),
         "fast_ram": _size("--fast-ram", fast_ram),
+        "aligned_access": aligned_access,
         "external_inputs": external_inputs,
         **reading_keywords(input_shape, outputs, plugin, channels_last, state),
         "debug": debug,

@@ -9,6 +9,7 @@ from micro_engine.codegen.self_test import SelfTest
 from micro_engine.codegen.self_test.source import self_test_source
 from micro_engine.graph import Port
 from micro_engine.image.layout import constant
+from micro_engine.kernels.isa.thumb.fallback import UNITS
 from micro_engine.kernels.source import C_TYPES
 from micro_engine.program import Code, Program, signature, with_needs
 from micro_engine.resources import render, runtime_files
@@ -35,6 +36,7 @@ def generate(program: Program, image: bytes, self_test: SelfTest | None = None) 
     # Plug-ins come last, so that their macros cannot reach other kernels.
     pieces, users = sorted(with_needs(program.kernels), key=lambda p: p.is_users), _users(program)
     assembly = [scheduled(piece, program.target.core) for piece in pieces if piece.assembly]
+    fallbacks = {piece.fallback_for for piece in pieces}
     values = {
         "marker": MARKER,
         "name": name,
@@ -47,6 +49,7 @@ def generate(program: Program, image: bytes, self_test: SelfTest | None = None) 
         "ports": {"INPUT": _ports(program.inputs), "OUTPUT": _ports(program.outputs)},
         "pieces": [(users.get(piece), resolve(c_text(piece))) for piece in pieces],
         "microkernels": [listing(piece, resolve(piece.name)) for piece in assembly],
+        "units": [unit for key, unit in UNITS.items() if key in fallbacks],
         "notes": dict.fromkeys(note for piece in assembly for note in piece.notes),
         "kernels": [(resolve(kernel.name), signature(kernel)) for kernel in program.kernels],
     }

@@ -44,7 +44,7 @@ _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 @cache
 def code_bytes(piece: Code) -> int:
     """For assembly, within a few percent. For C it is rough: four bytes for each operator."""
-    if piece.is_fallback:
+    if piece.fallback_for:
         return 0
     if piece.assembly:
         return sum(map(_instruction_bytes, piece.assembly.splitlines()))

@@ -16,8 +16,10 @@ from micro_engine.options import Options
 from micro_engine.program import Program
 
 # No kernel recurses or has a frame that grows with its layer, so one bound serves every model on
-# a 32-bit core, built with optimisation. Tests check each emulated run against it.
-STACK_BYTES = 768
+# a 32-bit core. Tests check each emulated run against the first, and -O0 builds against the second.
+OPTIMIZED_STACK_BYTES = 768
+STACK_BYTES = 1024
+_SELF_TEST_STACK_BYTES = 192  # its own frames, above those of a run
 
 # RAM budgets to plan for, as multiples of the least RAM that is estimated to be possible.
 _SMALLEST = (1.0, 0.8, 1.1, 0)  # with the last, every section is as small as it can be
@@ -41,10 +43,11 @@ class Plans:
     def __init__(self, graph: Graph, options: Options, flash_price: float = 0) -> None:
         self._options = options
         framed, selection = build_frames(graph, options, flash_price)
+        stack_bytes = STACK_BYTES + _SELF_TEST_STACK_BYTES * options.self_test
         framed = replace(
             framed,
             has_input_slots=not options.external_inputs,
-            stack_bytes=None if options.target == "host" else STACK_BYTES,
+            stack_bytes=None if options.target == "host" else stack_bytes,
         )
         self._streaming = Streaming(framed, selection)
         self._budgeting = Budgeting(self._streaming, graph, keep_all=options.debug)

@@ -64,7 +64,7 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
     init, last = init + rewinds, last + turns
     program = Program(
         graph.name,
-        find_target(options.target),
+        find_target(options.target, aligned=options.aligned_access),
         graph.inputs,
         outputs,
         graph.source_outputs,
@@ -98,7 +98,9 @@ def _fused(
 ) -> tuple[Node, ...]:
     if not options.merges_layers:
         return nodes
-    return fuse_elementwise(nodes, results, find_target(options.target))
+    return fuse_elementwise(
+        nodes, results, find_target(options.target, aligned=options.aligned_access)
+    )
 
 
 def _computing_nodes(

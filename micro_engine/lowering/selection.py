@@ -22,6 +22,7 @@ from micro_engine.lowering.objective import (
 )
 from micro_engine.options import Options
 from micro_engine.program import Step
+from micro_engine.progress import tracked
 from micro_engine.targets import find_target
 
 # A built-in limit, beside any --flash-limit, on the extra packed copies of a tensor that several
@@ -33,14 +34,18 @@ class Selection:
     """Every node's candidate kernels. One node's choice affects another's only through flash."""
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
-        self._updatable, target = options.updatable, find_target(options.target)
+        self._updatable, target = (
+            options.updatable,
+            find_target(options.target, aligned=options.aligned_access),
+        )
         self._target, self._wait_cycles, self._flash_price = target, target.wait_cycles, flash_price
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
         self._most_scratch = options.fast_ram or inf  # so that it fits in the fast RAM
         self._candidates: dict[Node, list[Candidate]] = {}
-        for node in nodes:
-            with about(str(node)):
-                self._candidates[node] = self._allowed(kernels.candidates(node, target))
+        with tracked(list(nodes), "Choosing kernels") as followed:
+            for node in followed:
+                with about(str(node)):
+                    self._candidates[node] = self._allowed(kernels.candidates(node, target))
         self._costing = Costing(dict(self._candidates), options.updatable)
         self._cost, self._substitutes = cache(self._costing.cost), cache(self._find_substitutes)
         self._flash_prices = dict.fromkeys(self._candidates, flash_price)

@@ -34,7 +34,7 @@ class Code:
     registers: tuple[Register, ...] = ()
     notes: tuple[str, ...] = ()  # explanations, each printed once however many functions have it
     is_users: bool = False  # a plug-in's C, which may call functions that are not among `needs`
-    is_fallback: bool = False  # C that only a build without the core's FPU or Helium compiles
+    fallback_for: str = ""  # a unit, such as the FPU: only a build without it compiles this C
 
     def __hash__(self) -> int:
         return hash(self.name)  # far cheaper than hashing all its dependencies

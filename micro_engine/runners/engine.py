@@ -118,13 +118,19 @@ class Engine:
         self._guards: list[int] = []
         self._engine = self._machine.allocate(self._machine.call("me_runner_engine_bytes"))
         self._results = self._machine.allocate(8)
-        self._arena = self._guarded(model.arena_bytes)
+        # A board's firmware has one region of RAM, so there a split arena stays one buffer.
+        fast_bytes = 0 if isinstance(self._machine, BoardMachine) else model.fast_arena_bytes
+        self._arena = self._guarded(model.arena_bytes - fast_bytes)
         self._state = self._guarded(model.state_bytes)
-        memory = self._arena, model.arena_bytes, self._state, model.state_bytes
+        memory = self._arena, model.arena_bytes - fast_bytes, self._state, model.state_bytes
         loaded = 0 if image is None else self._machine.allocate(len(image))
         if image:
             self._machine.write(loaded, bytes(image))
-        self._call("me_runner_init", *memory, loaded, len(image or b""))
+        arguments = *memory, loaded, len(image or b"")
+        if fast_bytes:
+            self._call("me_runner_init_split", *arguments, self._guarded(fast_bytes), fast_bytes)
+        else:
+            self._call("me_runner_init", *arguments)
 
         self._image = Image(model.image if image is None else bytes(image))
         self._inputs, self._outputs = self._image.inputs, self._image.outputs

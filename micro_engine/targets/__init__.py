@@ -27,6 +27,22 @@ class Target:
     instruction_sets: tuple[str, ...] = ("generic_gemm", "generic")  # of microkernels: kernels/isa
     core: Core | None = None  # None: it runs on the host
     wait_cycles: float = 0  # for each byte that a typical chip with this core reads from flash
+    is_aligned: bool = False  # its kernels must not make the unaligned accesses that it allows
+
+    @property
+    def makes_unaligned_accesses(self) -> bool:
+        """In assembly. What its C does is up to the compiler's flags."""
+        return "dsp" in self.instruction_sets and not self.is_aligned
+
+    def aligned(self) -> "Target":
+        """For `--aligned-access`. A layer that the DSP's microkernels cannot take without unaligned
+        accesses gets the Cortex-M3's."""
+        if not self.core or _THUMB2 not in self.core.requirement:
+            return self
+        sets = self.instruction_sets
+        sets += ("armv7m",) * ("dsp" in sets and "helium" not in sets)
+        core = replace(self.core, zig_cpu=f"{self.core.zig_cpu}+strict_align")
+        return replace(self, instruction_sets=sets, core=core, is_aligned=True)
 
 
 def _thumb(abi: str, cpu: str, model: str, requirement: str, architecture: str, *more: str) -> Core:
@@ -135,7 +151,7 @@ TARGETS = {
 }
 
 
-def find_target(name: str) -> Target:
+def find_target(name: str, *, aligned: bool = False) -> Target:
     if name not in TARGETS:
         raise Error(f"there is no target {name!r}; choose one of {', '.join(TARGETS)}")
-    return TARGETS[name]
+    return TARGETS[name].aligned() if aligned else TARGETS[name]

@@ -42,6 +42,48 @@ static void state_may_adjoin_the_arena(fixture *f) {
     CHECK(me_init(&f->engine, &config) == ME_OK);
 }
 
+/* The input's slot and `t` are in the first 16 bytes, and `u` in the other 8. */
+static void a_split_arena_takes_two_buffers_or_one(fixture *f) {
+    static const ME_ALIGNED int8_t a[4] = {1, 1, 1, 1}, b[4] = {0, 2, 4, 6};
+    uint8_t *fast = malloc(16), *slow = malloc(8);
+    me_config config = f->config;
+    const void *y = NULL;
+    f->image->description.fast_arena_bytes = 16;
+    seal(f->image);
+    CHECK(me_init(&f->engine, &config) == ME_OK);
+
+    config.arena = slow;
+    config.arena_bytes = 8;
+    CHECK(me_init(&f->engine, &config) == ME_ERROR_ARENA_TOO_SMALL);
+    CHECK(me_init_split(&f->engine, &config, NULL, 16) == ME_ERROR_NULL_ARGUMENT);
+    CHECK(me_init_split(&f->engine, &config, fast, 15) == ME_ERROR_ARENA_TOO_SMALL);
+    CHECK(me_init_split(&f->engine, &config, spare + 4, 16) == ME_ERROR_ARENA_MISALIGNED);
+    CHECK(me_init_split(&f->engine, &config, slow, 16) == ME_ERROR_ARENAS_OVERLAP);
+    CHECK(me_run(&f->engine) == ME_ERROR_NOT_INITIALIZED);
+
+    CHECK(me_init_split(&f->engine, &config, fast, 16) == ME_OK);
+    CHECK(me_register_input_data(&f->engine, 0, fast + 12, NULL) == ME_ERROR_INPUT_IN_ARENA);
+    CHECK(me_register_input_data(&f->engine, 0, slow, NULL) == ME_ERROR_INPUT_IN_ARENA);
+    CHECK(me_register_input_data(&f->engine, 0, a, NULL) == ME_OK);
+    CHECK(me_register_input_data(&f->engine, 1, b, NULL) == ME_OK);
+    CHECK(me_run(&f->engine) == ME_OK);
+    CHECK(me_get_output_data(&f->engine, 0, &y, NULL, NULL) == ME_OK);
+    CHECK(y == fast + 8 && memcmp(y, "\2\5\10\13", 4) == 0 && memcmp(slow, y, 4) == 0);
+
+    config.state = fast + 8;
+    CHECK(me_init_split(&f->engine, &config, fast, 16) == ME_ERROR_STATE_IN_ARENA);
+    free(fast);
+    free(slow);
+}
+
+static void malformed_splits(fixture *f) {
+    f->image->description.fast_arena_bytes = 16;
+    seal(f->image);
+    MALFORMED(image->description.fast_arena_bytes = ARENA_BYTES + 8);
+    MALFORMED(image->description.fast_arena_bytes = 12);
+    MALFORMED((image->ops[1].scratch = 8, image->ops[1].scratch_bytes = 16)); /* in both parts */
+}
+
 static void bad_images(fixture *f) {
     REFUSED(image->header.magic++, ME_ERROR_IMAGE_MAGIC);
     REFUSED(image->header.version++, ME_ERROR_IMAGE_VERSION);
@@ -98,6 +140,7 @@ static void each_status_has_its_own_text(fixture *f) {
 
 int main(void) {
     test *const tests[] = {null_arguments, bad_memory, state_may_adjoin_the_arena, bad_images,
+                           a_split_arena_takes_two_buffers_or_one, malformed_splits,
                            malformed_images, malformed_rings, the_linked_image_has_its_header_checked,
                            each_status_has_its_own_text};
     return run_tests(tests, sizeof tests / sizeof *tests);

@@ -1,5 +1,6 @@
 """Every valid candidate gives the reference's result and keeps the promises in its `Rows`."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -8,7 +9,7 @@ import pytest
 
 from micro_engine import ops
 from micro_engine.graph.evaluation import evaluate_node
-from micro_engine.program import with_needs
+from micro_engine.program import title_of, with_needs
 from micro_engine.targets import TARGETS
 from tests.support.forcing import Bench, force, odd_cuts, receptive_fields
 from tests.support.nodes import GROUPS, nodes
@@ -118,3 +119,21 @@ def test_every_candidate_touches_memory_only_as_it_promises(target, group):
             bench.check(forced)
             if (count := forced.step.rows.count) > 1:
                 bench.check(forced, odd_cuts(count, rng))
+
+
+@pytest.mark.parametrize("name", ["cortex-m4", "cortex-m55"])
+def test_an_aligned_target_has_no_microkernel_that_makes_an_unaligned_access(name):
+    """Each microkernel of the newest instruction set runs once, on the smallest layer with it."""
+    target, found = TARGETS[name].aligned(), {}
+    target = replace(target, instruction_sets=target.instruction_sets[:1])
+    pairs = (pair for group in GROUPS for pair in nodes(group))
+    for node, values in sorted(pairs, key=lambda pair: pair[0].outputs[0].type.size):
+        for forced in force(node, values, target):
+            for piece in with_needs([forced.step.kernel]):
+                if piece.assembly and is_worth_tracing(node, forced.step):
+                    found.setdefault(re.sub(r"_k\d+", "", title_of(piece.name)), forced)
+    traced = list({id(each): each for each in found.values()}.values())
+    assert len(traced) > 60
+    with TracedBench(target, traced) as bench:
+        for forced in traced:
+            bench.check(forced)

@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from micro_engine.lowering.planner import Block, plan
+from micro_engine.lowering.planner import Block, fill, plan
 
 
 def peak(blocks, addresses):
@@ -23,17 +23,33 @@ def problems(draw):
     return blocks, overlaps
 
 
-@given(problems())
-def test_blocks_that_are_live_together_share_memory_only_as_permitted(problem):
-    blocks, overlaps = problem
-    at = plan(blocks, overlaps)
-    assert min(at) >= 0
-    for a, b in combinations(range(len(blocks)), 2):
+def assert_apart(blocks, overlaps, at):
+    assert min(at.values(), default=0) >= 0
+    for a, b in combinations(sorted(at), 2):
         if blocks[a].first <= blocks[b].last and blocks[b].first <= blocks[a].last:
             assert (
                 at[a] + overlaps.get((a, b), blocks[a].size) <= at[b]
                 or at[b] + blocks[b].size <= at[a]
             )
+
+
+@given(problems())
+def test_blocks_that_are_live_together_share_memory_only_as_permitted(problem):
+    assert_apart(*problem, dict(enumerate(plan(*problem))))
+
+
+@given(problems(), st.integers(0, 900))
+def test_a_filled_limit_is_kept_and_takes_the_first_block_that_fits(problem, limit):
+    blocks, at = problem[0], fill(*problem, limit)
+    assert_apart(*problem, at)
+    assert all(at[index] + blocks[index].size <= limit for index in at)
+    fitting = [index for index, block in enumerate(blocks) if block.size <= limit]
+    assert list(at)[:1] == fitting[:1]
+
+
+def test_filling_moves_earlier_blocks_to_make_room_for_a_chain():
+    blocks = [Block(800, time, time + 1) for time in range(5)]
+    assert len(fill(blocks, {(time + 1, time): 16 for time in range(4)}, 864)) == 5
 
 
 def test_a_chain_without_overlaps_needs_its_largest_pair():

@@ -4,6 +4,7 @@ import numpy as np
 
 import micro_engine as me
 from micro_engine.graph import Draft, Evaluator, Graph, Port, Quantization, Tensor, TensorType
+from micro_engine.lowering import OPTIMIZED_STACK_BYTES
 from micro_engine.runners.emulator import Emulator
 
 
@@ -82,7 +83,7 @@ def assert_matches_reference(graph, samples=None, **options):
                 for index, port in enumerate(graph.outputs):
                     assert_same(engine.get_output_data(index), right[index], port.tensor.name)
         if isinstance(engine._machine, Emulator):
-            assert engine._machine.stack_used() <= model._program.stack_bytes
+            assert engine._machine.stack_used() <= OPTIMIZED_STACK_BYTES
     return model
 
 

@@ -16,7 +16,7 @@ import unicorn
 from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
-from micro_engine.lowering import STACK_BYTES
+from micro_engine.lowering import OPTIMIZED_STACK_BYTES
 from micro_engine.toolchain import build, host_compiler
 from tests.support.commands import run
 from tests.support.forcing import Bench, receptive_fields
@@ -36,7 +36,7 @@ class TracedBench(Bench):
             self._hook(target.core.architecture)
         else:
             super().__init__(target, forced, ("-plugin", f"{_plugin()},log={self._file.name}"))
-        self._is_strict = target.core.architecture == "riscv" or "m0" in target.core.zig_cpu
+        self._is_strict = target.is_aligned or "__thumb2__" not in target.core.requirement
         self._flash = {range(at, at + len(data)): data for at, data in self.machine.elf.segments}
 
     def __exit__(self, *_):
@@ -70,7 +70,7 @@ class TracedBench(Bench):
         assert 0 < count <= _CAPACITY, f"the log cannot hold {count} accesses"
         pc, start, size, is_write, sp = self._log[:, 1 : 1 + count]
         trace = _Trace(pc, start, start + size, is_write != 0)
-        stack = range(self.machine._stack_top - STACK_BYTES, self.machine._stack_top)
+        stack = range(self.machine._stack_top - OPTIMIZED_STACK_BYTES, self.machine._stack_top)
         inputs, outputs = _permitted(step, at, first, end)
         writable = trace.inside(stack, at.scratch, *outputs)
         readable = trace.inside(at.record, at.parameters, *self._flash, *inputs)
@@ -93,8 +93,8 @@ class TracedBench(Bench):
             assert trace.fills(outputs[0]), f"rows {first} to {end} are not all written"
 
     def _trapped(self, trace):
-        """Armv6-M and RV32 take no misaligned access. The other cores take one from LDR, STR and
-        their halfword forms alone; for Helium, it is the element that must be aligned."""
+        """Armv6-M, RV32 and an aligned target take no misaligned access. Others take one from LDR,
+        STR and their halfword forms; for Helium, it is the element that must be aligned."""
         trapped = trace.start & (np.minimum(trace.stop - trace.start, 4) - 1) != 0
         if not self._is_strict and trapped.any():
             opcodes = {pc: self._halfword(pc) for pc in np.unique(trace.pc[trapped]).tolist()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from micro_engine.kernels.isa.swar.armv6m import Armv6m
 from micro_engine.kernels.isa.swar.armv7m import Armv7m
@@ -30,24 +30,41 @@ INSTRUCTION_SETS: dict[str, tuple[str, tuple[object, ...]]] = {
 }
 
 
+class Source(NamedTuple):
+    """A file of microkernels."""
+
+    kind: type  # of layer
+    microkernels: Callable[..., Iterable[AnyMicrokernel]]
+    is_aligned: Callable[[Any], bool]  # whether they make only aligned accesses for this layer
+
+
 def microkernels(layer: Layer, target: Target) -> Iterator[AnyMicrokernel]:
     """All that the target has for the layer."""
     for name in target.instruction_sets:
-        for kind, function in functions_of(name):
-            if isinstance(layer, kind):
-                yield from function(layer, *INSTRUCTION_SETS[name][1])
+        for source in sources_of(name):
+            if isinstance(layer, source.kind) and (
+                not target.is_aligned or source.is_aligned(layer)
+            ):
+                yield from source.microkernels(layer, *INSTRUCTION_SETS[name][1])
 
 
 @cache
-def functions_of(name: str) -> list[tuple[type, Callable[..., Iterable[AnyMicrokernel]]]]:
-    """The set's functions `microkernels`, by the names of their files, and each one's kind of
-    layer. A function whose annotation names another machine is left out."""
+def sources_of(name: str) -> list[Source]:
+    """The set's files, by name. One whose annotation names another machine is left out.
+
+    The DSP extension loads and stores four channels as a word, so that is aligned only where they
+    come in fours. The other sets access single elements. A file that differs defines `is_aligned`.
+    """
     folder, machines = INSTRUCTION_SETS[name]
     package, found = import_module(f"{__name__}.{folder}"), []
+
+    def is_aligned(layer: Layer) -> bool:
+        return name != "dsp" or layer.has_channels_in_fours
+
     for file in iter_modules(package.__path__):
         module = import_module(f"{package.__name__}.{file.name}")
         if function := getattr(module, "microkernels", None):
             kind, *wanted, _ = get_type_hints(function).values()
             if all(map(isinstance, machines, wanted)):
-                found.append((kind, function))
+                found.append(Source(kind, function, getattr(module, "is_aligned", is_aligned)))
     return found

@@ -17,6 +17,12 @@ class Layer:
     def has_dtype(self, dtype: str) -> bool:
         return set(self.dtypes) == {dtype}
 
+    @property
+    def has_channels_in_fours(self) -> bool:
+        """Whether every run of elements that a kernel walks starts and ends on a word."""
+        operands = (each.type for each in (*self.node.inputs, *self.node.outputs))
+        return all(type_.shape[-1] % 4 == 0 for type_ in operands if type_.size > 1)
+
     @cached_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that the activation lets an integer output have."""

@@ -52,9 +52,17 @@ class Gemm(_Sliding):
         self.is_few_vectors = self.is_pointwise and self.pixels <= _FEW_PIXELS
         self.is_depthwise = self.depth == 1 and self.filters == channels
 
+    @property
+    def has_channels_in_fours(self) -> bool:
+        return self.depth % 4 == self.group_filters % 4 == self.output.shape[-1] % 4 == 0
+
 
 class MergedGroups(Layer):
     """A grouped convolution of integers, seen as one group whose other weights are zero."""
+
+    @property
+    def has_channels_in_fours(self) -> bool:
+        return self.gemm.has_channels_in_fours
 
     @cached_property
     def gemm(self) -> Gemm:
@@ -88,6 +96,10 @@ class Window(_Sliding):
         self.output_pixel_bytes = self.filters * self.output.element_bytes
         self.stride_bytes = x.stride * self.pixel_bytes  # from one pixel's window to the next
         self.is_padded = any((y.before, y.after, x.before, x.after))
+
+    @property
+    def has_channels_in_fours(self) -> bool:
+        return self.channels % 4 == self.filters % 4 == 0
 
 
 def layers(node: Node) -> Iterator[Layer]:

@@ -1,4 +1,5 @@
-/* Runs three models in turn in one arena. QEMU exits with 0 if each gives the right bytes. */
+/* Runs three models in turn in one arena. QEMU exits with 0 if each gives the right bytes, and
+ * passes its self-test within its bound on the stack. */
 #include "block.h"
 #include "digits.h"
 #include "sum.h"
@@ -19,11 +20,26 @@ static bool gives(me_config config, const void *input, const uint8_t *right, siz
     return good;
 }
 
-#define GIVES(name) \
-    gives(name##_config(arena, sizeof arena, state, sizeof state), name##_in, name##_out, sizeof name##_out)
+__attribute__((noinline)) static bool passes(me_config config, me_status (*self_test)(me_engine *),
+                                             uint32_t stack_bytes) {
+    static me_engine engine;
+    volatile uint32_t *top;
+    __asm__ volatile("mov %0, sp" : "=r"(top));
+    volatile uint32_t *const bound = top - stack_bytes / 4;
+    bool good = me_init(&engine, &config) == ME_OK;
+    for (int word = 1; word <= 256; word++) bound[-word] = 0xA5A5A5A5u;
+    good = good && self_test(&engine) == ME_OK;
+    for (int word = 1; word <= 256; word++) good = good && bound[-word] == 0xA5A5A5A5u;
+    return good;
+}
+
+#define CONFIG(name) name##_config(arena, sizeof arena, state, sizeof state)
+#define IS_RIGHT(name, NAME)                                             \
+    (gives(CONFIG(name), name##_in, name##_out, sizeof name##_out) && \
+     passes(CONFIG(name), name##_self_test, NAME##_STACK_BYTES))
 
 __attribute__((noinline)) static bool all_are_right(void) {
-    return GIVES(digits) && GIVES(block) && GIVES(sum);
+    return IS_RIGHT(digits, DIGITS) && IS_RIGHT(block, BLOCK) && IS_RIGHT(sum, SUM);
 }
 
 /* Semihosting's SYS_EXIT. */
@@ -37,6 +53,9 @@ static void fault(void) { stop(false); }
 void reset(void) {
 #ifdef __ARM_FP
     *(volatile uint32_t *)0xE000ED88 = 0xF00000; /* turns the FPU on */
+#endif
+#ifdef TRAP_UNALIGNED
+    *(volatile uint32_t *)0xE000ED14 |= 8; /* UNALIGN_TRP */
 #endif
     stop(all_are_right());
 }

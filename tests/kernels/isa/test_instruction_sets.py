@@ -23,7 +23,7 @@ def test_every_microkernel_is_in_a_set_and_every_set_has_a_target():
 def test_the_nodes_that_try_every_candidate_reach_every_microkernel():
     layers = [layer for group in GROUPS for node, _ in nodes(group) for layer in layers_of(node)]
     for name, (_, arguments) in isa.INSTRUCTION_SETS.items():
-        for kind, microkernels in isa.functions_of(name):
+        for kind, microkernels, _ in isa.sources_of(name):
             accepted = (
                 any(drivers.drive(layer, microkernel))
                 for layer in layers

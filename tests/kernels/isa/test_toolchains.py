@@ -61,6 +61,7 @@ def write(candidates, folder):
 def test_each_kind_builds_without_a_warning(abi, tmp_path):
     write(each_kind(), tmp_path)
     flags = "-mcpu=cortex-m55", f"-mfloat-abi={abi}", "-std=c99", *WARNINGS, "-c"
+    flags += ("-DME_ALLOW_FALLBACK",) * (abi == "soft")
     for compiler in COMPILERS:
         run(*compiler, *flags, "model_kernels.c", "model_loops.S", cwd=tmp_path)
 

@@ -5,16 +5,26 @@ It reads the same packed weights, so an image does not depend on the flags of a 
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from micro_engine.kernels.source import c_code
 from micro_engine.program import Code
 from micro_engine.resources import render
 
-# For each unit, the preprocessor condition under which the firmware has turned it on.
-_CONDITIONS = {
-    "vfp": "defined(__ARM_FP) && (__ARM_FP & 4)",
-    "helium": "defined(__ARM_FEATURE_MVE)",
-    "helium_float": "defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)",
+
+class Unit(NamedTuple):
+    title: str
+    condition: str  # for the preprocessor: the firmware's build has turned it on
+    flags: str  # that turn it on
+
+
+_MVE, _FLOAT_ABI = "defined(__ARM_FEATURE_MVE)", "-mfloat-abi=hard or softfp"
+UNITS = {
+    "vfp": Unit("the FPU", "defined(__ARM_FP) && (__ARM_FP & 4)", _FLOAT_ABI),
+    "helium": Unit("Helium", _MVE, f"-mcpu=cortex-m55 or cortex-m85, and {_FLOAT_ABI}"),
+    "helium_float": Unit(
+        "Helium's floats", f"{_MVE} && (__ARM_FEATURE_MVE & 2)", f"+mve.fp, and {_FLOAT_ABI}"
+    ),
 }
 
 
@@ -25,7 +35,8 @@ def fallback(unit: str, template: str, *needs: Code, **values: str) -> Code:
 
 
 def without(unit: str, code: Code) -> Code:
-    return replace(code, text=f"#if !({_CONDITIONS[unit]})\n{code.text}#endif\n", is_fallback=True)
+    text = f"#if !({UNITS[unit].condition})\n{code.text}#endif\n"
+    return replace(code, text=text, fallback_for=unit)
 
 
 def with_fallback(code: Code, unit: str, plain: Code, **constants: int) -> Code:
@@ -36,7 +47,7 @@ def with_fallback(code: Code, unit: str, plain: Code, **constants: int) -> Code:
         name=code.name,
         comment=comment,
         declaration=declaration,
-        condition=_CONDITIONS[unit],
+        condition=UNITS[unit].condition,
         plain=plain.name,
         arguments=re.findall(r"(\w+)[,)]", declaration),
         constants=constants,

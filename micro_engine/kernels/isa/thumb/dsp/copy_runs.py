@@ -12,6 +12,11 @@ _TO, _TO_PITCH, _FROM, _FROM_PITCH, _OUT, _IN, _LEFT, _BYTES, _RUNS = (f"r{n}" f
 _WORDS = "r9", "r10", "r12", "lr"
 
 
+def is_aligned(layer: Movement) -> bool:
+    """A run may start at any byte."""
+    return False
+
+
 def microkernels(layer: Movement) -> Iterator[Copier]:
     yield Copier(_code(), 50, run_cycles=_run_cycles)
 

@@ -84,6 +84,11 @@ class _Shape(NamedTuple):
         return -(-self.words * self.steps.word_step // 4) * 4
 
 
+def is_aligned(layer: Gemm) -> bool:
+    """It moves single elements, but for words of the planes, which it lays out itself."""
+    return True
+
+
 def microkernels(layer: Gemm) -> Iterator[PlanarMicrokernel]:
     y, x = layer.lengthwise
     if layer.dtypes[1] != "int8" or not layer.input.quantization:

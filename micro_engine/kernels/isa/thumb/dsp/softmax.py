@@ -32,6 +32,11 @@ _VALUES = "r4", "r5", "r6", "r7"
 _ROUNDING = "A rounding shift of what is not negative is a shift, and ADC for the last bit out."
 
 
+def is_aligned(layer: Softmax) -> bool:
+    """For int16, two neighbouring samples of a table are loaded as one word."""
+    return layer.has_channels_in_fours and layer.input.dtype != "int16"
+
+
 def microkernels(layer: Softmax) -> Iterator[RowwiseMicrokernel]:
     dtype, depth, group = layer.input.dtype, layer.depth, group_size(layer, len(_VALUES))
     if dtype == "int8" and generic.accepts(layer):

@@ -13,6 +13,11 @@ from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
 
 
+def is_aligned(layer: Unary) -> bool:
+    """Two neighbouring samples of a table are loaded as one word."""
+    return layer.has_channels_in_fours and Sigmoid.of(layer) is not None
+
+
 def microkernels(layer: Unary) -> Iterator[Microkernel]:
     if sigmoid := Sigmoid.of(layer):
         yield element_loop(sigmoid.formula(layer), partial(_sigmoid, sigmoid))

@@ -32,6 +32,11 @@ from micro_engine.program import Code
 _LANES = 4
 
 
+def is_aligned(layer: Softmax) -> bool:
+    """For int16, two neighbouring samples of a table are loaded as one word."""
+    return layer.input.dtype != "int16"
+
+
 def microkernels(layer: Softmax) -> Iterator[RowwiseMicrokernel]:
     dtype, vectors = layer.input.dtype, -(-layer.depth // _LANES)
     if dtype == "int8" and generic.accepts(layer):
