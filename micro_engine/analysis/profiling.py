@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,7 @@ from micro_engine.analysis.meters import trace_board, trace_run
 from micro_engine.analysis.page import profile_page
 from micro_engine.analysis.samples import samples_for
 from micro_engine.boards import Board, compile_for, load_board
-from micro_engine.boards.chip_models import ChipModel, family_models, find_chip_model
+from micro_engine.boards.chip_models import ChipModel, board_models, find_chip_model
 from micro_engine.compiler import Model, Source
 from micro_engine.display import Block, Displayed, Table
 from micro_engine.errors import require
@@ -144,7 +144,7 @@ def profile(
         if board is not None and connected:
             trace = trace_board(compiled, inputs, board, port)
         else:
-            trace = trace_run(compiled, inputs, modelled)
+            trace = trace_run(_on_core(compiled, modelled or described), inputs, modelled)
         program, has_cycles = compiled._program, trace.unit.endswith("cycles")
         require(
             has_cycles or not clock_hz,
@@ -170,7 +170,7 @@ def profile(
 
 def _modelled_chip(name: str | None, board: Board | None, hertz: float | None) -> ChipModel | None:
     """The chip that --chip names or the board implies, at --clock or else at the board's clock."""
-    implied = family_models(board.chip) if board else []
+    implied = board_models(board) if board else []
     chip = next(iter(implied), None) if name is None else find_chip_model(name)
     if chip is None:
         return None
@@ -184,7 +184,7 @@ def _modelled_chip(name: str | None, board: Board | None, hertz: float | None) -
 def _for_core(
     model: Source | Model, options: dict[str, Any], place: ChipModel | Board | None
 ) -> dict[str, Any]:
-    """`options` with the target of the chip or board, since only that one can be modelled."""
+    """`options` with the target of the chip or board. Only that and plain C can be modelled."""
     if not place:
         return options
     is_compiled = isinstance(model, Model)
@@ -192,7 +192,14 @@ def _for_core(
     target = find_target(asked).name
     remedy = "compile it for that" if is_compiled else "leave --target out"
     require(
-        target == place.target,
+        target in (place.target, "portable"),
         f"{place.name} is modelled with code for {place.target}, not {target}; {remedy}",
     )
     return options if is_compiled else options | {"target": target}
+
+
+def _on_core(model: Model, place: ChipModel | Board | None) -> Model:
+    """Portable C would run on the host. This is the same C, to be built for the place's core."""
+    if place is None or model.target == place.target:
+        return model
+    return replace(model, _program=replace(model._program, target=find_target(place.target)))

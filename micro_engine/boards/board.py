@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from micro_engine.targets import TARGETS, Core
 
+PROBES = "cmsis-dap", "j-link", "st-link"
+BOOTLOADERS = {"arduino-nano33ble": 0x1_0000}  # and the address at which each writes firmware
+
 
 @dataclass(frozen=True)
 class Region:
@@ -34,8 +37,11 @@ class Board:
     chip_source: bytes  # the user's own C, for a chip that has no start-up code here
     clock_hz: int
     flash: Region
+    has_quad_flash: bool
     ram: Region
     uart: Uart
+    probe: str  # the kind of debug probe that is built in
+    bootloader: str
     pyocd_target: str
     drive_format: str
     drive_label: str

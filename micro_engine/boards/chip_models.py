@@ -7,6 +7,7 @@ measured here on a board.
 import math
 from dataclasses import dataclass, replace
 
+from micro_engine.boards.board import Board
 from micro_engine.errors import require
 
 _MHZ = 1_000_000
@@ -25,7 +26,7 @@ class Cache:
 class ChipModel:
     name: str
     summary: str
-    family: str  # the `chip` of a board file, which implies the first model of that family
+    family: str  # the `chip` of a board file
     target: str
     clock_hz: float
     most_hz: int  # the fastest clock that its maker allows
@@ -129,7 +130,7 @@ _XIP_ASSUMPTIONS = (
 
 RP2040 = ChipModel(
     "rp2040",
-    "Raspberry Pi RP2040, with the Pico SDK's quad reads",
+    "Raspberry Pi RP2040, with quad reads, as on a Pico",
     family="rp2040",
     target="cortex-m0plus",
     clock_hz=125 * _MHZ,
@@ -140,8 +141,8 @@ RP2040 = ChipModel(
     shares_cache=True,
     sources=(
         _XIP_CACHE,
-        "Pico SDK, boot2_w25q080.S and boards/pico.h: a read takes 8 clocks for address and mode, "
-        "4 idle and 8 for 32 bits, at half the core's clock",
+        "This project's rp2040_boot.S, like the Pico SDK's boot2_w25q080.S: a read takes 8 clocks "
+        "for address and mode, 4 idle and 8 for 32 bits, at half the core's clock",
     ),
     assumptions=_XIP_ASSUMPTIONS,
 )
@@ -149,12 +150,12 @@ RP2040 = ChipModel(
 RP2040_SPI = replace(
     RP2040,
     name="rp2040-spi",
-    summary="Raspberry Pi RP2040, with the one-line reads of `flash`",
+    summary="Raspberry Pi RP2040, with one-line reads",
     fixed_waits=4 * (8 + 24 + 32) + 10,
     sources=(
         _XIP_CACHE,
-        "This project's rp2040_boot.S: a read takes 8 clocks for the command, 24 for the address "
-        "and 32 for the data, at a quarter of the core's clock",
+        "This project's rp2040_boot.S without `flash.quad`: a read takes 8 clocks for the command, "
+        "24 for the address and 32 for the data, at a quarter of the core's clock",
     ),
 )
 
@@ -167,6 +168,8 @@ def find_chip_model(name: str) -> ChipModel:
     return CHIP_MODELS[name.lower()]
 
 
-def family_models(family: str) -> list[ChipModel]:
-    """The models that fit a board file's `chip`, the usual one first."""
-    return [chip for chip in CHIP_MODELS.values() if chip.family == family]
+def board_models(board: Board) -> list[ChipModel]:
+    """The models that fit a board's chip. The first is that of the firmware that `flash` builds."""
+    if board.chip == "rp2040" and not board.has_quad_flash:
+        return [RP2040_SPI, RP2040]
+    return [chip for chip in CHIP_MODELS.values() if chip.family == board.chip]

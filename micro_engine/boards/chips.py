@@ -1,11 +1,12 @@
 """The chips that have start-up code, and the register values computed from a board file."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from micro_engine.boards.board import Board
-from micro_engine.boards.chip_models import STM32F407, STM32L4R5, ChipModel
+from micro_engine.boards.chip_models import STM32F407, STM32L4R5
 from micro_engine.errors import Error, require
 from micro_engine.targets import TARGETS
 
@@ -23,6 +24,7 @@ class Chip:
     boots_at: int | None = None  # where flash must start, if the chip can boot from nowhere else
     timer_exception: int = 15  # SysTick, on Arm
     has_vtor: bool = True
+    must_power_ram: bool = False  # before the first write to it
     uf2_family: int = 0
 
 
@@ -112,7 +114,7 @@ _USART2_PINS = ("PA2", "PD5"), ("PA3", "PD6")
 _USART3_PINS = ("PB10", "PC10", "PD8"), ("PB11", "PC11", "PD9")
 
 
-def _stm32(board: Board, uart: _Uart, pll: tuple[int, int], model: ChipModel) -> Settings:
+def _stm32(board: Board, uart: _Uart, pll: tuple[int, int], wait_states: int) -> Settings:
     tx, rx = ((ord(pin[1]) - ord("A"), int(pin[2:])) for pin in (board.uart.tx, board.uart.rx))
     return {
         "uart": uart,
@@ -120,7 +122,7 @@ def _stm32(board: Board, uart: _Uart, pll: tuple[int, int], model: ChipModel) ->
         "rx": rx,
         "multiplier": pll[0],
         "divider": pll[1],
-        "wait_states": model.at(board.clock_hz).wait_states,
+        "wait_states": wait_states,
     }
 
 
@@ -132,7 +134,7 @@ def _stm32f4(board: Board) -> Settings:
     }
     uart, pll = _find_uart(board, uarts), _pll(board, 2, range(96, 217), (8, 6, 4, 2), 168)
     _divisor(board, board.clock_hz / uart.bus_divider, 16, 0xFFFF)
-    return _stm32(board, uart, pll, STM32F407)
+    return _stm32(board, uart, pll, STM32F407.at(board.clock_hz).wait_states)
 
 
 def _stm32l4plus(board: Board) -> Settings:
@@ -147,24 +149,92 @@ def _stm32l4plus(board: Board) -> Settings:
     scale, least, most = (256, 0x300, 0xF_FFFF) if board.uart.name == "LPUART1" else (1, 16, 0xFFFF)
     without_pll = round(scale * 16 * _MHZ / board.uart.baud)
     divisors = without_pll, _divisor(board, scale * board.clock_hz, least, most)
-    return _stm32(board, uart, pll, STM32L4R5) | {"divisors": divisors}
+    wait_states = STM32L4R5.at(board.clock_hz).wait_states
+    return _stm32(board, uart, pll, wait_states) | {"divisors": divisors}
 
 
-def _rp2040(board: Board) -> Settings:
+def _stm32h7(board: Board) -> Settings:
     uarts = {
-        "UART0": _Uart(0x4003_4000, ("GP0", "GP12", "GP16"), ("GP1", "GP13", "GP17"), (0, 22), 2),
-        "UART1": _Uart(0x4003_8000, ("GP4", "GP8", "GP20"), ("GP5", "GP9", "GP21"), (0, 23), 2),
+        "USART1": _Uart(0x4001_1000, *_USART1_PINS, (0xF0, 4), 7),
+        "USART2": _Uart(0x4000_4400, *_USART2_PINS, (0xE8, 17), 7),
+        "USART3": _Uart(0x4000_4800, *_USART3_PINS, (0xE8, 18), 7),
+    }
+    uart, pll = _find_uart(board, uarts), _pll(board, 4, range(48, 210), (8, 6, 4, 2), 400)
+    # The UARTs have a quarter of the core's clock. The flash has half, and waits for each 70 MHz.
+    divisors = round(16 * _MHZ / board.uart.baud), _divisor(board, board.clock_hz / 4, 16, 0xFFFF)
+    wait_states = math.ceil(board.clock_hz / 2 / (70 * _MHZ)) - 1
+    return _stm32(board, uart, pll, wait_states) | {"divisors": divisors}
+
+
+class _Rp2Blocks(NamedTuple):
+    """Where the RP2040 and the RP2350 differ: each block's address, and its bit in RESETS."""
+
+    resets: int
+    clocks: int
+    xosc: int
+    pll_sys: int
+    io_bank0: int
+    pads_bank0: int
+    uarts: tuple[int, int]
+    pll_sys_reset: int
+    io_bank0_reset: int
+    pads_bank0_reset: int
+    uart_resets: tuple[int, int]
+    divider_fraction_bits: int
+
+
+_RP2040 = _Rp2Blocks(
+    resets=0x4000_C000,
+    clocks=0x4000_8000,
+    xosc=0x4002_4000,
+    pll_sys=0x4002_8000,
+    io_bank0=0x4001_4000,
+    pads_bank0=0x4001_C000,
+    uarts=(0x4003_4000, 0x4003_8000),
+    pll_sys_reset=12,
+    io_bank0_reset=5,
+    pads_bank0_reset=8,
+    uart_resets=(22, 23),
+    divider_fraction_bits=8,
+)
+_RP2350 = _Rp2Blocks(
+    resets=0x4002_0000,
+    clocks=0x4001_0000,
+    xosc=0x4004_8000,
+    pll_sys=0x4005_0000,
+    io_bank0=0x4002_8000,
+    pads_bank0=0x4003_8000,
+    uarts=(0x4007_0000, 0x4007_8000),
+    pll_sys_reset=14,
+    io_bank0_reset=6,
+    pads_bank0_reset=9,
+    uart_resets=(26, 27),
+    divider_fraction_bits=16,
+)
+_RP2_UART0_PINS = ("GP0", "GP12", "GP16"), ("GP1", "GP13", "GP17")
+_RP2_UART1_PINS = ("GP4", "GP8", "GP20"), ("GP5", "GP9", "GP21")
+
+
+def _rp2(blocks: _Rp2Blocks, most_mhz: int) -> Callable[[Board], Settings]:
+    uarts = {
+        "UART0": _Uart(blocks.uarts[0], *_RP2_UART0_PINS, (0, blocks.uart_resets[0]), 2),
+        "UART1": _Uart(blocks.uarts[1], *_RP2_UART1_PINS, (0, blocks.uart_resets[1]), 2),
     }
     pairs = {a * b: (a, b) for a in range(1, 8) for b in range(1, a + 1)}
-    multiplier, divider = _pll(board, 12, range(63, 134), sorted(pairs), 133)
-    return {
-        "uart": _find_uart(board, uarts),
-        "tx": int(board.uart.tx.removeprefix("GP")),
-        "rx": int(board.uart.rx.removeprefix("GP")),
-        "multiplier": multiplier,
-        "dividers": pairs[divider],
-        "divisor": _divisor(board, 4 * board.clock_hz, 64, 0x3F_FFC0),  # in 64ths
-    }
+
+    def settings(board: Board) -> Settings:
+        multiplier, divider = _pll(board, 12, range(63, 134), sorted(pairs), most_mhz)
+        return {
+            "blocks": blocks,
+            "uart": _find_uart(board, uarts),
+            "tx": int(board.uart.tx.removeprefix("GP")),
+            "rx": int(board.uart.rx.removeprefix("GP")),
+            "multiplier": multiplier,
+            "dividers": pairs[divider],
+            "divisor": _divisor(board, 4 * board.clock_hz, 64, 0x3F_FFC0),  # in 64ths
+        }
+
+    return settings
 
 
 def _mps(address: int) -> Callable[[Board], Settings]:
@@ -199,7 +269,7 @@ def _users_own(board: Board) -> Settings:
     return {}
 
 
-_M0, _M4 = ("cortex-m0plus",), ("cortex-m4",)
+_M0, _M4, _M33 = ("cortex-m0plus",), ("cortex-m4",), ("cortex-m33",)
 _ARM = tuple(t.name for t in TARGETS.values() if t.core and t.core.architecture == "arm")
 
 CHIPS = {
@@ -207,7 +277,9 @@ CHIPS = {
     "nrf52840": Chip("nrf", _M4, _nrf(64 * _MHZ, 48), uf2_family=0xADA5_2840),
     "stm32f4": Chip("stm32f4", _M4, _stm32f4),
     "stm32l4plus": Chip("stm32l4plus", _M4, _stm32l4plus),
-    "rp2040": Chip("rp2040", _M0, _rp2040, boots_at=0x1000_0000, uf2_family=0xE48B_FF56),
+    "stm32h7": Chip("stm32h7", ("cortex-m7",), _stm32h7, must_power_ram=True),
+    "rp2040": Chip("rp2", _M0, _rp2(_RP2040, 133), boots_at=0x1000_0000, uf2_family=0xE48B_FF56),
+    "rp2350": Chip("rp2", _M33, _rp2(_RP2350, 150), boots_at=0x1000_0000, uf2_family=0xE48B_FF59),
     "mps2": Chip("mps", ("cortex-m3", "cortex-m4", "cortex-m7"), _mps(0x4000_4000)),
     "mps3": Chip("mps", ("cortex-m55",), _mps(0x5930_3000)),
     "fe310": Chip("fe310", ("rv32imc",), _fe310),

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from micro_engine.boards.board import Board, Region, Uart
+from micro_engine.boards.board import BOOTLOADERS, PROBES, Board, Region, Uart
 from micro_engine.boards.chips import CHIPS, find_chip
 from micro_engine.errors import Error, about, require
 from micro_engine.importers import read_model
@@ -84,9 +84,13 @@ class _Table:
     def choice(self, key: str, choices: Collection[str], default: str | None = "") -> str:
         return self.text(key, "|".join(choices), f"one of {', '.join(choices)}", default)
 
-    def region(self, key: str) -> Region:
-        table = self.table(key, "start kib")
-        region = Region(table.number("start", 0, 2**32 - 1), table.number("kib", 1, 2**21) * 1024)
+    def flag(self, key: str) -> bool:
+        value: bool = self._get(key, bool, "true or false", False)
+        return value
+
+    def region(self) -> Region:
+        key = self._prefix.removesuffix(".")
+        region = Region(self.number("start", 0, 2**32 - 1), self.number("kib", 1, 2**21) * 1024)
         require(region.start % 256 == 0, f"{key}.start must be a multiple of 256")
         require(region.end < 2**32, f"{key} ends beyond the 32-bit address space")
         return region
@@ -100,7 +104,9 @@ def _describe(path: Path, values: dict[str, Any]) -> Board:
     )
     top = _Table(values, "", "format summary core chip clock_hz flash ram uart flashing qemu")
     uart = top.table("uart", "name tx rx baud", optional=True)
-    flashing = top.table("flashing", "pyocd_target drive_format drive_label", optional=True)
+    flash = top.table("flash", "start kib quad")
+    ways = "probe bootloader pyocd_target drive_format drive_label"
+    flashing = top.table("flashing", ways, optional=True)
     qemu = top.table("qemu", "machine serial", optional=True)
     chips = f"one of {', '.join(CHIPS)}, or a .c file"
     chip = top.text("chip", "|".join([*CHIPS, r"[^\0]+\.c"]), chips, None)
@@ -113,14 +119,17 @@ def _describe(path: Path, values: dict[str, Any]) -> Board:
         chip=chip,
         chip_source=source,
         clock_hz=top.number("clock_hz", 1_000_000, 2_000_000_000),
-        flash=top.region("flash"),
-        ram=top.region("ram"),
+        flash=flash.region(),
+        has_quad_flash=flash.flag("quad"),
+        ram=top.table("ram", "start kib").region(),
         uart=Uart(
             name=uart.text("name", r"\w+", "a name such as UART0"),
             tx=uart.text("tx", r"[\w.]+", "the name of a pin"),
             rx=uart.text("rx", r"[\w.]+", "the name of a pin"),
             baud=uart.number("baud", 9600, 3_000_000, 115_200),
         ),
+        probe=flashing.choice("probe", PROBES),
+        bootloader=flashing.choice("bootloader", BOOTLOADERS),
         pyocd_target=flashing.text("pyocd_target", r"\w[\w.-]*", "a name from `pyocd list -t`"),
         drive_format=flashing.choice("drive_format", ("bin", "hex", "uf2")),
         drive_label=flashing.text("drive_label", r"\w[\w -]*", "the name of a USB drive"),
@@ -142,6 +151,9 @@ def _check_together(board: Board) -> None:
         require(
             flash.start == chip.boots_at, f"flash.start must be {chip.boots_at:#x} on this chip"
         )
+    require(board.chip == "rp2040" or not board.has_quad_flash, "flash.quad is only for the rp2040")
+    start = BOOTLOADERS.get(board.bootloader, flash.start)
+    require(flash.start == start, f"flash.start must be {start:#x} with this boot loader")
     require(
         board.drive_format != "uf2" or chip.uf2_family,
         f"flashing.drive_format is 'uf2', and no UF2 family is known for {board.chip}",

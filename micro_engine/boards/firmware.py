@@ -22,6 +22,9 @@ _ENGINE_EXTRA_BYTES = 320  # what an Engine allocates: guards, results and paddi
 _RAM_RESERVE = _MONITOR_STACK_BYTES + _ENGINE_EXTRA_BYTES + 320
 _FLASH_RESERVE = 16 * 1024
 
+# A core with one of these instruction sets runs the microkernels of the older Arm cores too.
+_ALSO_RUNS = {"armv7m": ("armv6m",), "dsp": ("armv6m", "armv7m")}
+
 
 @dataclass(frozen=True)
 class Firmware:
@@ -58,6 +61,7 @@ def compile_options(board: Board, options: dict[str, Any]) -> dict[str, Any]:
 
 def check_target(target: str, board: Board) -> None:
     needed, offered = (set(TARGETS[name].instruction_sets) for name in (target, board.target))
+    offered.update(TARGETS["portable"].instruction_sets, *(_ALSO_RUNS.get(s, ()) for s in offered))
     require(
         target != "host" and needed <= offered,
         f"{board.name} cannot run code for {target}; compile for {board.target} or portable",
@@ -109,7 +113,7 @@ def firmware_sources(model: Model, board: Board) -> Files:
         "stack_bytes": -(-stack_bytes // 16) * 16,
     }
     if board.chip == "rp2040":
-        values["boot_block"] = rp2040.boot_block(board.core)
+        values["boot_block"] = rp2040.boot_block(board)
     templates = {
         "me_firmware.h": "firmware/firmware.h",
         "me_link.ld": "firmware/link.ld",

@@ -1,11 +1,15 @@
 """A board on a serial port."""
 
 import errno
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from micro_engine.boards.extra import flash_extra
 from micro_engine.errors import Error
+
+# While its USB drive is enabled, the J-Link on many kits corrupts USB packets of over 64 bytes.
+_PIECE_BYTES = 63
 
 _BUSY = "another program has it open; close any terminal on it"
 _ADVICE = {
@@ -34,8 +38,12 @@ class SerialPort:
             raise Error(f"cannot open the port: {advice}") from error
 
     def send(self, data: bytes) -> None:
+        """Waits until each piece has crossed the line, so that no driver joins it to the next."""
         with _while_plugged_in():
-            self._port.write(data)
+            for at in range(0, len(data), _PIECE_BYTES):
+                if at:
+                    time.sleep(10 * _PIECE_BYTES / self.baud)
+                self._port.write(data[at : at + _PIECE_BYTES])
 
     def receive(self) -> bytes:
         with _while_plugged_in():

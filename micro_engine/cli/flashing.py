@@ -31,9 +31,13 @@ def flash_command(
         Path | None, typer.Option(metavar="DIR", help="Write to this USB drive of the board's.")
     ] = None,
     unlock: Annotated[
-        bool, typer.Option("--unlock", help="Let pyOCD erase all of a locked chip to open it.")
+        bool, typer.Option("--unlock", help="Open a locked chip, by erasing all of it.")
     ] = False,
+    bootloader: Annotated[
+        str | None,
+        typer.Option(metavar="PORT", help="Write through Arduino's boot loader on this port."),
+    ] = None,
 ) -> None:
     """Build firmware that runs a model, and write it to a board."""
-    ways: Keywords = {"probe": probe, "gdb": gdb, "drive": drive, "unlock": unlock}
-    say(str(flash(model, board, output=output, build_only=build_only, **ways | options)))
+    options = options | {"probe": probe, "gdb": gdb, "drive": drive, "bootloader": bootloader}
+    say(str(flash(model, board, output=output, build_only=build_only, unlock=unlock, **options)))

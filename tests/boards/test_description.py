@@ -10,7 +10,7 @@ from tests.support.commands import ROOT
 def test_targets_and_the_manual_list_every_board(command):
     boards = command("targets").split("\n\n")[1].splitlines()[1:]
     assert [line.split()[0] for line in boards] == shipped_boards()
-    assert len(boards) == 8
+    assert len(boards) == 11
     manual = (ROOT / "docs/boards.md").read_text("utf-8")
     assert all(f"| `{name}` |" in manual for name in shipped_boards())
 
@@ -34,7 +34,7 @@ def test_a_file_reads_the_same_as_windows_saves_it(board_file, start, newline):
         ("pico", 'core = "cortex-m0plus"', "", "core is missing"),
         ("pico", "cortex-m0plus", "host", "core is 'host', and must be one of cortex-m0plus"),
         ("pico", "cortex-m0plus", "cortex-m4", "for rp2040 must be cortex-m0plus"),
-        ("pico", 'chip = "rp2040"', 'chip = "rp2350"', "must be one of nrf51.*or a .c file"),
+        ("pico", 'chip = "rp2040"', 'chip = "rp2041"', "must be one of nrf51.*or a .c file"),
         ("pico", 'chip = "rp2040"', 'chip = "absent.c"', "absent.c: cannot read it"),
         ("pico", "kib = 264", 'kib = "264K"', "ram.kib is '264K', and must be a whole number"),
         ("pico", "kib = 264", "kib = 0", "ram.kib is 0"),
@@ -47,6 +47,10 @@ def test_a_file_reads_the_same_as_windows_saves_it(board_file, start, newline):
         ("pico", '"GP0"', '"GP0; evil()"', "must be the name of a pin"),
         ("pico", 'name = "UART0"', "", "uart.name is missing"),
         ("pico", 'drive_format = "uf2"', "", "drive_label needs"),
+        ("pico", "quad = true", "quad = 1", "flash.quad is 1, and must be true or false"),
+        ("pico2", "kib = 4096", "kib = 4096, quad = true", "only for the rp2040"),
+        ("nano33ble", "0x0001_0000", "0", "must be 0x10000 with this boot loader"),
+        ("nucleo-h743zi2", "400_000_000", "480_000_000", "the nearest is 400,000,000"),
         ("microbit", "P0.25", "P0.24", "the same pin"),
         ("microbit", "115_200", "100_000", "uart.baud is 100000"),
         ("microbit", '"hex"', '"uf2"', "no UF2 family"),

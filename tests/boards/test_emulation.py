@@ -48,6 +48,20 @@ def test_a_board_gives_the_oracles_outputs_and_reports_a_fault(path, board):
     assert not qemus(psutil.Process())
 
 
+@pytest.mark.parametrize(
+    ("board", "target"),
+    [("microbit", "portable"), ("hifive1", "portable"), ("mps2-an386", "cortex-m0plus")],
+)
+def test_a_board_runs_plain_c_and_code_for_an_older_core(command, path, tmp_path, board, target):
+    ((right,),) = oracles.tflite_micro(path.read_bytes(), [[X]], 1)
+    np.save(tmp_path / "x.npy", X)
+    flags = f"{path} --board {board} --target {target}"
+    command(f"flash {flags} --build-only")
+    command(f"run {flags} --emulate -i x.npy -o y.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["output_0"].ravel(), right.ravel())
+    assert json.loads(command(f"profile {flags} --emulate --json"))["target"] == target
+
+
 @pytest.mark.parametrize("board", ["microbit", "mps2-an386", "hifive1"])
 def test_each_kind_of_timer_beats_during_a_call(path, board, monkeypatch):
     model = me.compile(path, target=load_board(board).target)

@@ -45,6 +45,12 @@ def test_the_files_hold_the_same_bytes(command, model_file, tmp_path):
     assert rp2040.checksum(image[:252]) == int.from_bytes(image[252:256], "little")
 
 
+def test_the_pico_2s_file_is_of_the_family_for_secure_arm_code(flash, tmp_path):
+    flash("--build-only", "pico2")
+    blocks = (tmp_path / "firmware/accumulator-pico2.uf2").read_bytes()
+    assert set(struct.iter_unpack("<28xI480x", blocks)) == {(0xE48BFF59,)}
+
+
 def test_the_boards_memory_limits_the_compile(board_file):
     graph = network(4)
     fastest = ram_bytes(me.compile(graph, target="cortex-m0plus")._program)

@@ -1,97 +1,84 @@
-"""The command `flash`, with mocks in place of pyOCD's probes and of USB drives."""
+"""The command `flash`, with folders in place of USB drives and a script in place of bossac."""
 
+import ctypes
+import errno
+import os
+import sys
+from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
-import psutil
 import pytest
-from pyocd.core import exceptions, helpers, options, session
-from pyocd.flash import loader
+
+import micro_engine as me
+from micro_engine.boards import load_board
+from micro_engine.boards.flashing import drive
 
 
-@pytest.fixture(autouse=True)
-def bench(monkeypatch):
-    """No test here can reach a real probe or drive. The mocks keep pyOCD's signatures."""
-    bench = SimpleNamespace(probes=[], drives=[], flash={})
-    bench.find = mock.create_autospec(helpers.ConnectHelper.get_all_connected_probes)
-    bench.find.side_effect = lambda **_: [
-        SimpleNamespace(unique_id=each, description="A probe") for each in bench.probes
-    ]
-    bench.session = mock.create_autospec(session.Session)
-    bench.session.return_value.__exit__.return_value = False
-    bench.target = bench.session.return_value.__enter__.return_value.target
-    bench.target.is_locked.return_value = False
-    bench.target.read_memory_block8 = lambda at, size: list(bench.flash[0][at : at + size])
-    bench.loader = mock.create_autospec(loader.FlashLoader)
-    bench.loader.return_value.add_data.side_effect = bench.flash.__setitem__
-    monkeypatch.setattr(helpers.ConnectHelper, "get_all_connected_probes", bench.find)
-    monkeypatch.setattr(session, "Session", bench.session)
-    monkeypatch.setattr(loader, "FlashLoader", bench.loader)
-    monkeypatch.setattr(
-        psutil, "disk_partitions", lambda: [SimpleNamespace(mountpoint=d) for d in bench.drives]
-    )
-    return bench
-
-
-@pytest.fixture
-def flash(command, model_file):
-    return lambda flags="", board="nrf52840-dk", status=0: command(
-        f"flash {model_file} --board {board} {flags}", status
-    )
-
-
-def test_the_one_probe_writes_by_sector_and_never_unlocks_unasked(flash, bench, tmp_path):
-    bench.probes = ["A1"]
-    assert "read it back" in flash()
-    assert bench.flash == {0: (tmp_path / "firmware/accumulator-nrf52840-dk.bin").read_bytes()}
-    bench.find.assert_called_once_with(blocking=False)
-    bench.loader.return_value.commit.assert_called_once()
-    bench.target.reset.assert_called_once()
-    given = bench.session.call_args.kwargs["options"]
-    assert (given["auto_unlock"], given["chip_erase"]) == (False, "sector")
-    assert set(given) <= set(options.OPTIONS_INFO)
-    flash("--unlock")
-    assert bench.session.call_args.kwargs["options"]["auto_unlock"] is True
-
-
-def test_no_probe_is_guessed(flash, bench):
-    assert "no debug probe was found" in flash(status=2)
-    bench.probes = ["A1", "A12"]
-    assert "--probe ID:\n  A1  A probe\n  A12" in flash(status=2)
-    assert "--probe ID" in flash("--probe A", status=2)
-    assert "no probe has 'B'" in flash("--probe B", status=2)
-    bench.session.assert_not_called()
-    for wanted, chosen in (("A1", "A1"), ("a12", "A12")):
-        flash(f"--probe {wanted}")
-        assert bench.session.call_args.args[0].unique_id == chosen
-
-
-def test_a_probes_failures_are_reported(flash, bench):
-    bench.probes = ["A1"]
-    bench.target.is_locked.return_value = True
-    assert "the chip is locked; --unlock" in flash(status=2)
-    assert not bench.flash
-    bench.target.is_locked.return_value = False
-    bench.target.read_memory_block8 = lambda at, size: [0xFF] * size
-    assert "differs from what was written" in flash(status=2)
-    bench.session.side_effect = exceptions.ProbeError("no ACK")
-    assert "pyOCD failed: no ACK. Check" in flash(status=2)
-    bench.session.side_effect = exceptions.TargetSupportError()
-    assert "pyocd pack install nrf52840" in flash(status=2)
-
-
-def test_a_drive_is_found_by_its_label_and_never_guessed(flash, bench, tmp_path):
+def test_a_drive_is_found_by_its_label_and_never_guessed(flash, desk, tmp_path):
     for name in ("HOLIDAY", "RPI-RP2", "RPI-RP21"):
         (tmp_path / name).mkdir()
-    bench.drives = [tmp_path / "HOLIDAY"]
+    desk.drives = [tmp_path / "HOLIDAY"]
     assert "no drive named RPI-RP2" in flash(board="pico", status=2)
-    bench.drives += [tmp_path / "RPI-RP2", tmp_path / "RPI-RP21"]
+    desk.drives += [tmp_path / "RPI-RP2", tmp_path / "RPI-RP21"]
     assert "with --drive" in flash(board="pico", status=2)
-    bench.drives.pop()
+    desk.drives.pop()
     assert "cannot be read back" in flash(board="pico")
     (written,) = tmp_path.glob("[HR]*/*")
     assert written == tmp_path / "RPI-RP2/firmware.uf2"
     assert written.read_bytes() == (tmp_path / "firmware/accumulator-pico.uf2").read_bytes()
+
+
+def test_windows_is_asked_for_the_label_of_each_letter(desk, monkeypatch):
+    def get_volume_information(root, label, *_):
+        label.value = {"C:\\": "System", "E:\\": "RP2350"}.get(root, "")
+
+    kernel32 = SimpleNamespace(GetVolumeInformationW=get_volume_information)
+    monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel32), raising=False)
+    monkeypatch.setattr(drive, "sys", SimpleNamespace(platform="win32"))
+    desk.drives = ["C:\\", "D:\\", "E:\\"]
+    assert drive.find_drive(load_board("pico2")) == Path("E:\\")
+
+
+def test_a_drive_gets_the_whole_file_at_once_and_may_then_vanish(firmware, tmp_path, monkeypatch):
+    synced = []
+
+    def vanish(descriptor):
+        synced.append(os.fstat(descriptor).st_size)
+        raise OSError(errno.EIO, "gone")
+
+    monkeypatch.setattr(os, "fsync", vanish)
+    drive.write(firmware, tmp_path)
+    assert synced == [len(firmware.image)]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_drive_is_reported(firmware, tmp_path):
+    (tmp_path / "firmware.bin").symlink_to("/dev/full")
+    with pytest.raises(me.Error, match="cannot write to the drive .*No space"):
+        drive.write(firmware, tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the folder is that of Linux")
+def test_the_nano_33_ble_is_written_by_the_bossac_of_arduino(flash, desk, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("BOSSAC", raising=False)
+    desk.ports = [SimpleNamespace(device="sketch", vid=0x2341, pid=0x805A)]
+    assert "reset button twice" in flash(board="nano33ble", status=2)
+    desk.ports += [SimpleNamespace(device="loader", vid=0x2341, pid=0x005A)]
+    assert "arduino-cli core install" in flash(board="nano33ble", status=2)
+
+    bossac = tmp_path / ".arduino15/packages/arduino/tools/bossac/1.9.1-arduino2/bossac"
+    bossac.parent.mkdir(parents=True)
+    bossac.write_text('#!/bin/sh\necho "$@" > ~/arguments; cp firmware.bin ~/written')
+    bossac.chmod(0o755)
+    assert "boot loader's checksums" in flash(board="nano33ble")
+    flags = "--usb-port=1 --erase --write --verify --reset firmware.bin\n"
+    assert (tmp_path / "arguments").read_text() == f"--port=loader {flags}"
+    image = (tmp_path / "firmware/accumulator-nano33ble.bin").read_bytes()
+    assert (tmp_path / "written").read_bytes() == image
+
+    bossac.write_text('#!/bin/sh\necho "No device found on $1" >&2; exit 1')
+    assert "No device found on --port=COM7" in flash("--bootloader COM7", "nano33ble", status=2)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +87,8 @@ def test_a_drive_is_found_by_its_label_and_never_guessed(flash, bench, tmp_path)
         ("nrf52840-dk", "--drive absent", "cannot write to the drive absent"),
         ("nrf52840-dk", "--drive . --probe A1", "give only one of"),
         ("nrf52840-dk", "--build-only -o accumulator.json", "cannot write accumulator.json"),
+        ("nano33ble", "--bootloader COM7 --unlock", "give only one of"),
+        ("nrf52840-dk", "--bootloader COM7", "has no boot loader that"),
         ("mps2-an386", "", "no usual way to be flashed"),
         ("mps2-an386", "--drive .", "takes no firmware through a drive"),
         ("mps2-an386", "--probe A1", "has no pyOCD target"),

@@ -1,29 +1,45 @@
-"""Flashing through GDB servers on loopback: QEMU's, and a mock with flash as OpenOCD has."""
+"""Flashing with a real GDB: through QEMU, and through OpenOCD and pyOCD on a simulated chip."""
 
-import re
+import shutil
 import socket
 import subprocess
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import micro_engine as me
-from micro_engine.boards import load_board
-from micro_engine.boards.board import Region
+from micro_engine.boards import build_firmware, load_board
 from micro_engine.boards.emulation import qemu_command
 from micro_engine.boards.firmware import fingerprint
 from micro_engine.boards.flashing import gdb
 from micro_engine.boards.protocol import Link
+from tests.boards.simulated import servers
+from tests.boards.simulated.chips import BOOT_LOADER, Nrf52840
+from tests.support.commands import need
 from tests.support.samples import accumulator
 
-FLASH = 0x0800_0000
-MAP = b"""<memory-map><memory type="ram" start="0x0" length="0x8000000"/>
-<memory type="flash" start="0x08000000" length="0x2000"><property name="blocksize">0x1000</property>
-</memory><memory type="flash" start="0x08002000" length="0x20000">
-<property name="blocksize">0x8000</property></memory></memory-map>"""
+# SEGGER's server cannot be run without a J-Link. This gives OpenOCD its two commands: a reset that
+# always halts, and takes no word after it, and `go`.
+LIKE_J_LINK = """
+    rename reset real_reset; proc reset {} {real_reset halt}; proc go {} {resume}
+    chip.cpu configure -event gdb-flash-erase-start {}
+    chip.cpu configure -event gdb-flash-write-end {}"""
+SERVERS = {
+    "OpenOCD": servers.openocd,
+    "pyOCD": servers.pyocd,
+    "J-Link's commands": partial(servers.openocd, then=LIKE_J_LINK),
+}
+
+
+@pytest.fixture(autouse=True)
+def with_gdb(monkeypatch):
+    need("gdb-multiarch")
+    monkeypatch.setenv("GDB", "gdb-multiarch")
+    monkeypatch.setattr(gdb, "_CONNECT_SECONDS", 60)
 
 
 @pytest.mark.parametrize("name", ["stm32f4-discovery", "microbit", "hifive1"])
@@ -59,126 +75,77 @@ def test_a_blank_board_is_flashed_and_then_answers(command, model_file, name, qe
     assert identity.fingerprint == fingerprint(me.compile(accumulator(), target=board.target))
 
 
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    monkeypatch.setattr(gdb, "_REPLY_SECONDS", 60)
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_server_writes_only_the_pages_in_use_and_starts_the_firmware(flash, tmp_path, server):
+    chip = Nrf52840(BOOT_LOADER)
+    with SERVERS[server](chip) as port:
+        assert "read it back" in flash(f"--gdb 127.0.0.1:{port}", "nano33ble")
+    image = (tmp_path / "firmware/accumulator-nano33ble.bin").read_bytes()
+    pages = image + b"\xff" * (-len(image) % 4096)
+    assert chip.flash == (BOOT_LOADER + pages).ljust(1 << 20, b"\0")
+    assert Link(chip).hello().name == "accumulator"
 
 
-class Chip:
-    """Flash that must be erased before it is written. It rejects its first packet."""
-
-    def __init__(self, failing=b"nothing", stuck=False):
-        self.flash, self.commands = bytearray(0x22000), []
-        self.failing, self.stuck = failing, stuck
-
-    def serve(self, connection):
-        pending, ack = b"", b"-"
-        while data := connection.recv(65536):
-            pending += data
-            while found := re.search(rb"(?s)\$([^#]*)#(..)", pending):
-                pending = pending[found.end() :]
-                assert sum(found[1]) % 256 == int(found[2], 16) and len(found[0]) <= 0x400
-                replies = self.answer(found[1]) if ack == b"+" else []
-                connection.sendall(ack + b"".join(b"$%s#%02x" % (r, sum(r) % 256) for r in replies))
-                ack = b"+"
-
-    def answer(self, packet):
-        if packet.startswith(self.failing):
-            return [b"E0e"]
-        if packet == b"qSupported":
-            return [b"PacketSize=400;qXfer:memory-map:read+"]
-        if found := re.fullmatch(rb"qXfer:memory-map:read::(\w+),\w+", packet):
-            part = MAP[int(found[1], 16) :][:100]
-            return [(b"m" if len(part) == 100 else b"l") + part]
-        if packet.startswith(b"qRcmd,"):
-            self.commands.append(bytes.fromhex(packet[6:].decode()))
-            return [b"O6869", b"OK"]
-        if found := re.fullmatch(rb"(vFlashErase:|m)(\w+),(\w+)", packet):
-            at, size = int(found[2], 16) - FLASH, int(found[3], 16)
-            if found[1] == b"m":
-                return [self.flash[at : at + size].hex().encode().replace(b"0" * 4, b"0* ")]
-            self.flash[at : at + size] = b"\xff" * size
-        elif found := re.fullmatch(rb"(?s)vFlashWrite:(\w+):(.*)", packet):
-            data = re.sub(rb"(?s)}(.)", lambda pair: bytes([pair[1][0] ^ 32]), found[2])
-            for at, byte in enumerate(data, int(found[1], 16) - FLASH):
-                self.flash[at] &= 0 if self.stuck and at == 5000 else byte
-        elif packet not in (b"vFlashDone", b"D"):
-            return [b""]
-        return [b"OK"]
+def test_a_boot_loader_in_the_same_page_is_not_erased(flash, board_file):
+    chip, board = Nrf52840(), board_file("nrf52840-dk", ("0x0000_0000", "0x1100"))
+    with servers.openocd(chip) as port:
+        said = flash(f"--gdb 127.0.0.1:{port}", board, status=2)
+    assert "inside an erase block of 4,096 bytes" in said and not any(chip.flash)
 
 
-@contextmanager
-def serving(serve):
-    def accept():
-        with server.accept()[0] as connection, suppress(OSError):
-            serve(connection)
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(60)
-        thread = threading.Thread(target=accept)
-        thread.start()
-        try:
-            yield server.getsockname()
-        finally:
-            thread.join(60)
+def test_what_is_read_back_is_compared(flash):
+    chip = Nrf52840()
+    chip.worn_address = 0x1234
+    with servers.openocd(chip) as port:
+        assert "read back from 0x1000 on differs" in flash(f"--gdb 127.0.0.1:{port}", status=2)
 
 
-@pytest.fixture
-def every_byte(firmware):
-    return replace(firmware, image=bytes(range(256)) * 40 + bytes(99))
+def test_progress_rises_to_the_end_and_a_path_is_no_command(tmp_path):
+    odd = tmp_path / 'a "b"\nshell false'
+    odd.mkdir()
+    built = build_firmware(me.compile(accumulator()), load_board("nrf52840-dk"))
+    built = replace(built, elf=Path(shutil.copy(built.elf, odd)))
+    shares = []
+    with servers.openocd(Nrf52840()) as port:
+        gdb.write(built, ("127.0.0.1", port), shares.append)
+    assert shares == sorted(shares) and shares[-1] == pytest.approx(1) and len(shares) > 2
 
 
-def test_only_the_blocks_in_use_are_erased(every_byte):
-    chip, shares = Chip(), []
-    with serving(chip.serve) as address:
-        gdb.write(every_byte, address, shares.append)
-    assert chip.flash == every_byte.image.ljust(0xA000, b"\xff").ljust(0x22000, b"\0")
-    assert chip.commands == [b"reset halt", b"reset"]
-    assert shares == sorted(shares) and shares[-1] == pytest.approx(1)
-
-
-def test_a_boot_loader_in_the_same_block_is_not_erased(every_byte):
-    board, chip = replace(every_byte.board, flash=Region(FLASH + 256, 0x10000)), Chip()
-    with serving(chip.serve) as address, pytest.raises(me.Error, match="inside an erase block"):
-        gdb.write(replace(every_byte, board=board), address, print)
-    assert not any(chip.flash)
-
-
-@pytest.mark.parametrize(
-    ("serve", "message"),
-    [
-        (Chip(stuck=True).serve, "read back from 0x8001.* differs"),
-        (Chip(b"vFlashErase").serve, r"could not erase the flash \(E0e\)"),
-        (Chip(b"vFlashDone").serve, "could not program the flash"),
-        (Chip(b"qXfer").serve, "could not give its memory map"),
-        (Chip(b"m").serve, "could not read 0x8000000 back"),
-        (lambda connection: None, "check that it is running"),
-    ],
-)
-def test_a_failure_is_reported(every_byte, serve, message):
-    with serving(serve) as address, pytest.raises(me.Error, match=message):
-        gdb.write(every_byte, address, lambda share: None)
-
-
-def test_a_server_that_is_silent_or_absent_is_reported(firmware, monkeypatch):
+def test_a_server_that_is_absent_or_speaks_otherwise_is_reported(firmware):
     def greet(connection):
         connection.sendall(b"Open On-Chip Debugger\r\n> ")
-        while connection.recv(100):
-            pass
+        connection.recv(100)
 
-    monkeypatch.setattr(gdb, "_REPLY_SECONDS", 0.3)
-    with serving(greet) as address, pytest.raises(me.Error, match="timed out.*its GDB port"):
-        gdb.write(firmware, address, print)
+    with servers.serving(greet) as port, pytest.raises(me.Error, match="this is its GDB port"):
+        gdb.write(firmware, ("127.0.0.1", port), print)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        with pytest.raises(me.Error, match="check that it is running"):
+        with pytest.raises(me.Error, match="Connection refused; check that it is running"):
             gdb.write(firmware, deaf.getsockname(), print)
+
+
+def test_a_missing_or_broken_gdb_is_reported(firmware, monkeypatch, tmp_path):
+    def refusal():
+        with socket.socket() as deaf, pytest.raises(me.Error) as raised:
+            deaf.bind(("127.0.0.1", 0))
+            gdb.write(firmware, deaf.getsockname(), print)
+        return str(raised.value)
+
+    broken = tmp_path / "arm-none-eabi-gdb"
+    monkeypatch.setenv("GDB", str(broken))
+    assert f"GDB names '{broken}', which was not found" in refusal()
+    monkeypatch.delenv("GDB")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "needs a GDB; install arm-none-eabi-gdb or gdb-multiarch" in refusal()
+    broken.write_text("#!/bin/sh\necho libncursesw.so.5 is missing >&2")
+    broken.chmod(0o755)
+    assert "libncursesw.so.5 is missing" in refusal() and "name another" in refusal()
 
 
 def test_addresses():
     given = ["3333", ":2331", "bench.local:1", "[::1]:3333"]
     right = [("localhost", 3333), ("localhost", 2331), ("bench.local", 1), ("::1", 3333)]
     assert list(map(gdb.parse_address, given)) == right
-    for wrong in ("localhost", "a:70000", "", "| openocd"):
+    for wrong in ("localhost", "a:70000", "", "| openocd", "a\nshell b:1"):
         with pytest.raises(me.Error, match="must look like"):
             gdb.parse_address(wrong)

@@ -5,11 +5,12 @@ import os
 import random
 import select
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 import micro_engine as me
-from micro_engine.boards import protocol
+from micro_engine.boards import protocol, serial_port
 from micro_engine.boards.emulation import EmulatedBoard
 from micro_engine.boards.serial_port import SerialPort
 from tests.support.libraries import dense_pair
@@ -176,6 +177,30 @@ def test_a_wrong_or_busy_port_is_reported(cable, summing, tmp_path):
     with pytest.raises(me.Error, match="another program has it open"):
         connect(summing, cable)
     other.close()
+
+
+def test_no_usb_packet_exceeds_what_a_j_link_takes(flashed, summing, monkeypatch):
+    """A driver may join writes that follow each other before the first has crossed the line."""
+    packets, data = [0], bytes(range(256)) * 2
+
+    def sleep(seconds):
+        if seconds >= 10 * packets[-1] / 115_200:
+            packets.append(0)
+
+    with connect(summing, flashed) as engine:
+        machine, port = engine._machine, engine._machine._line._port
+        write, read = port.write, port.read
+
+        def count(piece):
+            packets[-1] += len(piece)
+            return write(piece)
+
+        monkeypatch.setattr(serial_port, "time", SimpleNamespace(sleep=sleep), raising=False)
+        monkeypatch.setattr(port, "write", count)
+        monkeypatch.setattr(port, "read", lambda size: (packets.append(0), read(size))[1])
+        machine.write(address := machine.allocate(len(data)), data)
+        assert machine.read(address, len(data)) == data
+    assert 0 < max(packets) <= 64
 
 
 class Beating:

@@ -101,6 +101,14 @@ def test_a_board_implies_its_chip_and_its_clock(command, tmp_path):
     )
 
 
+def test_portable_c_is_modelled_on_the_core_of_a_board(command):
+    plain, tuned = (
+        profiled(command, f"--board=nrf52840-dk {flag}") for flag in ("--target=portable", "")
+    )
+    assert (plain["target"], plain["unit"]) == ("portable", tuned["unit"])
+    assert plain["cost"] > tuned["cost"] and plain["waits"] > 0
+
+
 def test_a_board_whose_chip_has_no_model_says_that_waits_are_left_out(command):
     table = command("profile digits.tflite --board=mps2-an386")
     assert "on cortex-m4 at 25 MHz" in table and "not counted" in table
@@ -121,7 +129,7 @@ def test_the_table_and_the_page_show_waiting_and_milliseconds(command, tmp_path)
         ("--chip=stm32", "no chip 'stm32'; choose one of stm32l4r5, "),
         ("--chip=rp2040 --target=cortex-m4", "for cortex-m0plus, not cortex-m4"),
         ("--chip=rp2040 --target=m0", "no target 'm0'"),
-        ("--board=pico --target=portable", "for cortex-m0plus, not portable"),
+        ("--board=pico --target=host", "for cortex-m0plus, not host"),
         ("--chip=stm32f407 --board=nrf52840-dk", "not the chip of nrf52840-dk"),
         ("--chip=rp2040 --board=pico --port=x", "does not go with --port"),
     ],

@@ -10,6 +10,7 @@ from micro_engine.boards import formats
 from micro_engine.boards.board import Board
 from micro_engine.boards.description import load_board
 from micro_engine.boards.firmware import build_firmware, compile_for
+from micro_engine.boards.flashing import bossac
 from micro_engine.boards.flashing import drive as drives
 from micro_engine.boards.flashing import gdb as gdb_servers
 from micro_engine.boards.flashing import probe as probes
@@ -17,6 +18,8 @@ from micro_engine.compiler import Model, Source
 from micro_engine.display import Block, Displayed
 from micro_engine.errors import require
 from micro_engine.progress import progress
+
+_Way = Literal["probe", "gdb", "drive", "bootloader"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Flashed(Displayed):
     files: tuple[Path, ...]
     flash_bytes: int
     ram_bytes: int
-    written_by: Literal["probe", "gdb", "drive"] | None  # None if it was only built
+    written_by: _Way | None  # None if it was only built
     _board: Board = field(repr=False)
     _drive: Path | None = field(repr=False)
 
@@ -38,6 +41,8 @@ class Flashed(Displayed):
         if self.written_by == "drive":
             caveat = "A drive cannot be read back; `run` checks what the board holds."
             yield f"Copied it to {self._drive}. {caveat}"
+        elif self.written_by == "bootloader":
+            yield f"Flashed {self._board.name}, and compared its boot loader's checksums."
         elif self.written_by:
             yield f"Flashed {self._board.name}, and read it back."
         if self.written_by:
@@ -54,16 +59,24 @@ def flash(
     gdb: str | None = None,
     drive: str | os.PathLike[str] | None = None,
     unlock: bool = False,
+    bootloader: str | None = None,
     **options: Any,
 ) -> Flashed:
     """Build firmware that runs a model, save it in the folder `output`, and write it to a board."""
     described = load_board(board)
     by_probe = probe is not None or unlock
-    ways = build_only + by_probe + (gdb is not None) + (drive is not None)
-    require(ways <= 1, "give only one of --build-only, --gdb, --drive, and --probe or --unlock")
+    ways = build_only + by_probe + sum(way is not None for way in (gdb, drive, bootloader))
     require(
-        ways or described.drive_label or described.pyocd_target,
+        ways <= 1,
+        "give only one of --build-only, --gdb, --drive, --bootloader, and --probe or --unlock",
+    )
+    require(
+        ways or described.bootloader or described.drive_label or described.pyocd_target,
         f"{described.name} has no usual way to be flashed; give --gdb, --drive or --build-only",
+    )
+    require(
+        bootloader is None or described.bootloader,
+        f"{described.name} has no boot loader that --bootloader can write through",
     )
     server = None if gdb is None else gdb_servers.parse_address(gdb)
     folder = None if drive is None else Path(drive)
@@ -73,13 +86,14 @@ def flash(
         firmware = build_firmware(compiled, described)
     files = tuple(formats.save(firmware, Path(output)))
 
-    way: Literal["probe", "gdb", "drive"] | None = None
-    if not ways and described.drive_label:
-        folder = drives.find_drive(described)
+    way: _Way | None = None
     with progress("Flashing") as report:
-        if folder:
-            way = "drive"
-            drives.write(firmware, folder, report)
+        if bootloader is not None or (not ways and described.bootloader):
+            way = "bootloader"
+            bossac.write(firmware, bootloader or bossac.find_port())
+        elif folder or (not ways and described.drive_label):
+            way, folder = "drive", folder or drives.find_drive(described)
+            drives.write(firmware, folder)
         elif server:
             way = "gdb"
             gdb_servers.write(firmware, server, report)

@@ -1,19 +1,48 @@
-"""Flashing through a GDB server, in GDB's remote serial protocol."""
+"""Flashing through a GDB server. A real GDB speaks to it, and is driven through GDB/MI."""
 
+import codecs
+import os
 import re
-import socket
-import time
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
-from xml.etree import ElementTree
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from micro_engine.boards.firmware import Firmware
-from micro_engine.boards.flashing.verifying import WRITING_SHARE, verify
+from micro_engine.boards.flashing.programs import find_program
+from micro_engine.boards.flashing.verifying import WRITING_SHARE, check_erase_block, verify
 from micro_engine.errors import Error, about, require
 
-_REPLY_SECONDS = 5.0
-_FLASH_SECONDS = 120.0  # servers erase and program while one request waits
-_TRIES = 3
-_MOST_BYTES = 1 << 20  # of a reply
+_CONNECT_SECONDS = 5  # GDB waits this long for each of its first packets, three times
+_REPLY_SECONDS = 120  # some servers erase and program while one packet waits
+
+
+class _Architecture(NamedTuple):
+    name: str  # GDB's
+    programs: tuple[str, ...]
+
+
+_ARCHITECTURES = {
+    "arm": _Architecture("arm", ("arm-none-eabi-gdb", "arm-zephyr-eabi-gdb")),
+    "riscv": _Architecture(
+        "riscv:rv32", ("riscv32-unknown-elf-gdb", "riscv64-unknown-elf-gdb", "riscv-none-elf-gdb")
+    ),
+}
+
+# Servers have no common way to reset, nor to say which they are. Each gets every command, and
+# refuses those that it lacks.
+#
+#   server            reset    reset halt  go      system_reset  on leaving
+#   OpenOCD           runs     halts                             leaves the core as it is
+#   pyOCD             runs     halts       runs                  runs
+#   J-Link            halts                runs
+#   ST-LINK, st-util  halts                                      runs
+#   QEMU                                           halts         runs
+_RESET_AND_HALT = "reset", "reset halt"
+_RESET_AND_RUN = "system_reset", "reset", "go"
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -24,141 +53,104 @@ def parse_address(text: str) -> tuple[str, int]:
 
 
 def write(firmware: Firmware, address: tuple[str, int], report: Callable[[float], None]) -> None:
-    with about(f"the GDB server at {address[0]}:{address[1]}"):
-        try:
-            with socket.create_connection(address, _REPLY_SECONDS) as connection:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                _load(_Server(connection), firmware, report)
-        except OSError as error:
-            raise Error(
-                f"{error.strerror or error}; check that it is running, that this is its GDB port, "
-                "and that no debugger is attached to it"
-            ) from error
-        except (ValueError, KeyError, ElementTree.ParseError) as error:
-            raise Error(f"its answer makes no sense: {error}") from error
-
-
-def _load(server: "_Server", firmware: Firmware, report: Callable[[float], None]) -> None:
-    features = server.ask(b"qSupported")
-    size = re.search(rb"PacketSize=([0-9a-fA-F]+)", features)
-    # A data byte takes at most two characters of a packet, in hexadecimal or escaped.
-    piece_bytes = max((min(int(size[1], 16) if size else 256, 8192) - 32) // 32 * 16, 16)
-    server.ask(b"?")
-    is_qemu = server.ask(b"qqemu.sstepbits").startswith(b"ENABLE")
-    if not is_qemu:
-        server.monitor("reset halt")
-
-    start, image = firmware.board.flash.start, firmware.image
-    has_map = b"qXfer:memory-map:read+" in features
-    blocks = list(_blocks(server.memory_map(), start, start + len(image))) if has_map else []
-    for block in blocks:
-        server.order(b"vFlashErase:%x,%x" % block, "erase the flash")
-    for at in range(0, len(image), piece_bytes):
-        piece = image[at : at + piece_bytes]
-        if blocks:
-            server.order(b"vFlashWrite:%x:%s" % (start + at, _escape(piece)), "write the flash")
-        else:  # the memory is RAM, or the server tells flash from RAM by itself
-            packet = b"M%x,%x:%s" % (start + at, len(piece), piece.hex().encode())
-            server.order(packet, f"write to {start + at:#x}")
-        report(WRITING_SHARE * (at + len(piece)) / len(image))
-    if blocks:
-        server.order(b"vFlashDone", "program the flash")
-
-    verify(firmware, server.read, piece_bytes, report)
-    server.monitor("system_reset" if is_qemu else "reset")
-    server.ask(b"D")
-
-
-def _blocks(memory_map: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """The start and length of the whole erase blocks that hold these addresses, in each region."""
-    for region in ElementTree.fromstring(memory_map).iterfind("memory[@type='flash']"):
-        base, length = (int(region.attrib[key], 0) for key in ("start", "length"))
-        first, last = max(start - base, 0), min(end - base, length)
-        if first < last:
-            block = int(region.findtext("property[@name='blocksize']", ""), 0)
-            require(
-                block > 0 and first % block == 0,
-                f"the firmware starts at {start:#x}, inside an erase block, "
-                "and erasing that would destroy what lies before it",
-            )
-            yield base + first, -(-last // block) * block - first
-
-
-def _escape(data: bytes) -> bytes:
-    return re.sub(rb"[#$}*]", lambda found: bytes([0x7D, found[0][0] ^ 0x20]), data)
-
-
-def _expand(reply: bytes) -> bytes:
-    """Undoes run-length coding, and then escapes."""
-    while found := re.search(rb"(?s)(.)\*(.)", reply):
-        reply = reply[: found.start()] + found[1] * (found[2][0] - 28) + reply[found.end() :]
-    return re.sub(rb"(?s)}(.)", lambda found: bytes([found[1][0] ^ 0x20]), reply)
-
-
-class _Server:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._pending = connection, b""
-        connection.sendall(b"+")
-
-    def ask(self, packet: bytes, seconds: float | None = None) -> bytes:
-        """The reply, without any console output that comes before it."""
-        deadline = time.monotonic() + (seconds or _REPLY_SECONDS)
-        for _ in range(_TRIES):
-            self._connection.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))
-            # A server may announce unasked that the target has stopped.
-            while (mark := self._take(rb"[+-]|\$[^#]*#..", deadline)[0]) not in (b"+", b"-"):
-                self._connection.sendall(b"+")
-            if mark == b"+":
-                break
-        else:
-            raise Error("it keeps rejecting a packet")
-        while True:
-            found = self._take(rb"\$([^#]*)#(..)", deadline)
-            is_sound = sum(found[1]) % 256 == int(found[2], 16)
-            self._connection.sendall(b"+" if is_sound else b"-")
-            if is_sound and not re.fullmatch(rb"O[0-9a-fA-F]*", reply := _expand(found[1])):
-                return reply
-
-    def order(self, packet: bytes, purpose: str) -> None:
-        reply = self.ask(packet, _FLASH_SECONDS)
-        require(
-            reply == b"OK",
-            f"it could not {purpose} ({reply.decode(errors='replace') or 'not supported'}); "
-            "check that it is set up for this chip, and that the chip is not protected",
+    host, port = address
+    server = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    with _started(firmware) as gdb, about(f"the GDB server at {server}"):
+        gdb.order(
+            f"target remote tcp:{server}",
+            "check that it is running, that this is its GDB port, and that no debugger is attached",
         )
+        gdb.order(f"set remotetimeout {_REPLY_SECONDS}")
+        for start, end, block_bytes in _flash_regions(gdb.order("info mem")):
+            if start <= firmware.board.flash.start < end:
+                check_erase_block(firmware, start, block_bytes)
+        gdb.offer(*(f"monitor {command}" for command in _RESET_AND_HALT))
 
-    def monitor(self, command: str) -> None:
-        """Sends a `monitor` command. Servers differ in which they know, so a refusal is ignored."""
-        self.ask(b"qRcmd," + command.encode().hex().encode(), 4 * _REPLY_SECONDS)
+        advice = "check that it is set up for this chip, and that the chip is not protected"
+        per_byte = WRITING_SHARE / len(firmware.image)
+        gdb.order("-target-download", advice, lambda sent: report(per_byte * sent))
 
-    def read(self, address: int, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            reply = self.ask(b"m%x,%x" % (address + len(data), size - len(data)), _FLASH_SECONDS)
-            require(reply and len(reply) % 2 == 0, f"it could not read {address:#x} back")
-            data += bytes.fromhex(reply.decode())
-        return data
+        def read(at: int, size: int) -> bytes:
+            said = gdb.order(f"-data-read-memory-bytes {at:#x} {size}", advice)
+            return bytes.fromhex("".join(re.findall(r'contents="(\w*)"', said)))
 
-    def memory_map(self) -> bytes:
-        text, reply = b"", b"m"
-        while reply.startswith(b"m"):
-            reply = self.ask(b"qXfer:memory-map:read::%x,200" % len(text))
-            text += reply[1:]
-            is_part = reply[:1] == b"l" or (reply[:1] == b"m" and reply[1:])
-            require(is_part and len(text) < _MOST_BYTES, "it could not give its memory map")
-        return text
+        # GDB's compare-sections would leave the comparison to the server, and only warn.
+        verify(firmware, read, 4096, report)
+        gdb.offer(*(f"monitor {command}" for command in _RESET_AND_RUN), "detach", "disconnect")
 
-    def _take(self, pattern: bytes, deadline: float) -> re.Match[bytes]:
-        """The next match in what the server sends. A packet is looked at only once it is whole."""
-        while not (found := re.match(rb"(?s)[^$]*?(?=%s)" % pattern, self._pending)):
-            left = deadline - time.monotonic()
-            if left <= 0 or len(self._pending) > _MOST_BYTES:
-                raise TimeoutError("timed out")
-            self._connection.settimeout(left)
-            if not (arrived := self._connection.recv(65536)):
-                raise ConnectionError("it closed the connection")
-            self._pending += arrived
-        match = re.compile(pattern, re.DOTALL).match(self._pending, found.end())
-        assert match is not None
-        self._pending = self._pending[match.end() :]
-        return match
+
+def _flash_regions(memory_map: str) -> list[tuple[int, int, int]]:
+    """The start, end and erase block's size of each flash region that `info mem` lists."""
+    regions = re.findall(r"(0x\w+)\s+(0x\w+)\s+flash blocksize (0x\w+)", memory_map)
+    return [(int(start, 16), int(end, 16), int(block, 16)) for start, end, block in regions]
+
+
+@contextmanager
+def _started(firmware: Firmware) -> Iterator["_Gdb"]:
+    """A GDB with a copy of the firmware under a fixed name, so no command holds a user's path."""
+    architecture = _ARCHITECTURES[firmware.board.core.architecture]
+    remedy = f"install {architecture.programs[0]} or gdb-multiarch"
+    candidates = *architecture.programs, "gdb-multiarch", "gdb"
+    program = find_program("GDB", candidates, f"--gdb needs a GDB; {remedy}")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            shutil.copyfile(firmware.elf, Path(folder, "firmware.elf"))
+            process = subprocess.Popen(
+                [program, "--nx", "--quiet", "--interpreter=mi"],
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        except OSError as error:
+            raise Error(f"cannot start {program}: {error.strerror}") from error
+        with process:
+            try:
+                gdb = _Gdb(process)
+                with about(program):
+                    remedy += ", or name another in the environment variable GDB"
+                    gdb.order(f"set architecture {architecture.name}", remedy)
+                    gdb.order("set osabi none")
+                    gdb.order("set tcp auto-retry off")
+                    gdb.order(f"set remotetimeout {_CONNECT_SECONDS}")
+                    gdb.order("exec-file firmware.elf")
+                yield gdb
+            finally:
+                process.kill()
+
+
+class _Gdb:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin and process.stdout
+        self._input, self._output = process.stdin.fileno(), process.stdout
+
+    def order(
+        self, command: str, advice: str = "", on_sent: Callable[[int], None] | None = None
+    ) -> str:
+        """What GDB prints for an MI or console command. `on_sent` follows a download's bytes."""
+        with suppress(OSError):  # if GDB has ended, its output says why
+            os.write(self._input, f"{command}\n".encode())
+        said = ""
+        for raw in self._output:
+            line = raw.decode(errors="replace").strip()
+            if line.startswith("^error"):
+                cause = _unquote(line.partition("msg=")[2]).rstrip(".")
+                raise Error(f"{cause}; {advice}" if advice else cause)
+            if line.startswith("^"):
+                return said + line
+            if on_sent and (sent := re.search(r'total-sent="(\d+)"', line)):
+                on_sent(int(sent[1]))
+            said += _unquote(line[1:]) if line.startswith(("~", "&", "@")) else f"{line}\n"
+        raise Error(f"GDB has ended; {advice}\n{said[-2000:]}".strip())
+
+    def offer(self, *commands: str) -> None:
+        """Gives commands that the server may refuse."""
+        for command in commands:
+            with suppress(Error):
+                self.order(command)
+
+
+def _unquote(text: str) -> str:
+    """The text of the C string with which `text` starts."""
+    found = re.match(r'"((?:[^"\\]|\\.)*)"', text)
+    return codecs.decode(found[1].replace("\\e", ""), "unicode_escape") if found else text

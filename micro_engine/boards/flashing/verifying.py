@@ -1,4 +1,4 @@
-"""Verifies flashed firmware by reading it back."""
+"""Checks that a write erases nothing before the firmware, and reads the firmware back."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,15 @@ from micro_engine.boards.firmware import Firmware
 from micro_engine.errors import require
 
 WRITING_SHARE = 0.8  # of a progress bar; reading back takes the rest
+
+
+def check_erase_block(firmware: Firmware, region_start: int, block_bytes: int) -> None:
+    start = firmware.board.flash.start
+    require(
+        (start - region_start) % block_bytes == 0,
+        f"the firmware starts at {start:#x}, inside an erase block of {block_bytes:,} bytes, "
+        "and erasing that would destroy what lies before it",
+    )
 
 
 def verify(

@@ -1,0 +1,1 @@
+"""Chips behind a simulated debug port, which the real OpenOCD and pyOCD can attach to."""
