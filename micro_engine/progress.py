@@ -18,7 +18,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 Report = Callable[[float | None], None]  # takes the share that is done, if that is known
 
-QUIET_SECONDS = 0.7
+QUIET_SECONDS = 0.5
 
 _Item = TypeVar("_Item")
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)

@@ -43,8 +43,8 @@ def test_work_that_lasts_is_drawn_without_its_help_and_then_cleared(monkeypatch)
                 _ = 1 / each
         assert sys.stderr is terminal
     assert "Waiting" in terminal.getvalue()
-    assert terminal.getvalue().endswith("\x1b[2K")
-    assert "\x1b[?25h" in terminal.getvalue()  # the cursor is back
+    last = terminal.getvalue().rpartition("50%")[2]
+    assert "\x1b[2K" in last and "\x1b[?25h" in last  # the line is erased, and the cursor is back
 
 
 @pytest.mark.parametrize(("stream", "quiet"), [(Terminal, 600), (io.StringIO, 0)])
