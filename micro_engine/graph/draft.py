@@ -1,13 +1,16 @@
 """A graph under construction. Importers and passes add their nodes through it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from micro_engine.errors import require
 from micro_engine.graph.evaluation import evaluate_node
 from micro_engine.graph.graph import BuiltIn, Node, Operator, Origin, SourceOutput, Tensor
 from micro_engine.graph.types import Quantization
+from micro_engine.graph.verifier import check_constant_bytes
 
 # Limits on constant folding, for one node and for a whole model, in elements touched or in
 # multiply-accumulates. A node past either limit is computed at run time.
@@ -22,6 +25,7 @@ class Draft:
         None  # for a subgraph: the enclosing draft, whose folding limit applies
     )
     _folded: float = 0
+    _reserved_bytes: int = 0  # of the constants that are larger than what they were made from
 
     def add(
         self,
@@ -49,6 +53,7 @@ class Draft:
         if not any(type_.size for type_ in types):
             values = tuple(np.empty(type_.shape, type_.dtype) for type_ in types)
         elif all(tensor.data is not None for tensor in inputs) and self._afford(_work(node)):
+            self.reserve(_growth(node))
             values = evaluate_node(node, [tensor.value for tensor in inputs])
         else:
             self.nodes.append(node)
@@ -69,6 +74,13 @@ class Draft:
                 needed.update(node.inputs)
         return tuple(kept[::-1])
 
+    def reserve(self, size: int) -> None:
+        if self.parent:
+            self.parent.reserve(size)
+        else:
+            self._reserved_bytes += size
+            check_constant_bytes(self._reserved_bytes)
+
     def _afford(self, work: float) -> bool:
         if self.parent:
             return self.parent._afford(work)
@@ -82,6 +94,12 @@ def _work(node: Node) -> float:
     """What folding the node would cost, in the unit of `MAX_NODE_FOLDING`."""
     touched = sum(tensor.type.size for tensor in (*node.inputs, *node.outputs))
     return max(touched, node.op.work(node)) if isinstance(node.op, BuiltIn) else touched
+
+
+def _growth(node: Node) -> int:
+    """The bytes of the node's results if it expands its inputs, as a broadcast does, and else 0."""
+    given, made = (sum(t.type.size for t in each) for each in (node.inputs, node.outputs))
+    return sum(tensor.type.bytes for tensor in node.outputs) if made > given else 0
 
 
 @dataclass(frozen=True)
@@ -110,6 +128,14 @@ class Emitter:
         self, value: object, dtype: str = "int32", quantization: Quantization | None = None
     ) -> Tensor:
         return Tensor.constant(f"{self.name}/constant", np.asarray(value, dtype), quantization)
+
+    def reserve(self, dtype: str, *shape: int) -> None:
+        """Comes before a constant is made whose size a file only states, such as a table.
+
+        It refuses the model if all such constants together would pass the limit.
+        """
+        require(min(shape, default=0) >= 0, f"{dtype}{list(shape)} has a negative size")
+        self.draft.reserve(math.prod(shape) * np.dtype(dtype).itemsize)
 
     def child(self) -> "Emitter":
         """An emitter for a subgraph of the same source node."""

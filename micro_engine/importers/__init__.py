@@ -47,7 +47,8 @@ def find_format(path: Path, data: bytes) -> Format:
 def read_model(path: Path, most_bytes: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
+            size = path.stat().st_size if path.is_file() else most_bytes  # a pipe tells none
+            data = file.read(min(size, most_bytes) + 1)  # this allocates all that it asks for
     except OSError as error:
         raise Error(f"cannot read it: {error.strerror}") from error
     require(len(data) <= most_bytes, f"it is above the limit of {most_bytes >> 20} MiB")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Emitter, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Array, Emitter, Quantization, Tensor
 from micro_engine.ops.activation import Activation
 from micro_engine.ops.conversion import Dequantize, Quantize
 from micro_engine.ops.indexing import Gather
@@ -85,7 +85,7 @@ def pad_from_inside(emit: Emitter, tensor: Tensor, amounts: Sequence[Pair], mode
     require(tensor.type.size, f"{tensor.type} has nothing to pad with")
     for axis, pair in enumerate(amounts):
         if any(pair):
-            TensorType("int32", (tensor.shape[axis] + sum(pair),))  # refuses a size past the limit
+            emit.reserve("int32", tensor.shape[axis] + sum(pair))
             indices = np.pad(np.arange(tensor.shape[axis]), pair, mode)  # type: ignore[call-overload]
             tensor = emit(Gather(axis), tensor, emit.constant(indices))
     return tensor
@@ -173,7 +173,8 @@ def transposed_convolution(
     taps = -(-height // strides[0]), -(-width // strides[1])
     phases = math.prod(strides)
     check_filter_count(phases * count)
-    shape: Shape = TensorType(filters.dtype, (phases * count, *taps, depth)).shape
+    shape = phases * count, *taps, depth
+    emit.reserve(filters.dtype, *shape)
     weights = np.zeros((count, taps[0] * strides[0], taps[1] * strides[1], depth), filters.dtype)
     weights[:, :height, :width] = filters.value
     split = weights.reshape(count, taps[0], strides[0], taps[1], strides[1], depth)

@@ -20,6 +20,13 @@ from micro_engine.ops.operands import (
 from micro_engine.ops.traits import OutputScale, Primitive, Traits
 
 FRACTION_BITS = 10  # of the weights with which integers are blended
+MAX_SIDE = 1 << 20
+
+
+def check_resized(dtype: str, shape: Sequence[int]) -> None:
+    """Refuses a result past the limits. Importers call this before they list its coordinates."""
+    TensorType(dtype, tuple(shape))
+    require(max(shape, default=0) <= MAX_SIDE, f"a side is above the limit of {MAX_SIDE}")
 
 
 @dataclass(frozen=True)
@@ -66,10 +73,15 @@ class Resize(Primitive):
             output_scale=OutputScale.KEPT,
         )
 
+    def work(self, node: Node) -> float:
+        """Blending along the columns comes first, and keeps all of the input's lines."""
+        batch, lines, _, channels = node.inputs[0].shape
+        return batch * lines * node.output.shape[2] * channels * (self.method == "bilinear")
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         image, floating = values[0], node.output.dtype == "float32"
         if self.method == "nearest":
-            return (image[:, self.taps(node, 1)[0]][:, :, self.taps(node, 2)[0]],)
+            return (image[:, self.taps(node, 1)[0][:, None], self.taps(node, 2)[0]],)
         image, one = (image, 1) if floating else (image.astype(np.int64), 1 << FRACTION_BITS)
         for axis in (2, 1):
             index, weight = self.taps(node, axis)

@@ -61,7 +61,10 @@ def _weights(context: NodeContext, scores: Tensor) -> Tensor:
         )
         bias = emit(ops.Select(), bias, zero, never) if bias.dtype == "bool" else bias
     if context.attribute("is_causal", 0):
-        bias = emit(ops.Select(), emit.constant(np.tri(length, count), "bool"), bias or zero, never)
+        emit.reserve("bool", length, count)
+        bias = emit(
+            ops.Select(), emit.constant(np.tri(length, count, 0, bool), "bool"), bias or zero, never
+        )
     if not bias:
         return emit(ops.Softmax(), scores)
     is_blind = context.binary("equal", emit(ops.Reduce("max", (-1,), True), bias), never)

@@ -45,6 +45,7 @@ def one_hot(context: NodeContext) -> Tensor:
     require(1 <= depth < 1 << 24, f"its depth is {depth}")
     require(values.shape == (2,), "it needs two values")
     axis = axis_of(context.attribute("axis", -1), indices.type.rank + 1)
+    context.emit.reserve("int64", 2, int(depth))
     places = np.arange(int(depth)).reshape(-1, *[1] * (indices.type.rank - axis))
     indices = composite.expand(context.emit, indices, axis)
     marked = context.binary("equal", indices, places)
@@ -63,14 +64,16 @@ def top(context: NodeContext) -> Outputs:
     largest = bool(context.attribute("largest", 1))
     limits = (-np.inf, np.inf) if x.dtype == "float32" else x.type.limits
     worst = emit.constant(limits[not largest], x.dtype)
-    places = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.type.rank - 1 - axis))
+    emit.reserve("int32", int(count) - 1, x.shape[axis])  # the places, for each round but the last
     free, left, values, indices = emit.constant(True, "bool"), x, [], []
-    for _ in range(int(count)):
+    for rounds_left in reversed(range(int(count))):
         values.append(emit(ops.Reduce("max" if largest else "min", (axis,), True), left))
         is_best = context.binary("and", context.binary("equal", x, values[-1]), free)
         indices.append(emit(ops.Reduce("argmax", (axis,), True), context.cast(is_best, "int8")))
-        free = context.binary("and", context.binary("not_equal", indices[-1], places), free)
-        left = emit(ops.Select(), free, x, worst)
+        if rounds_left:
+            places = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.type.rank - 1 - axis))
+            free = context.binary("and", context.binary("not_equal", indices[-1], places), free)
+            left = emit(ops.Select(), free, x, worst)
     joined = ops.Concatenate(axis)
     return emit(joined, *values), context.cast(emit(joined, *indices), "int64")
 
@@ -117,6 +120,7 @@ def _scatter(context: NodeContext, tuples: Array) -> Tensor:
     first, sizes = tuples.min(0).tolist(), (np.ptp(tuples, axis=0) + 1).tolist()
     if math.prod(sizes) == len(tuples) and (tuples - first == np.argwhere(np.ones(sizes))).all():
         return _with_box(context, composite.reshape(emit, updates, (*sizes, *rest)), first)
+    emit.reserve("int32", *indexed)
     picks = np.arange(math.prod(indexed)).reshape(indexed)
     picks[tuple(tuples.T)] = picks.size + np.arange(len(tuples))
     rows = [emit(ops.Reshape((-1, *rest)), each) for each in (source, updates)]

@@ -5,6 +5,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor, TensorType
+from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.images import (
     TO_NHWC,
@@ -96,7 +97,8 @@ def transposed_convolution(context: NodeContext) -> Tensor:
 
     depth, count = len(weights) // groups, weights.shape[1]
     shape = groups * count, *pair([axis.span for axis in axes], 1), len(weights)
-    spread = np.zeros(TensorType("float32", shape).shape, np.float32)
+    check_constant_bytes(TensorType("float32", shape).bytes)
+    spread = np.zeros(shape, np.float32)
     tall, wide = pair([axis.dilation for axis in axes], 1)
     for group in range(groups):
         outputs, inputs = (slice(group * size, (group + 1) * size) for size in (count, depth))
@@ -169,6 +171,7 @@ def short_time_fourier(context: NodeContext) -> Tensor:
     require(0 < length <= MAX_FRAME, f"a frame of {length} is outside 1 to {MAX_FRAME}")
     require(not window or window.shape == (length,), "its window is not as long as a frame")
     count = length // 2 + 1 if context.attribute("onesided", 1) else length
+    context.emit.reserve("float32", 2 * count, length)
     angles = -2 * np.pi / length * np.outer(range(count), range(length))
     waves = np.stack([np.cos(angles), np.sin(angles)], 1) * (context.value(2) if window else 1)
     line = composite.reshape(context.emit, signal, (signal.shape[0], 1, signal.shape[1], 1))

@@ -4,7 +4,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Quantization, Tensor, TensorType
+from micro_engine.graph import Quantization, Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.images import Sliding, as_nhwc, auto_pad, pair, slidings
 from micro_engine.ops.operands import expect_dtype
@@ -84,7 +84,7 @@ def _pool_along(
     size = source.shape[index]
     starts = range(-pads[0], size + pads[1] - axis.span + 1, axis.stride)
     require(starts, f"a window of {axis.span} does not fit a size of {size}")
-    TensorType("int64", (len(starts), axis.taps))  # refuses a size past the limit
+    context.emit.reserve("int32", len(starts), axis.taps)
     places = np.add.outer(starts, np.arange(axis.taps) * axis.dilation)
     counts = ((places >= 0) & (places < size)).sum(1)
     require(counts.all(), "a window would hold nothing but padding")

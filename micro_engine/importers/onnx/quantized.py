@@ -35,7 +35,7 @@ def _per_tensor(scales: Array, points: Array) -> Quantization | None:
     return Quantization.per_tensor(scales.item(), points.item()) if is_per_tensor else None
 
 
-def _spread(values: Array, like: Tensor, axis: int, block: int) -> Array:
+def _spread(context: NodeContext, values: Array, like: Tensor, axis: int, block: int) -> Array:
     """Values for each index or block along an axis, in a shape that broadcasts with `like`."""
     if values.size == 1:
         return values.reshape(())
@@ -45,6 +45,8 @@ def _spread(values: Array, like: Tensor, axis: int, block: int) -> Array:
         require(values.size == shape[axis], fault)
         return values.reshape(-1, *[1] * (len(shape) - 1 - axis))
     require(values.shape == (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :]), fault)
+    if like.data is None:  # beside a constant they are folded away
+        context.emit.reserve("float32", *shape)
     return values.take(np.arange(shape[axis]) // block, axis)
 
 
@@ -55,8 +57,10 @@ def _real(context: NodeContext, index: int, axis: int = 1, block: int = 0) -> Te
     if x.data is None and (quantization := _per_tensor(scales, points)):
         stored = context.emit(ops.Reshape(x.shape), x, quantization=quantization)
         return context.emit(ops.Dequantize(), stored)
-    steps = context.binary("sub", context.cast(x, "float32"), _spread(points, x, axis, block))
-    real = context.binary("mul", steps, _spread(scales, x, axis, block))
+    steps = context.binary(
+        "sub", context.cast(x, "float32"), _spread(context, points, x, axis, block)
+    )
+    real = context.binary("mul", steps, _spread(context, scales, x, axis, block))
     if real.data is not None and scales.ndim <= 1:
         found = Quantization(tuple(np.abs(scales).flat), tuple(points.flat), 0)
         context.scope.notes.dequantized[real] = ElementType(x.dtype, found)
@@ -75,9 +79,11 @@ def _stored(
     if quantization := _per_tensor(scales, points):
         return context.emit(ops.Quantize(dtype, "even"), x, quantization=quantization)
     steps = context.emit(
-        ops.Unary("round"), context.binary("div", x, _spread(scales, x, axis, block))
+        ops.Unary("round"), context.binary("div", x, _spread(context, scales, x, axis, block))
     )
-    return context.cast(context.binary("add", steps, _spread(points, x, axis, block)), dtype)
+    return context.cast(
+        context.binary("add", steps, _spread(context, points, x, axis, block)), dtype
+    )
 
 
 def _granularity(context: NodeContext) -> tuple[int, int]:

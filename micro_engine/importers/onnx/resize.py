@@ -9,12 +9,13 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Array, Tensor, TensorType
+from micro_engine.graph import Array, Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule, distinct_axes
 from micro_engine.importers.onnx.images import as_nhwc, pair
 from micro_engine.ops.operands import expect_choice, expect_dtype
+from micro_engine.ops.resize import check_resized
 
-MAX_SIDE = 1 << 20
+_BLOCK = 1 << 18  # weights that are worked out at once, each through several float64 arrays
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
@@ -40,11 +41,7 @@ def resize(context: NodeContext) -> Tensor:
     context.ignore("extrapolation_value")  # it is for tf_crop_and_resize
     context.ignore("nearest_mode", "cubic_coeff_a", "exclude_outside")  # each is for some modes
     stretches, smooths = _stretches(context), context.attribute("antialias", 0)
-    TensorType(source.dtype, tuple(each.outputs for each in stretches))  # refuses a huge one
-    require(
-        max((e.outputs for e in stretches), default=0) <= MAX_SIDE,
-        f"a side is above the limit of {MAX_SIDE}",
-    )
+    check_resized(source.dtype, [each.outputs for each in stretches])
     places = [_places(context, each) for each in stretches]
     if mode == "nearest":
         places = [_nearest(context, *each) for each in zip(places, stretches, strict=True)]
@@ -56,10 +53,12 @@ def resize(context: NodeContext) -> Tensor:
     is_image = source.type.rank in (3, 4) and min(changed, default=0) >= 2
     if is_image and (mode == "nearest" or (mode == "linear" and not smooths)):
         op = ops.Resize("nearest" if mode == "nearest" else "bilinear")
+        context.emit.reserve("float32", sum(map(len, places[2:])))
         axes = [context.emit.constant(each, "float32") for each in pair(places[2:], np.zeros(1))]
         return as_nhwc(context, source, lambda image: context.emit(op, image, *axes))
     for axis in changed:
         if mode == "nearest":
+            context.emit.reserve("int32", len(places[axis]))
             source = context.emit(ops.Gather(axis), source, context.emit.constant(places[axis]))
         else:
             expect_dtype(source, "float32")
@@ -131,7 +130,17 @@ def _nearest(context: NodeContext, places: Array, stretch: _Stretch) -> Array:
 def _blending(context: NodeContext, mode: str, places: Array, size: int, shrink: float) -> Array:
     """The weight of each input in each output. Antialiasing widens the kernel by 1 / `shrink`."""
     reach = math.ceil(2 / shrink) + 1
-    TensorType("int64", (len(places), size + 2 * reach))  # refuses a size past the limit
+    context.emit.reserve("float32", len(places), size + 2 * reach)
+    matrix, rows = np.empty((len(places), size), np.float32), max(_BLOCK // (size + 2 * reach), 1)
+    for start in range(0, len(places), rows):
+        block = slice(start, start + rows)
+        matrix[block] = _weights(context, mode, places[block], size, shrink, reach)
+    return matrix
+
+
+def _weights(
+    context: NodeContext, mode: str, places: Array, size: int, shrink: float, reach: int
+) -> Array:
     distance = np.abs(places[:, None] - np.arange(-reach, size + reach)) * shrink
     weights = np.maximum(1 - distance, 0)
     if mode == "cubic":

@@ -6,7 +6,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Tensor, TensorType
+from micro_engine.graph import Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.records import Stored
 from micro_engine.ops import composite
@@ -42,7 +42,7 @@ def range_(context: NodeContext) -> Tensor:
     (start, limit, step), dtype = map(context.scalar, range(3)), context.input(0).dtype
     require(step and math.isfinite((limit - start) / step), "its range has no end")
     count = max(math.ceil((limit - start) / step), 0)
-    TensorType("int64", (count,))  # refuses a size past the limit
+    context.emit.reserve(dtype, count)
     return context.emit.constant(start + np.arange(count) * step, dtype)
 
 
@@ -52,6 +52,7 @@ def triangle(context: NodeContext) -> Tensor:
     rows, columns = source.shape[-2:]
     offset = min(max(int(context.scalar(1)), -rows), columns) if context.optional(1) else 0
     upper = bool(context.attribute("upper", 1))
+    context.emit.reserve("bool", rows, columns)
     kept = np.tri(rows, columns, offset - upper, bool) ^ upper
     operands = context.emit.constant(kept, "bool"), source, context.emit.constant(0, source.dtype)
     return context.emit(ops.Select(), *operands)

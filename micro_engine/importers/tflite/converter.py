@@ -181,6 +181,7 @@ def _stored(subgraph: Subgraph, index: int) -> Tensor:
             f"the variable tensor {stored.name!r} must belong to one LSTM or SVDF alone",
         )
         type_ = variable(stored).type
+        check_constant_bytes(type_.bytes)
         return Tensor(stored.name, type_, np.full(type_.shape, type_.zero_point, type_.dtype))
     require(stored.data or 0 in stored.shape, f"nothing produces {stored.name!r}")
     return constant(stored)

@@ -6,7 +6,6 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import TensorType
 from micro_engine.importers.tflite import slicing
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.layers import activation
@@ -95,7 +94,8 @@ def one_hot(context: NodeContext) -> Outputs:
     rank = indices.type.rank + 1
     axis = axis_of(context.options("OneHotOptions")["Axis"], rank)
     expect_dtype(indices, "int32", "int64")
-    shape = TensorType(indices.dtype, (depth,) + (1,) * (rank - 1 - axis)).shape
+    emit.reserve(indices.dtype, depth)
+    shape = (depth,) + (1,) * (rank - 1 - axis)
     classes = emit.constant(np.arange(depth).reshape(shape), indices.dtype)
     hot = emit(ops.Binary("equal"), composite.expand(emit, indices, axis), classes)
     return context.result(emit(ops.Select(), hot, context.input(2), context.input(3)))

@@ -6,7 +6,6 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import TensorType
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.ops import composite
@@ -48,10 +47,10 @@ def fill(context: NodeContext) -> Outputs:
 
 
 def zeros_like(context: NodeContext) -> Outputs:
-    quantization = context.quantization
-    return _give(
-        context, np.full(context.input(0).shape, quantization.zero_points[0] if quantization else 0)
-    )
+    quantization, like = context.quantization, context.input(0)
+    context.emit.reserve(like.dtype, *like.shape)
+    zero = quantization.zero_points[0] if quantization else 0
+    return _give(context, np.broadcast_to(zero, like.shape))
 
 
 def broadcast_args(context: NodeContext) -> Outputs:
@@ -68,9 +67,8 @@ def range_(context: NodeContext) -> Outputs:
     start, stop, step = (tensor.value.item() for tensor in limits)
     require(step and 0 <= (stop - start) / step < math.inf, f"{step} does not lead to {stop}")
     steps = (stop - start) / step
-    count = TensorType(
-        "int64", (math.ceil(single(steps) if isinstance(step, float) else steps),)
-    ).size
+    count = math.ceil(single(steps) if isinstance(step, float) else steps)
+    context.emit.reserve(limits[0].dtype, count)
     return _give(context, start + step * np.arange(count))
 
 

@@ -58,6 +58,7 @@ def _window(
     emit = context.emit
     indices = composite.reshape(emit, start, (1,))
     if size > 1:
+        emit.reserve(start.dtype, size)
         indices = emit(ops.Add(), indices, emit.constant(np.arange(size), start.dtype))
     return emit(ops.Gather(axis, from_end=from_end), source, indices)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Array, Node, Tensor, TensorType
+from micro_engine.graph import Array, Node, Tensor
 from micro_engine.importers.tflite.context import Batched, NodeContext, Outputs, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.fixed_point import round_half_away
-from micro_engine.ops.resize import FRACTION_BITS
+from micro_engine.ops.resize import FRACTION_BITS, check_resized
 from micro_engine.ops.window import Pair
 
 
@@ -22,7 +22,8 @@ def resize(context: NodeContext) -> Outputs:
         image.type.rank == 4 and len(size) == 2 and min(size) > 0,
         f"{image.type} cannot take the size {list(size)}",
     )
-    TensorType("float32", size)  # refuses a size past the limit
+    check_resized(image.dtype, (image.shape[0], *size, image.shape[3]))
+    context.emit.reserve("float32", sum(size))
     options, nearest = context.options("ResizeBilinearOptions"), "NEAREST" in context.operator.kind
     corners, centers = options["AlignCorners"], options["HalfPixelCenters"]
 
