@@ -43,7 +43,8 @@ def build(compiler: Compiler, files: Mapping[str, bytes]) -> Path:
             def compiled(name: str) -> str:
                 """Relative, since a command line on Windows is short, and its encoding varies."""
                 entry, command = objects[name], [*compiler.command, "-c", name]
-                return os.path.relpath(entry.find() or _make(entry, command, folder), folder)
+                stored = entry.find() or _make(entry, command, folder)
+                return f"../{stored.relative_to(folder.parent).as_posix()}"
 
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 inputs = list(pool.map(compiled, sources))
