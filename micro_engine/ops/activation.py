@@ -1,4 +1,8 @@
-"""Clamping activations: those fused into another operator, and `Relu`, which stands alone."""
+"""Clamping activations: those fused into another operator, and `Relu`, which stands alone.
+
+An operator that takes an activation also has the field `finite`. It clamps a float result to the
+largest finite floats as well, as many of TFLite Micro's kernels do. NaN passes every clamp.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +17,13 @@ from micro_engine.ops.operands import expect_choice, expect_dtype, expect_inputs
 from micro_engine.ops.traits import POINTWISE, OutputScale, Primitive, Traits, traits_of
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
+Bounds = tuple[float, float]
 
-_BOUNDS: dict[str, tuple[float, float]] = {
-    "none": (-math.inf, math.inf),
+FLOAT_MAX = float(np.finfo(np.float32).max)
+UNBOUNDED = -math.inf, math.inf
+
+_BOUNDS: dict[str, Bounds] = {
+    "none": UNBOUNDED,
     "relu": (0.0, math.inf),
     "relu6": (0.0, 6.0),
     "relu_n1_to_1": (-1.0, 1.0),
@@ -30,9 +38,16 @@ def activation_of(node: Node) -> Activation:
     return activation
 
 
-def real_bounds(activation: Activation) -> tuple[float, float]:
+def is_finite(node: Node) -> bool:
+    """Whether the node clamps a float result to the finite floats."""
+    op: Any = node.op
+    return traits_of(node).has_activation and node.output.dtype == "float32" and op.finite
+
+
+def real_bounds(activation: Activation, finite: bool = False) -> Bounds:
     expect_choice("activation", activation, _BOUNDS)
-    return _BOUNDS[activation]
+    low, high = _BOUNDS[activation]
+    return (max(low, -FLOAT_MAX), min(high, FLOAT_MAX)) if finite else (low, high)
 
 
 def stored_bounds(activation: Activation, output: TensorType) -> tuple[int, int]:
@@ -45,18 +60,20 @@ def stored_bounds(activation: Activation, output: TensorType) -> tuple[int, int]
     return int(low), int(high)
 
 
-def bounds(activation: Activation, output: TensorType) -> tuple[float, float]:
+def bounds(activation: Activation, output: TensorType, finite: bool = False) -> Bounds:
     """The activation's bounds as the output stores them: real if it is float, else integer."""
     if output.dtype == "float32":
-        return real_bounds(activation)
+        return real_bounds(activation, finite)
     return stored_bounds(activation, output)
 
 
-def activate(values: Array, activation: Activation, output: TensorType) -> Array:
+def activate(
+    values: Array, activation: Activation, output: TensorType, finite: bool = False
+) -> Array:
     """Add the output's zero point if it is quantised, clamp, and convert to the output's dtype."""
     if output.quantization:
         values = wrap(values + output.zero_point)
-    return np.asarray(np.clip(values, *bounds(activation, output))).astype(output.dtype)
+    return np.asarray(np.clip(values, *bounds(activation, output, finite))).astype(output.dtype)
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,7 @@ class Relu(Primitive):
     """Clamps real values. A quantised output has the input's quantisation, or one of its own."""
 
     activation: Activation = "relu"
+    finite: bool = False
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -91,4 +109,4 @@ class Relu(Primitive):
         if output.quantization:
             centered = steps.astype(np.int64) - source.zero_point
             steps = rescale(centered, *self.multiplier(source, output))
-        return (activate(steps, self.activation, output),)
+        return (activate(steps, self.activation, output, self.finite),)

@@ -40,7 +40,8 @@ def _divide(x: Array, y: Array) -> Array:
 
 
 def _floor_divide(x: Array, y: Array) -> Array:
-    return np.asarray(np.floor(x / y) if x.dtype.kind == "f" else x // y)
+    """A float quotient is not rounded first, so 1 // 0.1f is 9."""
+    return np.asarray(np.floor(np.divide(x, y, dtype=float)) if x.dtype.kind == "f" else x // y)
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -105,6 +106,8 @@ class Elementwise(Primitive):
 
     function: str
     activation: Activation
+    finite: bool
+    skips_nan: bool
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -118,6 +121,7 @@ class Elementwise(Primitive):
             self.activation == "none" or (function in ARITHMETIC and first.dtype != "int64"),
             f"{function} of {first.dtype} takes no activation",
         )
+        require(function in EXTREMES or not self.skips_nan, f"{function} cannot skip a NaN")
         numbers = COMPUTED if function in COMPARISONS else ("float32", *INTEGERS)
         expect_dtype(first, *(("bool",) if function in LOGIC else numbers))
         if function != "prelu" or first.dtype != "int16" or second.dtype != "int8":
@@ -187,9 +191,12 @@ class Elementwise(Primitive):
             require((y != node.inputs[1].type.zero_point).all(), "an integer is divided by zero")
         if self.is_rescaled(node.inputs):
             return (self._rescaled(node, x, y).astype(output.dtype),)
-        result = np.asarray(FUNCTIONS[self.function](x, y))
-        if self.activation != "none":
-            result = np.clip(result, *bounds(self.activation, output))
+        if self.skips_nan:
+            result = np.where(x > y if self.function == "maximum" else x < y, x, y)
+        else:
+            result = np.asarray(FUNCTIONS[self.function](x, y))
+        if self.activation != "none" or output.dtype == "float32":
+            result = np.clip(result, *bounds(self.activation, output, self.finite))
         return (result.astype(output.dtype),)
 
     def _rescaled(self, node: Node, x: Array, y: Array) -> Array:
@@ -218,7 +225,9 @@ def _quotient(x: Array, y: Array, result: Rescaling) -> Array:
 @dataclass(frozen=True)
 class Add(Elementwise):
     activation: Activation = "none"
+    finite: bool = False
     function: ClassVar[str] = "add"  # type: ignore[misc]
+    skips_nan: ClassVar[bool] = False  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -227,6 +236,9 @@ class Binary(Elementwise):
 
     function: str
     activation: Activation = "none"
+    finite: bool = False
+    # A minimum or a maximum gives its second operand where the first is NaN, as in TFLite Micro.
+    skips_nan: bool = False
 
 
 @dataclass(frozen=True)

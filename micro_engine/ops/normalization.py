@@ -14,7 +14,7 @@ from micro_engine.graph import (
     TensorType,
     evaluate_node,
 )
-from micro_engine.ops.activation import Activation
+from micro_engine.ops.activation import Activation, is_finite
 from micro_engine.ops.arithmetic import Binary
 from micro_engine.ops.lookup import Lookup
 from micro_engine.ops.operands import expect_choice, expect_constant, expect_dtype
@@ -32,9 +32,9 @@ FUNCTIONS = {
     "float32": (*_REDUCTIONS, *_BINARY, "div", "square", "neg", "sqrt", "rsqrt"),
 }
 
-# A function, its operands, its activation, and its output's scale and zero point if that is int8.
-# Operands count the node's inputs, and then the results of the stages.
-Stage = tuple[str, tuple[int, ...], Activation, float, int]
+# A function, its operands, its fields `activation` and `finite`, and its output's scale and zero
+# point if that is int8. Operands count the node's inputs, and then the results of the stages.
+Stage = tuple[str, tuple[int, ...], Activation, bool, float, int]
 
 
 class Extent(IntEnum):
@@ -71,12 +71,13 @@ class FusedNormalization(Primitive):
     def chain(self, inputs: Sequence[Tensor]) -> list[Node]:
         """A node for each stage."""
         source, tensors, nodes = inputs[0], list(inputs), list[Node]()
-        for function, places, activation, scale, zero_point in self.stages:
+        for function, places, activation, finite, scale, zero_point in self.stages:
             expect_choice("function", function, FUNCTIONS[source.dtype])
             require(
                 places and all(0 <= at < len(tensors) for at in places), "an operand is missing"
             )
-            operands, op = tuple(tensors[at] for at in places), _operator(function, activation)
+            operands = tuple(tensors[at] for at in places)
+            op = _operator(function, activation, finite)
             own = Quantization.per_tensor(scale, zero_point) if source.dtype == "int8" else None
             (output,) = op.infer(operands, own)
             nodes.append(Node(function, op, operands, (Tensor(function, output),)))
@@ -117,15 +118,15 @@ def fits(node: Node, function: str, source: Tensor) -> bool:
     is_for_elements = extent(data[-1]) is Extent.ELEMENT
     if function in _REDUCTIONS:
         return is_for_elements
-    is_clamped = source.dtype == "float32" and activation != "none"
-    if is_clamped and (activation != "relu" or extent(node.output) is Extent.ELEMENT):
+    is_clamped = source.dtype == "float32" and (activation != "none" or is_finite(node))
+    if is_clamped and extent(node.output) is Extent.ELEMENT:
         return False
     return not (is_for_elements and function in ("div", "sqrt", "rsqrt"))
 
 
-def _operator(function: str, activation: Activation) -> Operator:
+def _operator(function: str, activation: Activation, finite: bool) -> Operator:
     if function in (*_BINARY, "div"):
-        return Binary(function, activation)
+        return Binary(function, activation, finite)
     require(activation == "none", f"{function} takes no activation")
     if function in _REDUCTIONS:
         return Reduce(function, (-1,), keep_dims=True)

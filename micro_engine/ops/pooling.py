@@ -19,6 +19,7 @@ class Pool2D(Primitive):
     strides: Pair | None = None  # None: the size
     padding: Padding = "valid"
     activation: Activation = "none"
+    finite: bool = False
 
     def window(self, inputs: Sequence[Tensor]) -> Window:
         strides = self.strides or self.size
@@ -61,7 +62,9 @@ class Pool2D(Primitive):
 
     def _store(self, node: Node, pooled: Array) -> tuple[Array, ...]:
         output = node.output.type
-        return (np.clip(pooled, *bounds(self.activation, output)).astype(output.dtype),)
+        return (
+            np.clip(pooled, *bounds(self.activation, output, self.finite)).astype(output.dtype),
+        )
 
 
 @dataclass(frozen=True)

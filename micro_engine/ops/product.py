@@ -51,6 +51,7 @@ class Conv2D(Primitive):
     padding: Padding = "valid"
     activation: Activation = "none"
     dtype: str | None = None  # of an integer output, if it is not the input's
+    finite: bool = False
 
     def window(self, inputs: Sequence[Tensor]) -> Window:
         _, height, width, _ = inputs[1].shape
@@ -103,6 +104,7 @@ class FullyConnected(Primitive):
     activation: Activation = "none"
     keep_dims: bool = False
     dtype: str | None = None  # of an integer output, if it is not the input's
+    finite: bool = False
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -267,4 +269,4 @@ def _epilogue(op: Conv2D | FullyConnected, node: Node, accumulators: Array) -> t
     if output.quantization:
         scale = rescale_wide if is_wide(node.inputs) else rescale
         accumulators = scale(accumulators.astype(np.int64), *multipliers(node.inputs, output))
-    return (activate(accumulators, op.activation, output),)
+    return (activate(accumulators, op.activation, output, op.finite),)

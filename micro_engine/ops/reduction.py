@@ -8,6 +8,7 @@ import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
+from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.ops.fixed_point import INT32_MAX, Multiplier, rescale_wide, rounding_shift
 from micro_engine.ops.operands import (
     COMPUTED,
@@ -39,6 +40,9 @@ class Reduce(Primitive):
     function: str  # one of `FUNCTIONS`
     axes: tuple[int, ...]
     keep_dims: bool = False
+    # A search for the least or the greatest float starts from the first element, and no NaN after
+    # that wins. With this, "max" and "min" start from -FLT_MAX and FLT_MAX, as in TFLite Micro.
+    skips_nan: bool = False
 
     def reduced(self, source: TensorType) -> list[int]:
         return sorted({axis_of(axis, source.rank) for axis in self.axes})
@@ -54,6 +58,7 @@ class Reduce(Primitive):
         expect_choice("function", self.function, FUNCTIONS)
         expect_dtype(inputs[0], *COMPUTED)
         source, reduced = inputs[0].type, self.reduced(inputs[0].type)
+        require(self.function in ("max", "min") or not self.skips_nan, "it cannot skip a NaN")
         require(self.count(source) or self.function in ("sum", "prod"), "it reduces no elements")
         shape = tuple(
             1 if axis in reduced else size
@@ -115,7 +120,9 @@ class Reduce(Primitive):
         reduced = self.reduced(source)
         rows = np.moveaxis(values[0], reduced, range(-len(reduced), 0))
         rows = rows.reshape(output.size, self.count(source))
-        if self.function not in ARITHMETIC:
+        if self.function not in ARITHMETIC and source.dtype == "float32":
+            result = self._extremes(rows)
+        elif self.function not in ARITHMETIC:
             result = FUNCTIONS[self.function](rows, axis=1)
         elif source.quantization:
             result = self._quantized(centered(rows, source), self.rescaling(source, output))
@@ -127,6 +134,16 @@ class Reduce(Primitive):
         else:
             result = FUNCTIONS[self.function](rows, axis=1)
         return (result.astype(output.dtype).reshape(output.shape),)
+
+    def _extremes(self, rows: Array) -> Array:
+        sign = 1 if self.function.endswith("max") else -1
+        keys = sign * rows
+        if self.skips_nan:
+            return np.asarray(sign * np.fmax.reduce(keys, 1, initial=-FLOAT_MAX))
+        places = (keys == np.fmax.reduce(keys, 1, keepdims=True)).argmax(1)
+        places[np.isnan(rows[:, 0])] = 0
+        found = rows[np.arange(len(rows)), places]
+        return np.asarray(places if self.function.startswith("arg") else found)
 
     def _quantized(self, rows: Array, rescaling: Rescaling) -> Array:
         if self.function != "prod":

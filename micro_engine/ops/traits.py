@@ -72,7 +72,8 @@ class Traits:
     # if there is one, their biases. Before its activation, the output is linear in input 0. The
     # field `dtype` names the type of an integer output, if it is not the input's.
     has_filters: bool = False
-    # The operator ends with the clamp that its field `activation` names, and takes any such clamp.
+    # The operator ends with the clamp that its fields `activation` and `finite` name, and takes any
+    # such clamp.
     has_activation: bool = False
     # The receptive field: an output pixel depends only on this window of the NHWC input.
     window: Window | None = None

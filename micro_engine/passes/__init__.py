@@ -17,6 +17,7 @@ from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.float_cells import expand_float_cells
 from micro_engine.passes.float_detours import tabulate_float_detours
 from micro_engine.passes.fuse import fuse_neighbours
+from micro_engine.passes.idle_clamps import drop_idle_clamps
 from micro_engine.passes.idle_taps import crop_idle_taps
 from micro_engine.passes.mixed_depthwise import merge_mixed_depthwise
 from micro_engine.passes.order import order_branches
@@ -31,6 +32,7 @@ def passes_for(options: Options) -> list[Pass]:
         passes += [
             fuse_neighbours,
             prune,
+            drop_idle_clamps,
             merge_mixed_depthwise,
             tabulate_float_detours,
             tabulate,

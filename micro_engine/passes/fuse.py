@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
-from micro_engine.ops.activation import activation_of
+from micro_engine.ops.activation import activation_of, is_finite
 from micro_engine.ops.traits import traits_of, with_fields
 from micro_engine.ops.window import MAX_REACH
 from micro_engine.passes.uses import count_uses
@@ -90,5 +90,7 @@ def _clamped(node: Node, relu: Node) -> Node | None:
         return None
     if activation_of(node) != "none" or node.output.type != relu.output.type:
         return None
-    fused = with_fields(node, activation=relu.op.activation)
+    fused = with_fields(
+        node, activation=relu.op.activation, finite=is_finite(node) or is_finite(relu)
+    )
     return replace(fused, outputs=relu.outputs, origins=(*node.origins, *relu.origins))

@@ -3,6 +3,9 @@
 No two converters write the same chain, so this matches no pattern. It takes any elementwise
 functions and last-axis means that lead from one tensor to one other of its shape.
 
+A statistic keeps its clamp to the finite floats. An element does not: those clamps would cost more
+than the arithmetic, so an element that is infinite or overflows stays infinite.
+
 Lowering applies this pass, so that its operator is in no graph that is saved or dumped.
 """
 
@@ -13,9 +16,10 @@ from dataclasses import replace
 from micro_engine import ops
 from micro_engine.errors import Error
 from micro_engine.graph import Array, Draft, Graph, Node, Tensor, evaluate_node
+from micro_engine.ops.activation import is_finite
 from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.normalization import FUNCTIONS, MAX_STAGES, FusedNormalization, Stage, fits
-from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.ops.traits import data_inputs, traits_of, with_fields
 
 # Float functions whose result is the same in NumPy as in C, so that a table may stand for them.
 _ROUNDED_ALIKE = ("square", "neg", "abs", "sqrt")
@@ -140,6 +144,8 @@ class _Chain:
         shape = self._source.shape
         shape = (*shape[:-1], 1) if self._is_statistic(node.output) else node.output.shape
         stage = replace(node, outputs=(Tensor(node.name, replace(node.output.type, shape=shape)),))
+        if is_finite(stage) and not self._is_statistic(node.output):
+            stage = with_fields(stage, finite=False)
         if is_stage := fits(stage, _function(stage), self._source):
             self._stages.append(stage)
             self._held[node.output] = stage.output
@@ -175,6 +181,7 @@ def _stage(node: Node, places: Mapping[Tensor, int]) -> Stage:
         _function(node),
         operands,
         getattr(node.op, "activation", "none"),
+        is_finite(node),
         scale,
         output.zero_point,
     )

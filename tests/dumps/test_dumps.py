@@ -53,7 +53,7 @@ def test_text_shows_the_whole_graph(tmp_path):
         "  %1: float32[1, 2] = state 'total', at first [10.0, 20.0]",
         "",
         "  # 'Add' from node 0",
-        "  %2: float32[1, 2] = Add(%0, %1, activation='none')",
+        "  %2: float32[1, 2] = Add(%0, %1, activation='none', finite=False)",
         "",
         "  output 'Add' = %2",
         "  next %1 = %2",

@@ -102,11 +102,11 @@ def test_a_chain_with_more_live_values_than_registers_runs_in_c():
     ("stages", "message"),
     [
         ((), "a few stages"),
-        ((("exp", (0,), "none", 0.0, 0),), "function"),
-        ((("add", (0, 1), "none", 0.0, 0),), "operand is missing"),
-        ((("sqrt", (0,), "none", 0.0, 0),), "cannot fuse this sqrt"),
-        ((("mean", (0,), "relu", 0.0, 0),), "takes no activation"),
-        ((("mean", (0,), "none", 0.0, 0),), "last stage gives"),
+        ((("exp", (0,), "none", False, 0.0, 0),), "function"),
+        ((("add", (0, 1), "none", False, 0.0, 0),), "operand is missing"),
+        ((("sqrt", (0,), "none", False, 0.0, 0),), "cannot fuse this sqrt"),
+        ((("mean", (0,), "relu", False, 0.0, 0),), "takes no activation"),
+        ((("mean", (0,), "none", False, 0.0, 0),), "last stage gives"),
     ],
 )
 def test_stages_that_no_kernel_computes_are_refused(stages, message):

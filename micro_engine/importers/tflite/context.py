@@ -100,6 +100,12 @@ class NodeContext(NodeInputs):
         return quantization_of(self.declared[0])
 
     @property
+    def is_float(self) -> bool:
+        """Whether the first output is. Each of TFLite Micro's float kernels that can take a fused
+        activation clamps to the finite floats, even with none, so its operator is `finite`."""
+        return self.declared[0].dtype == "float32"
+
+    @property
     def emit(self) -> Emitter:
         """Adds intermediate nodes. `finish`, `result` or `alias` adds the last one."""
         return Emitter(self.draft, self.name, (self.origin,))

@@ -31,13 +31,17 @@ def binary(function: str, context: NodeContext) -> Outputs:
         operands = [
             composite.requantize(context.emit, each, context.quantization) for each in operands
         ]
-    return context.finish(
-        ops.Binary(function, activation(context.options("MulOptions"))), *operands
+    op = ops.Binary(
+        function,
+        activation(context.options("MulOptions")),
+        finite=context.is_float and function in ("div", "mul", "sub"),
+        skips_nan=context.is_float and function in EXTREMES,
     )
+    return context.finish(op, *operands)
 
 
 def add(context: NodeContext) -> Outputs:
-    return direct(ops.Add(activation(context.options("AddOptions"))), context)
+    return direct(ops.Add(activation(context.options("AddOptions")), context.is_float), context)
 
 
 def add_n(context: NodeContext) -> Outputs:

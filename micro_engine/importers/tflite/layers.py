@@ -33,12 +33,13 @@ def padding(options: dict[str, Any]) -> Padding:
     return "valid" if options["Padding"] else "same"
 
 
-def _convolution(options: dict[str, Any]) -> ops.Conv2D:
+def _convolution(context: NodeContext, options: dict[str, Any]) -> ops.Conv2D:
     return ops.Conv2D(
         strides=(options["StrideH"], options["StrideW"]),
         dilations=(options["DilationHFactor"], options["DilationWFactor"]),
         padding=padding(options),
         activation=activation(options),
+        finite=context.is_float,
     )
 
 
@@ -78,7 +79,7 @@ def _filters(context: NodeContext, source: Tensor) -> Tensor:
 def conv_2d(context: NodeContext) -> Outputs:
     options, filters = context.options("Conv2DOptions"), _filters(context, context.input(0))
     biases = bias(context, 2, options, filters.shape[0])
-    return context.finish(_convolution(options), context.input(0), filters, *biases)
+    return context.finish(_convolution(context, options), context.input(0), filters, *biases)
 
 
 def depthwise_conv_2d(context: NodeContext) -> Outputs:
@@ -94,7 +95,7 @@ def depthwise_conv_2d(context: NodeContext) -> Outputs:
         quantization = replace(quantization, axis=0)
     filters = Tensor.constant(filters.name, filters.value.transpose(3, 1, 2, 0), quantization)
     biases = bias(context, 2, options, filters.shape[0])
-    return context.finish(_convolution(options), context.input(0), filters, *biases)
+    return context.finish(_convolution(context, options), context.input(0), filters, *biases)
 
 
 def transpose_conv(context: NodeContext) -> Outputs:
@@ -117,6 +118,7 @@ def transpose_conv(context: NodeContext) -> Outputs:
         before=(window.y.before, window.x.before),
         size=(shape[1], shape[2]),
         activation=activation(options),
+        finite=context.is_float,
         quantization=context.quantization,
     )
     return context.result(convolved)
@@ -128,7 +130,7 @@ def fully_connected(context: NodeContext) -> Outputs:
     filters = weights(context, 1, source)
     require(filters.type.rank == 2, f"its filters are {filters.type}, and must have rank 2")
     biases = bias(context, 2, options, filters.shape[0])
-    op = ops.FullyConnected(activation(options), keep_dims=options["KeepNumDims"])
+    op = ops.FullyConnected(activation(options), options["KeepNumDims"], finite=context.is_float)
     if all(tensor.data is not None for tensor in (filters, *biases)):
         return context.finish(op, source, filters, *biases)
     require(
@@ -140,9 +142,9 @@ def fully_connected(context: NodeContext) -> Outputs:
         context.emit, rows, filters, transposed=True, quantization=context.quantization
     )
     if biases and source.dtype == "float32":
-        return context.finish(ops.Add(op.activation), product, *biases)
-    if op.activation != "none":
-        return context.finish(ops.Relu(op.activation), product)
+        return context.finish(ops.Add(op.activation, op.finite), product, *biases)
+    if op.activation != "none" or op.finite:
+        return context.finish(ops.Relu(op.activation, op.finite), product)
     return context.result(product)
 
 
@@ -165,7 +167,7 @@ def _pooling(kind: type[Pool2D], context: NodeContext) -> Any:
     options = context.options("Pool2DOptions")
     size = options["FilterHeight"], options["FilterWidth"]
     strides = options["StrideH"], options["StrideW"]
-    return kind(size, strides, padding(options), activation(options))
+    return kind(size, strides, padding(options), activation(options), context.is_float)
 
 
 def pool_2d(kind: type[Pool2D], context: NodeContext) -> Outputs:
@@ -175,11 +177,10 @@ def pool_2d(kind: type[Pool2D], context: NodeContext) -> Outputs:
 def l2_pool_2d(context: NodeContext) -> Outputs:
     expect_dtype(context.input(0), "float32")
     pool, emit = _pooling(ops.AveragePool2D, context), context.emit
-    mean = emit(replace(pool, activation="none"), emit(ops.Unary("square"), context.input(0)))
-    root = emit(ops.Unary("sqrt"), mean)
-    return context.result(
-        root if pool.activation == "none" else emit(ops.Relu(pool.activation), root)
+    mean = emit(
+        replace(pool, activation="none", finite=False), emit(ops.Unary("square"), context.input(0))
     )
+    return context.finish(ops.Relu(pool.activation, finite=True), emit(ops.Unary("sqrt"), mean))
 
 
 RULES: dict[str, Rule] = {

@@ -11,6 +11,7 @@ from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import enum_names
 from micro_engine.importers.tflite.layers import activation, weights
 from micro_engine.ops import composite
+from micro_engine.ops.activation import real_bounds
 from micro_engine.ops.operands import expect_constant, expect_dtype
 from micro_engine.ops.recurrent import GATE, scan
 
@@ -147,6 +148,10 @@ def svdf(context: NodeContext) -> Outputs:
             (context.origin.node, 4), composite.take(emit, history, {1: range(1, memory)})
         )
     result = emit(convolution, history, time_filters, *biases, quantization=context.quantization)
+    if convolution.activation != "none":  # unlike other kernels, SVDF takes NaN to a bound
+        low, high = real_bounds(convolution.activation)
+        function, bound = ("minimum", high) if np.isfinite(high) else ("maximum", low)
+        result = emit(ops.Binary(function, skips_nan=True), result, emit.constant(bound, "float32"))
     return context.finish(ops.Reshape((batch, filters // rank)), result)
 
 

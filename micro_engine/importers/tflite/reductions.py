@@ -11,7 +11,9 @@ from micro_engine.ops.reduction import ARITHMETIC
 
 
 def reduce(function: str, context: NodeContext) -> Outputs:
-    op = ops.Reduce(function, context.integers(1), context.options("ReducerOptions")["KeepDims"])
+    keep_dims = context.options("ReducerOptions")["KeepDims"]
+    skips_nan = context.is_float and function not in ARITHMETIC
+    op = ops.Reduce(function, context.integers(1), keep_dims, skips_nan)
     if context.operator.kind in ("REDUCE_ALL", "REDUCE_ANY"):
         expect_dtype(context.input(0), "bool")
     if function in ARITHMETIC:

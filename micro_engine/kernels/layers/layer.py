@@ -4,7 +4,7 @@ from functools import cached_property
 
 from micro_engine.graph import Node
 from micro_engine.kernels.layers.requantization import Requantization
-from micro_engine.ops.activation import Activation, stored_bounds
+from micro_engine.ops.activation import Activation, Bounds, real_bounds, stored_bounds
 
 
 class Layer:
@@ -27,6 +27,11 @@ class Layer:
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that the activation lets an integer output have."""
         return stored_bounds(self.activation, self.output)
+
+    @cached_property
+    def real_bounds(self) -> Bounds:
+        """The same for a float output."""
+        return real_bounds(self.activation, getattr(self.node.op, "finite", False))
 
     @cached_property
     def requantization(self) -> Requantization:

@@ -1,5 +1,6 @@
 """A fused normalisation as arithmetic on 32-bit values, which any instruction set can spell."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.graph import Array, Node, Tensor
 from micro_engine.kernels.layers.reduction import Rowwise
+from micro_engine.ops.activation import activation_of, is_finite, real_bounds
 from micro_engine.ops.arithmetic import Elementwise
 from micro_engine.ops.normalization import Extent, FusedNormalization
 from micro_engine.ops.scaling import Lifting, Rescaling
@@ -27,7 +29,8 @@ Kind = Literal[
     "sub",  # this and the rest are for floats only
     "div",
     "sqrt",
-    "relu",
+    "at_least",  # its second operand; NaN passes
+    "at_most",
 ]
 
 
@@ -126,7 +129,9 @@ class _Arithmetic:
                 value = _apply(node.name, x, y)
             case _:
                 value = _apply("neg" if node.name == "neg" else "sqrt", x)
-        return _apply("relu", value) if getattr(node.op, "activation", "") == "relu" else value
+        low, high = real_bounds(activation_of(node), is_finite(node))
+        value = _apply("at_least", value, low) if math.isfinite(low) else value
+        return _apply("at_most", value, high) if math.isfinite(high) else value
 
     def _quantized(self, node: Node) -> Value:
         op, source, output = node.op, node.inputs[0], node.output.type

@@ -8,7 +8,7 @@ from micro_engine.kernels.reference import formulas, striding
 from micro_engine.kernels.reference.formulas import Expression
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import C_TYPES
-from micro_engine.ops.activation import bounds
+from micro_engine.ops.activation import bounds, is_finite
 from micro_engine.ops.arithmetic import DIVISIONS, Elementwise
 
 
@@ -42,6 +42,8 @@ def _direct(node: Node, op: Elementwise) -> Expression:
     output, kind, invalid = node.output.type, op.function, ""
     if op.function in formulas.RELATIONS:
         formula = f"x {formulas.RELATIONS[op.function]} y"
+    elif output.dtype == "float32" and op.skips_nan:
+        kind, formula = f"plain_{kind}", formulas.PLAIN_BINARY[op.function]
     elif output.dtype == "float32":
         formula = formulas.FLOAT_BINARY[op.function]
     else:
@@ -49,11 +51,13 @@ def _direct(node: Node, op: Elementwise) -> Expression:
         invalid = "y == 0" if op.function in DIVISIONS else "y < 0" if op.function == "pow" else ""
     parameters = {}
     if op.activation != "none":
-        parameters["low"], parameters["high"] = bounds(op.activation, output)
+        parameters["low"], parameters["high"] = bounds(op.activation, output, op.finite)
         clamp = "me_limit" if output.dtype == "float32" else "me_clamp"
         kind = f"clamped_{kind}"
         formula = f"{clamp}(({C_TYPES[output.dtype]})({formula}), p.low, p.high)"
-    cycles = 24 + 14 * (op.function in DIVISIONS) + 8 * bool(parameters)
+    elif is_finite(node):
+        kind, formula = f"finite_{kind}", f"me_finite({formula})"
+    cycles = 24 + 14 * (op.function in DIVISIONS) + 8 * (bool(parameters) or is_finite(node))
     return Expression(kind, formula, parameters, cycles, invalid=invalid)
 
 

@@ -82,7 +82,7 @@ def matmul(node: Node) -> Iterator[Candidate]:
 def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows) -> Candidate:
     assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
     source, output, stored = node.inputs[0].type, node.output.type, node.inputs[1].type
-    low, high = bounds(node.op.activation, output)
+    low, high = bounds(node.op.activation, output, node.op.finite)
     parameters = {**sizes, "low": low, "high": high}
     accumulator, channels = _channels(node)
     weight, decode = stored.dtype, None

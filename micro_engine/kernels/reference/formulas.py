@@ -76,7 +76,7 @@ FLOAT_BINARY = {
     "sub": "x - y",
     "mul": "x * y",
     "div": "x / y",
-    "floor_div": "me_floor(x / y)",
+    "floor_div": "me_floor_divide(x, y)",
     "floor_mod": "me_modulo(x, y)",
     "pow": "me_power(x, y)",
     "minimum": "x < y || x != x ? x : y",

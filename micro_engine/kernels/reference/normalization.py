@@ -21,7 +21,8 @@ _FORMULAS = {
     "div": "{0} / {1}",
     "neg": "-{0}",
     "sqrt": "me_sqrt({0})",
-    "relu": "{0} < 0.0f ? 0.0f : {0}",
+    "at_least": "{0} < {1} ? {1} : {0}",
+    "at_most": "{0} > {1} ? {1} : {0}",
     "rescale": "me_rescale({0}, {1}, {2})",
     "requantize": "me_clamp(me_wrapping_add(me_rescale({0}, {1}, {2}), {3}), {4}, {5})",
 }

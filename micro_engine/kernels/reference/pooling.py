@@ -14,7 +14,7 @@ def pool(node: Node) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.AveragePool2D | ops.MaxPool2D)
     source, output, window = node.inputs[0], node.output.type, node.op.window(node.inputs)
     kind = "average" if isinstance(node.op, ops.AveragePool2D) else "max"
-    low, high = bounds(node.op.activation, output)
+    low, high = bounds(node.op.activation, output, node.op.finite)
     yield Candidate.of(
         "reference/pool",
         f"{kind}_pool_{output.dtype}",

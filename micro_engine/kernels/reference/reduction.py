@@ -11,6 +11,7 @@ from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.kernels.source import C_TYPES
+from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.ops.fixed_point import short_mantissa
 from micro_engine.ops.operands import axis_of
 from micro_engine.ops.reduction import ARITHMETIC
@@ -28,14 +29,22 @@ class _Fold(NamedTuple):
     result: str
 
 
-def _fold(function: str, source: TensorType) -> _Fold:
-    element = C_TYPES[source.dtype]
+def first_rival(op: ops.Reduce, source: TensorType) -> str:
+    """In C, the constant that the first element has to beat, if there is one."""
+    if not (op.skips_nan and source.dtype == "float32"):
+        return ""
+    return f"{-FLOAT_MAX if op.function == 'max' else FLOAT_MAX:.9g}f"
+
+
+def _fold(op: ops.Reduce, source: TensorType) -> _Fold:
+    element, function = C_TYPES[source.dtype], op.function
     if function not in ARITHMETIC:
         better = f"x {'>' if function.endswith('max') else '<'} best"
         if function.startswith("arg"):
             start = f"{element} best = *first; int32_t place = 0;"
             return _Fold(start, f"if ({better}) best = x, place = run * p.length + k;", "place")
-        return _Fold(f"{element} best = *first;", f"if ({better}) best = x;", "best")
+        start = first_rival(op, source) or "*first"
+        return _Fold(f"{element} best = {start};", f"if ({better}) best = x;", "best")
     if source.quantization and function == "prod":
         scaled = _FACTOR.format("(int64_t)total * (x - p.zero_point)")
         step = f"total = run == 0 && k == 0 ? x - p.zero_point : {scaled};"
@@ -71,7 +80,7 @@ def reduce(node: Node) -> Iterator[Candidate]:
         "length": length,
         "step": step,
     }
-    kind = op.function
+    kind = op.function + "_of_numbers" * bool(first_rival(op, source))
     if source.quantization and op.function in ARITHMETIC:
         kind, result = "quantized_sum", op.rescaling(source, output)
         if op.function == "prod":
@@ -87,7 +96,7 @@ def reduce(node: Node) -> Iterator[Candidate]:
         rows=matching_rows(count, node.inputs, node.output),
         element=C_TYPES[source.dtype],
         result=C_TYPES[output.dtype],
-        fold=_fold(op.function, source),
+        fold=_fold(op, source),
     )
 
 

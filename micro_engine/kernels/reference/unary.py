@@ -68,7 +68,7 @@ def _function(op: ops.Unary, source: TensorType, output: TensorType) -> Expressi
 
 def _relu(op: ops.Relu, source: TensorType, output: TensorType) -> Expression:
     if source.dtype == "float32":
-        low, high = real_bounds(op.activation)
+        low, high = real_bounds(op.activation, op.finite)
         return Expression("clamp", "me_limit(x, p.low, p.high)", {"low": low, "high": high}, 14)
     bounds = stored_bounds(op.activation, output)
     return _rescale(source, Rescaling.of(op.multiplier(source, output), output, bounds))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from micro_engine.graph import Array, Quantization
 from micro_engine.graph.element_type import ElementType
+from micro_engine.ops.activation import FLOAT_MAX
 
 # An int16 tensor can hold twice the range that calibration saw. That bit of precision costs little,
 # since most of an int16 layer's error comes from its int8 weights.
@@ -31,7 +32,9 @@ class Range:
 
     @property
     def peak(self) -> float:
-        return max(abs(self.low), abs(self.high))
+        """The largest float counts as infinite, since a `finite` operator gives it for that."""
+        peak = max(abs(self.low), abs(self.high))
+        return peak if peak < FLOAT_MAX else math.inf
 
     def covering_type(self, dtype: str, ceiling: float = math.inf) -> ElementType:
         """The finest quantisation that holds this range, and that stores real zero exactly.

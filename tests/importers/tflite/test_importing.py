@@ -40,7 +40,7 @@ def test_either_field_may_name_an_operator(absent):
     file = TfliteFile()
     file.operator("MUL", [file.input((2,), "float32")] * 2, [file.output((2,), "float32")])
     setattr(file.model.operatorCodes[0], absent, 0)
-    assert [node.op for node in load(file).nodes] == [ops.Binary("mul")]
+    assert [node.op for node in load(file).nodes] == [ops.Binary("mul", finite=True)]
 
 
 def test_open_sizes_are_given_by_name():

@@ -5,10 +5,11 @@ import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import Quantization, Tensor
+from micro_engine.graph import Quantization, Tensor, trace
 from micro_engine.kernels import candidates
 from micro_engine.targets import TARGETS
 from tests.support import layers
+from tests.support.forcing import Bench, force
 from tests.support.graphs import (
     Sketch,
     assert_matches_reference,
@@ -26,14 +27,14 @@ def weights(*shape, dtype=np.float32):
     return Tensor.constant("weights", np.random.default_rng(0).normal(size=shape).astype(dtype))
 
 
-def one_of_each(channels, activation):
+def one_of_each(channels, activation, finite=False):
     sketch, x = Sketch(), variable((1, 5, 7, channels), "float32")
-    same = {"padding": "same", "activation": activation}
+    same = {"padding": "same", "activation": activation, "finite": finite}
     for shape in ((channels, 3, 3, channels), (channels, 1, 1, channels), (channels, 3, 3, 1)):
         sketch.add(ops.Conv2D(**same), x, weights(*shape))
-    sketch.add(ops.FullyConnected(activation), x, weights(channels, x.type.size))
-    sketch.add(ops.Add(activation), x, x)
-    sketch.add(ops.Add(activation), weights(7, channels), x)
+    sketch.add(ops.FullyConnected(activation, finite=finite), x, weights(channels, x.type.size))
+    sketch.add(ops.Add(activation, finite), x, x)
+    sketch.add(ops.Add(activation, finite), weights(7, channels), x)
     for kind in (ops.MaxPool2D, ops.AveragePool2D):
         sketch.add(kind((3, 3), (1, 1), **same), x)
     return sketch.graph()
@@ -61,6 +62,22 @@ def test_every_kind_of_layer_is_tuned_and_treats_what_is_no_number_as_the_refere
     with np.errstate(invalid="ignore"):
         model = assert_matches_reference(graph, [[x], [odd]], target=target)
     assert [UNITS[target] in name for name in kernel_names(model)] == [True] * 8
+
+
+@pytest.mark.parametrize("target", UNITS)
+def test_every_candidate_clamps_to_the_finite_floats(target):
+    found = []
+    for activation in ("none", "relu"):
+        graph = one_of_each(11, activation, finite=True)
+        (x,) = random_inputs(np.random.default_rng(0), graph)
+        x[0, 0, 0, 0], x[0, 4, 6, -1], x[0, 4, 0, 5] = np.inf, -np.inf, -np.nan
+        alone = x.copy()  # a dense layer reads all three at once, and gives nothing but NaN
+        alone[0, 4] = 1
+        for values in (trace(graph, [x]), trace(graph, [alone])):
+            found += [each for node in graph.nodes for each in force(node, values, TARGETS[target])]
+    with Bench(TARGETS[target], found) as bench:
+        for forced in found:
+            bench.check(forced)
 
 
 def test_the_fpu_takes_layers_too_narrow_for_a_vector():

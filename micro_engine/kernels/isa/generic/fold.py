@@ -9,6 +9,7 @@ import numpy as np
 from micro_engine.graph import Array
 from micro_engine.kernels.layers.reduction import Fold
 from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
+from micro_engine.kernels.reference.reduction import first_rival
 from micro_engine.kernels.source import C_TYPES, c_function
 from micro_engine.program import Code
 
@@ -55,6 +56,7 @@ def code(layer: Fold, suffix: str) -> Code:
         total="float" if dtype == "float32" else "int32_t",
         function=function,
         better={"max": ">", "min": "<"}.get(function[-3:], ""),
+        rival=first_rival(layer.op, layer.input),
         is_rescaled=is_rescaled(layer),
         count=layer.count,
         width=layer.width,

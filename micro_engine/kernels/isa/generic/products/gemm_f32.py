@@ -15,7 +15,6 @@ from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import Im2colGemm, Microkernel
 from micro_engine.kernels.packing import as_bytes, block_filters, pack_blocks
-from micro_engine.ops.activation import real_bounds
 from micro_engine.ops.product import biases
 
 _BLOCK, _WIDE_BLOCKS = 4, (16, 8)  # filters; 16 weights of int8 fill a vector
@@ -38,7 +37,7 @@ def _pack(layer: Gemm, block: int) -> Array | None:
     filters = layer.node.inputs[1]
     if filters.dtype == "float16" and not np.isfinite(filters.value).all():
         return None
-    floats = [np.tile(real_bounds(layer.activation), layer.groups), biases(layer.node)]
+    floats = [np.tile(layer.real_bounds, layer.groups), biases(layer.node)]
     if quantization := filters.type.quantization:
         floats.append(np.broadcast_to(quantization.scales, layer.filters))
     columns = (as_bytes(each.reshape(layer.groups, -1), "<f4") for each in floats)

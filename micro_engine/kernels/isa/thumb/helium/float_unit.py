@@ -59,6 +59,15 @@ class _Helium(Unit):
         yield f"vpt.f32 gt, {left}, {right}"
         yield f"vorrt {to}, {source}, {source}"
 
+    def replace_unless_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        yield f"vpt.f32 le, {left}, {right}"  # less, equal or unordered
+        yield f"vorrt {to}, {source}, {source}"
+
+    def raise_to(self, value: str, bound: str, number: float) -> Lines:
+        """Negative floats are negative as signed integers, and sort in reverse as unsigned ones.
+        The one NaN that Helium's arithmetic gives is positive, and so passes."""
+        yield f"{'vmin.u32' if number else 'vmax.s32'} {value}, {value}, {bound}"
+
     def replace_if_nan(self, to: str, source: str) -> Lines:
         yield f"vpt.f32 lt, {source}, {source}"  # less than, or unordered
         yield f"vorrt {to}, {source}, {source}"

@@ -132,9 +132,9 @@ class Floats(Speller):
 
     def compute(self, block: Block, value: Value, to: str) -> None:
         operands = [block.get(each, "s") for each in value.operands]
-        if value.kind != "relu":
+        if not (beyond := {"at_least": "mi", "at_most": "gt"}.get(value.kind)):
             block.emit(f"v{value.kind}.f32 {to}, {', '.join(operands)}")
             return
-        zero = block.get(0.0, "s")
-        block.emit(f"vmov.f32 {to}, {operands[0]}", f"vcmp.f32 {to}, #0", "vmrs APSR_nzcv, fpscr")
-        block.emit("it mi", f"vmovmi.f32 {to}, {zero}")
+        x, bound = operands
+        block.emit(*[f"vmov.f32 {to}, {x}"] * (to != x), f"vcmp.f32 {to}, {bound}")
+        block.emit("vmrs APSR_nzcv, fpscr", f"it {beyond}", f"vmov{beyond}.f32 {to}, {bound}")

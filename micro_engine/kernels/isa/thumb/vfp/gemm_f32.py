@@ -15,7 +15,7 @@ from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
 from micro_engine.kernels.source import Lines, RegisterMap
-from micro_engine.ops.activation import Activation
+from micro_engine.ops.activation import Bounds
 from micro_engine.program import Code
 
 _LOOP_CYCLES = 6
@@ -35,7 +35,7 @@ def microkernels(layer: Gemm, unit: Unit) -> Iterator[Microkernel | Im2colGemm]:
         sizes = [(min(p, layer.pixels), min(width, filters // unit.lanes)) for p, width in tiles]
         # A step's weights fill whole words, so other widths would waste flash.
         sizes = [size for size in sizes if size[1] * unit.lanes * storage.bytes % 4 == 0] or sizes
-        found = (_Tile(unit, *size, storage, layer.activation, unrolled) for size in sizes)
+        found = (_Tile(unit, *size, storage, layer.real_bounds, unrolled) for size in sizes)
         return min(found, key=lambda tile: tile.cycles(least.shape, least.line_pixels))
 
     yield from _with_tile(least, best(unit.tiles, unit.unrolled))
@@ -71,7 +71,7 @@ class _Tile:
     pixels: int
     width: int  # the registers of one pixel's accumulators
     storage: Storage
-    activation: Activation
+    bounds: Bounds
     unrolled: int
     sharing: int = 1  # the neighbouring pixels that one pointer reaches
     pixel_step: int = 0  # from one's input to the next one's
@@ -136,7 +136,9 @@ class _Tile:
 
     def convert(self, pixels: int, stack: Stack) -> Lines:
         yield from self.unit.finish(self._accumulators(pixels), self.storage)
-        yield from self.unit.activate(self.usable[-pixels * self.width :], self.activation)
+        yield from self.unit.activate(
+            self.usable[-pixels * self.width :], self.bounds, self.usable[:2]
+        )
 
     def store(self, pixels: int, shape: GemmShape) -> Lines:
         first, *others = self._accumulators(pixels)
@@ -170,4 +172,4 @@ def _code(tile: _Tile, shape: GemmShape, remainder: bool) -> Code:
     code = write(max(fitting, min(_LEAST_UNROLLED, tile.unrolled)), remainder)
     sizes = {name: size // FLOAT for name, size in shape._asdict().items()}
     sizes |= {"segments": shape.segments, "block": tile.filters}
-    return unit.with_fallback(code, "gemm_f32", tile.activation, tile.storage.kind, **sizes)
+    return unit.with_fallback(code, "gemm_f32", tile.bounds, tile.storage.kind, **sizes)

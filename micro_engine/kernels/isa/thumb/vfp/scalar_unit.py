@@ -12,7 +12,8 @@ from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Registers, Unit
 from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.prototypes.gemm import COPY, FILL
-from micro_engine.kernels.source import Lines, asm_function
+from micro_engine.kernels.source import Lines, asm_function, note
+from micro_engine.ops.activation import FLOAT_MAX, Bounds
 
 # The C library's memcpy and memset may well move a byte at a time.
 _COPY = asm_function(
@@ -31,6 +32,7 @@ _FILL = asm_function(
     [*count_off("r2", 16, _STORE * 4), *count_off("r2", 4, _STORE), "bx lr"],
 )
 _SPARE_IN_GEMM = ("r0", "r2", "r4", "r10", "r12", "lr")
+_INFINITY = 0x7F800000  # its bits
 
 
 def _weights(values: Registers, storage: Storage, offset: int, spare: Sequence[str]) -> Lines:
@@ -62,6 +64,25 @@ def _weights(values: Registers, storage: Storage, offset: int, spare: Sequence[s
             yield from (f"ldrsb {word}, {address(n, 1)}" for n, (word, _) in enumerate(held, first))
             yield from (f"vmov {value}, {word}" for word, value in held)
         yield from (f"vcvt.f32.s32 {value}, {value}" for value in values)
+
+
+def _make_finite(values: Registers, spare: Registers) -> Lines:
+    """Clamps to the finite floats, at about one instruction a value if none is beyond them."""
+    yield note("If the values have a finite sum, none is infinite:")
+    sums = list(values[:2])  # two, so that no addition waits for the one before it
+    for index, value in enumerate(values[2:]):
+        yield f"vadd.f32 {spare[index % 2]}, {sums[index % 2]}, {value}"
+        sums[index % 2] = spare[index % 2]
+    if len(sums) > 1:
+        yield f"vadd.f32 {spare[0]}, {sums[0]}, {sums[1]}"
+    yield f"vmov r12, {spare[0] if len(sums) > 1 else sums[0]}"
+    yield from ("lsl r12, r12, #1", f"cmp r12, #{_INFINITY << 1:#x}", "blo 9f")
+    yield note("Else take 1 off the bits of each infinity, which gives the largest float:")
+    listed = f"{{{', '.join(values)}}}"
+    yield from ("push {r0, r1}", f"vpush {listed}", f"mov r12, #{_INFINITY << 1:#x}")
+    yield from (f"movs r1, #{FLOAT * (len(values) - 1)}", "8:", "ldr r0, [sp, r1]")
+    yield from ("cmp r12, r0, lsl #1", "it eq", "subeq r0, #1", "str r0, [sp, r1]")
+    yield from (f"subs r1, #{FLOAT}", "bpl 8b", f"vpop {listed}", "pop {r0, r1}", "9:")
 
 
 class _Vfp(Unit):
@@ -104,6 +125,26 @@ class _Vfp(Unit):
         yield "vmrs APSR_nzcv, fpscr"
         yield "it gt"
         yield f"vmovgt.f32 {to}, {source}"
+
+    def replace_unless_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        yield from (f"vcmp.f32 {left}, {right}", "vmrs APSR_nzcv, fpscr")
+        yield from ("it le", f"vmovle.f32 {to}, {source}")  # less, equal or unordered
+
+    def activate(self, values: Registers, bounds: Bounds, spare: Registers) -> Lines:
+        """A comparison takes four instructions for each value and bound, so the finite floats are
+        reached another way. Without infinities, a ReLU is x / 2 + |x / 2|, which takes three."""
+        low, high = bounds
+        if high != FLOAT_MAX:
+            yield from super().activate(values, bounds, spare)
+            return
+        yield from _make_finite(values, spare)
+        if low == 0:
+            yield f"vmov.f32 {spare[0]}, #0.5"
+            yield from (f"vmul.f32 {value}, {value}, {spare[0]}" for value in values)
+            for first in range(0, len(values), 2):
+                pair = list(zip(values[first : first + 2], spare, strict=False))
+                yield from (f"vabs.f32 {size}, {value}" for value, size in pair)
+                yield from (f"vadd.f32 {value}, {value}, {size}" for value, size in pair)
 
     def replace_if_nan(self, to: str, source: str) -> Lines:
         yield from (f"vcmp.f32 {source}, {source}", "vmrs APSR_nzcv, fpscr")

@@ -11,7 +11,7 @@ from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
 from micro_engine.kernels.isa.thumb.gemm_loop import WEIGHTS
 from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.source import Lines
-from micro_engine.ops.activation import Activation, real_bounds
+from micro_engine.ops.activation import Bounds
 from micro_engine.program import Code
 
 FLOAT = 4  # bytes
@@ -60,6 +60,10 @@ class Unit(ABC):
         """In each lane, `to = source` if `left > right`, which is false for a NaN."""
 
     @abstractmethod
+    def replace_unless_greater(self, left: str, right: str, to: str, source: str) -> Lines:
+        """The same in all the other lanes."""
+
+    @abstractmethod
     def replace_if_nan(self, to: str, source: str) -> Lines:
         """In each lane, `to = source` if that is a NaN."""
 
@@ -102,24 +106,28 @@ class Unit(ABC):
                 yield from self.load([constant], WEIGHTS)
                 yield from (f"{mnemonic}.f32 {total}, {total}, {constant}" for total in column)
 
-    def activate(self, values: Registers, activation: Activation) -> Lines:
-        """Clamps `values`, clobbering `registers[0]`. NaN propagates, as in TFLite Micro."""
-        bound = self.registers[0]
-        for is_low, number in zip((True, False), real_bounds(activation), strict=True):
-            if math.isfinite(number):
-                yield from self.splat(bound, number)
-                for value in values:
-                    left, right = (bound, value) if is_low else (value, bound)
-                    yield from self.replace_if_greater(left, right, value, bound)
+    def raise_to(self, value: str, bound: str, number: float) -> Lines:
+        """Clamps a result of arithmetic from below. `bound` holds `number`, which is at most 0."""
+        return self.replace_if_greater(bound, value, value, bound)
+
+    def activate(self, values: Registers, bounds: Bounds, spare: Registers) -> Lines:
+        """Clamps results of arithmetic, clobbering two `spare` registers. NaN propagates."""
+        (low, high), bound = bounds, spare[0]
+        if math.isfinite(low):
+            yield from self.splat(bound, low)
+            for value in values:
+                yield from self.raise_to(value, bound, low)
+        if math.isfinite(high):
+            yield from self.splat(bound, high)
+            for value in values:
+                yield from self.replace_if_greater(value, bound, value, bound)
 
     def with_fallback(
-        self, code: Code, template: str, activation: Activation, kind: str, **sizes: int
+        self, code: Code, template: str, bounds: Bounds, kind: str, **sizes: int
     ) -> Code:
-        bound, (low, high) = fallback(self.name, "fallback/bound"), real_bounds(activation)
+        bound, (low, high) = fallback(self.name, "fallback/bound"), map(float_bits, bounds)
         plain = fallback(self.name, f"fallback/{template}", bound, **{"kind": kind} if kind else {})
-        return with_fallback(
-            code, self.name, plain, **sizes, low=float_bits(low), high=float_bits(high)
-        )
+        return with_fallback(code, self.name, plain, **sizes, low=low, high=high)
 
 
 def float_bits(number: float) -> int:

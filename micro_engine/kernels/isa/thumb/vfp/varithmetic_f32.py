@@ -19,7 +19,7 @@ from micro_engine.kernels.isa.thumb.vfp.unit import Unit, float_bits
 from micro_engine.kernels.layers.elementwise import Elementwise
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
-from micro_engine.ops.activation import real_bounds
+from micro_engine.ops.activation import FLOAT_MAX
 
 _BINARY = ("add", "sub", "mul", "squared_difference", "minimum", "maximum", "prelu")
 _ON_VECTORS = (*_BINARY, "hard_swish", "leaky_relu", "relu", "square")
@@ -52,7 +52,10 @@ def _steps(
             yield [f"vmul.f32 {x}, {x}, {x}"]
         case "minimum" | "maximum":
             left, right = (x, y) if layer.function == "minimum" else (y, x)
-            yield from (unit.replace_if_greater(left, right, x, y), unit.replace_if_nan(x, y))
+            if isinstance(op, ops.Binary) and op.skips_nan:
+                yield unit.replace_unless_greater(right, left, x, y)
+            else:
+                yield from (unit.replace_if_greater(left, right, x, y), unit.replace_if_nan(x, y))
         case "prelu" | "leaky_relu":
             slope = constant("alpha", op.alpha) if isinstance(op, ops.Unary) else y
             yield [f"vmul.f32 {y}, {x}, {slope}"]
@@ -66,12 +69,22 @@ def _steps(
                 yield [f"vmaxnm.f32 {y}, {y}, {constant('zero', 0)}"]
                 yield [f"vmin.s32 {y}, {y}, {constant('one', 1)}"]  # such floats sort as integers
             yield [f"vmul.f32 {x}, {x}, {y}"]
-    low, high = real_bounds(layer.activation)
+    low, high = layer.real_bounds
+    if _clamps_together(layer, unit):
+        return
     if math.isfinite(low):
         bound = constant("low" if low else "zero", low)
-        yield unit.replace_if_greater(bound, x, x, bound)
+        if layer.function in ("add", "sub", "mul"):
+            yield unit.raise_to(x, bound, low)
+        else:
+            yield unit.replace_if_greater(bound, x, x, bound)
     if math.isfinite(high):
         yield unit.replace_if_greater(x, bound := constant("high", high), x, bound)
+
+
+def _clamps_together(layer: Elementwise, unit: Unit) -> bool:
+    """Whether several elements at once are clamped by `Unit.activate`, after their steps."""
+    return unit.lanes == 1 and layer.real_bounds[1] == FLOAT_MAX
 
 
 def _on_vectors(layer: Elementwise, unit: Unit) -> Microkernel:
@@ -100,7 +113,11 @@ def _on_scalars(layer: Elementwise, unit: Unit) -> Microkernel:
     def elements(count: int) -> Lines:
         for pointer, first, _ in zip((A, B), (0, width), layer.operands, strict=False):
             yield from unit.load(unit.registers[first : first + count], pointer)
-        yield from (*arithmetic(count), *unit.store(unit.registers[:count], OUTPUT))
+        values = unit.registers[:count]
+        yield from arithmetic(count)
+        if _clamps_together(layer, unit):
+            yield from unit.activate(values, layer.real_bounds, unit.registers[width:][:2])
+        yield from unit.store(values, OUTPUT)
 
     loops = [line for count in (width, 1) for line in count_off(COUNT, count, elements(count))]
     setup = [line for register, number in held.values() for line in unit.splat(register, number)]
@@ -108,5 +125,7 @@ def _on_scalars(layer: Elementwise, unit: Unit) -> Microkernel:
     title = f"{formula.title}_x{width}_{unit.name}"
     code = elementwise_function(title, formula.comment, registers, [*setup, *loops])
     work = sum(_DIVISION_CYCLES if line[:4] in ("vdiv", "vsqr") else 1 for line in arithmetic(1))
+    if _clamps_together(layer, unit):
+        work += 1 + 6 // width + 3 * (layer.real_bounds[0] == 0)
     cycles = layer.output.size * (work + 1.2 * len(layer.operands) + 1.7)
     return Microkernel(or_formula(code, unit.name, formula), cycles, formula.pack)

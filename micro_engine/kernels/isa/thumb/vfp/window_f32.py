@@ -17,7 +17,7 @@ from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.layers.storage import Storage
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines
-from micro_engine.ops.activation import Activation
+from micro_engine.ops.activation import Bounds
 from micro_engine.program import Code
 
 _NEUTRAL = {"avgpool": 0.0, "maxpool": -math.inf}
@@ -41,7 +41,7 @@ def microkernels(layer: Window, unit: Unit) -> Iterator[Microkernel]:
     tap += width * multiplier * unit.convert_cycles[storage]
     block, has_weights = width * unit.lanes * multiplier, layer.has_weights
     yield Microkernel(
-        _code(unit, kind, WindowShape.of(layer), width, multiplier, storage, layer.activation),
+        _code(unit, kind, WindowShape.of(layer), width, multiplier, storage, layer.real_bounds),
         layer.pixels * blocks * (layer.taps * tap + 10 + 6 * width * multiplier),
         partial(pack, layer, block, multiplier=multiplier) if has_weights else None,
         staging=staging.copying(packed_bytes(layer, layer.filters, block)) if has_weights else None,
@@ -56,7 +56,7 @@ def _code(
     width: int,
     multiplier: int,
     storage: Storage,
-    activation: Activation,
+    bounds: Bounds,
 ) -> Code:
     inputs, weights = unit.registers[:width], unit.registers[width : 2 * width]
     accumulators = unit.registers[2 * width :][: width * multiplier]
@@ -99,7 +99,7 @@ def _code(
         if kind == "avgpool":
             yield from (f"vmul.f32 {total}, {total}, {reciprocal}" for total in accumulators)
         yield from unit.finish([accumulators], storage)
-        yield from unit.activate(accumulators, activation)
+        yield from unit.activate(accumulators, bounds, unit.registers[:2])
         if multiplier == 1:
             yield from unit.store(accumulators, OUTPUT)
             return
@@ -127,7 +127,7 @@ def _code(
     return unit.with_fallback(
         code,
         "window_f32",
-        activation,
+        bounds,
         f"{kind} {storage.kind}",
         taps=shape.taps,
         **sizes,
