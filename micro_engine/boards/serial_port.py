@@ -18,6 +18,8 @@ _ADVICE = {
     errno.EACCES: "you may not use it; on Linux, join the group that owns it, often dialout",
     errno.ENOENT: "there is no such port; `python -m serial.tools.list_ports` lists them",
 }
+# On Windows pyserial gives no errno, but quotes the exception. There, a busy port denies access.
+_QUOTED = {"FileNotFoundError(": errno.ENOENT, "PermissionError(": errno.EBUSY}
 
 
 class SerialPort:
@@ -34,7 +36,8 @@ class SerialPort:
             )
         except (OSError, ValueError) as error:
             unknown = f"is it a serial port, and is no other program using it? {error}"
-            advice = _ADVICE.get(getattr(error, "errno", 0), unknown)
+            quoted = (number for name, number in _QUOTED.items() if name in str(error))
+            advice = _ADVICE.get(next(quoted, getattr(error, "errno", 0)), unknown)
             raise Error(f"cannot open the port: {advice}") from error
 
     def send(self, data: bytes) -> None:

@@ -42,7 +42,7 @@ def with_gdb(monkeypatch):
     monkeypatch.setattr(gdb, "_CONNECT_SECONDS", 60)
 
 
-@pytest.mark.parametrize("name", ["stm32f4-discovery", "microbit", "hifive1"])
+@pytest.mark.parametrize("name", ["stm32f4-discovery", "microbit", "hifive1", "mps3-an547"])
 def test_a_blank_board_is_flashed_and_then_answers(command, model_file, name, qemu):
     board = load_board(name)
     uart, its_end = socket.socketpair()

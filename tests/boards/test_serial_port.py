@@ -8,6 +8,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+import serial
 
 import micro_engine as me
 from micro_engine.boards import protocol, serial_port
@@ -177,6 +178,22 @@ def test_a_wrong_or_busy_port_is_reported(cable, summing, tmp_path):
     with pytest.raises(me.Error, match="another program has it open"):
         connect(summing, cable)
     other.close()
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        ("FileNotFoundError(2, 'File not found.', None, 2)", "there is no such port"),
+        ("PermissionError(13, 'Access is denied.', None, 5)", "another program has it open"),
+    ],
+)
+def test_a_wrong_or_busy_port_is_reported_on_windows(monkeypatch, cause, advice):
+    def refuse(*_, **__):
+        raise serial.SerialException(f"could not open port 'COM9': {cause}")
+
+    monkeypatch.setattr(serial, "Serial", refuse)
+    with pytest.raises(me.Error, match=f"cannot open the port: {advice}"):
+        SerialPort("COM9", 115_200)
 
 
 def test_no_usb_packet_exceeds_what_a_j_link_takes(flashed, summing, monkeypatch):

@@ -16,7 +16,7 @@ from micro_engine.boards.flashing.programs import find_program
 from micro_engine.boards.flashing.verifying import WRITING_SHARE, check_erase_block, verify
 from micro_engine.errors import Error, about, require
 
-_CONNECT_SECONDS = 5  # GDB waits this long for each of its first packets, three times
+_CONNECT_SECONDS = 3  # for each first packet; GDB gives a silent port up after a dozen of these
 _REPLY_SECONDS = 120  # some servers erase and program while one packet waits
 
 
@@ -39,7 +39,8 @@ _ARCHITECTURES = {
 #   OpenOCD           runs     halts                             leaves the core as it is
 #   pyOCD             runs     halts       runs                  runs
 #   J-Link            halts                runs
-#   ST-LINK, st-util  halts                                      runs
+#   ST-LINK           halts
+#   st-util           halts    halts                             runs
 #   QEMU                                           halts         runs
 _RESET_AND_HALT = "reset", "reset halt"
 _RESET_AND_RUN = "system_reset", "reset", "go"
