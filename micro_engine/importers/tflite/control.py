@@ -5,14 +5,15 @@ A resource's handle is a constant that holds the variable's number.
 
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Emitter, Graph, Tensor, TensorType
-from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
-from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
+from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule, Scope
+from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
 from micro_engine.importers.tflite.tensors import variable
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import requantize
@@ -59,16 +60,60 @@ def _assignable(file: File) -> set[int]:
     return found
 
 
+class _Access(NamedTuple):
+    """A READ_VARIABLE or an ASSIGN_VARIABLE."""
+
+    subgraph: int
+    key: int  # the variable's number
+    value: FileTensor
+    assigns: bool
+
+
+def _accesses(file: File) -> list[_Access]:
+    """In the file's order. A subgraph is taken to get the handles that its first caller gives."""
+    numbers, found = _numbers(file), list[_Access]()
+    given: dict[int, dict[int, int]] = {0: {}}  # by subgraph, the variables among its inputs
+    for index in (reached := [0]):
+        graph, ports = file.subgraphs[index], given[index]
+        keys = {tensor: ports[port] for port, tensor in enumerate(graph.inputs) if port in ports}
+        for op in graph.operators:
+            assigns, operands = op.kind == "ASSIGN_VARIABLE", op.inputs[op.kind == "IF" :]
+            passed = {port: keys[tensor] for port, tensor in enumerate(operands) if tensor in keys}
+            if op.kind == "VAR_HANDLE":
+                keys |= dict.fromkeys(op.outputs, numbers[_name(op)])
+            elif op.kind == "WHILE":
+                keys |= {out: passed[port] for port, out in enumerate(op.outputs) if port in passed}
+            elif (assigns or op.kind == "READ_VARIABLE") and 0 in passed:
+                values = [i for i in (op.inputs[1:] if assigns else op.outputs) if i >= 0]
+                found += (_Access(index, passed[0], graph.tensors[i], assigns) for i in values)
+            for callee in callees(file, op):
+                if callee not in given:
+                    given[callee] = passed
+                    reached.append(callee)
+    return sorted(found, key=lambda access: access.subgraph)
+
+
+def _declare(scope: Scope, key: int, stored: FileTensor) -> None:
+    """Adds a variable that nothing has set yet, with the type of `stored`. As in TFLite Micro, it
+    starts as the zero point of the first value that the file assigns to it."""
+    assigned = (each.value for each in _accesses(scope.file) if each.key == key and each.assigns)
+    type_, first = variable(stored).type, variable(next(assigned, stored)).type
+    zero = (first if first.dtype == type_.dtype else type_).zero_point
+    initial = Tensor(stored.name, type_, np.full(type_.shape, zero, type_.dtype))
+    if key in _assignable(scope.file):
+        scope.variables.declare(key, initial)
+    else:
+        scope.variables.assign(key, initial)
+
+
 def var_handle(context: NodeContext) -> Outputs:
     return (context.emit.constant(_numbers(context.scope.file)[_name(context.operator)]),)
 
 
 def read_variable(context: NodeContext) -> Outputs:
-    """A variable that nothing has set yet starts as zeros."""
     variables, key = context.scope.variables, context.integer(0)
     if key not in variables.values:
-        type_ = variable(context.declared[0]).type
-        variables.declare(key, Tensor(context.name, type_, np.zeros(type_.shape, type_.dtype)))
+        _declare(context.scope, key, context.declared[0])
     return context.alias(variables.values[key])
 
 
@@ -109,7 +154,12 @@ class _Call:
         self.context, self.operands, scope = context, operands, context.scope
         self.subgraphs = callees(scope.file, context.operator)
         self.keys: list[Hashable] = []  # of the variables that the subgraphs may change
-        if _touches_variables(scope.file, self.subgraphs):
+        reached = _reached(scope.file, self.subgraphs)
+        kinds = {op.kind for index in reached for op in scope.file.subgraphs[index].operators}
+        if kinds & {"READ_VARIABLE", "ASSIGN_VARIABLE"}:
+            for index, key, stored, _ in _accesses(scope.file) if scope.variables.is_open else ():
+                if index in reached and key not in scope.variables.values:
+                    _declare(scope, key, stored)
             assignable = _assignable(scope.file)
             self.keys = [key for key in scope.variables.values if key in assignable]
         self.carried = list(carried)
@@ -144,15 +194,15 @@ class _Call:
         return results[: len(ports)]
 
 
-def _touches_variables(file: File, indices: Sequence[int]) -> bool:
+def _reached(file: File, indices: Sequence[int]) -> set[int]:
+    """Those subgraphs, and all that they call."""
     seen, waiting = set(indices), list(indices)
     while waiting:
         for operator in file.subgraphs[waiting.pop()].operators:
-            if operator.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
-                return True
-            waiting += set(callees(file, operator)) - seen
-            seen.update(waiting)
-    return False
+            found = set(callees(file, operator)) - seen
+            waiting += found
+            seen |= found
+    return seen
 
 
 def _conform(emit: Emitter, tensors: Sequence[Tensor], types: Sequence[TensorType]) -> list[Tensor]:

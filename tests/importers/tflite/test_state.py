@@ -88,19 +88,24 @@ def test_an_lstm_with_another_activation_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("scheme", "state", "rank", "memory"),
+    "form",
     [
         ("float32", "float32", 2, 3),
         ("int8", "int16", 1, 4),
         ("int8", "int16", 2, 1),
         ("int8", "int8", 2, 3),
+        ("int8", "int8", 1, 4, -23),
     ],
 )
-def test_svdf_remembers_its_last_inputs(scheme, state, rank, memory):
-    c = Case("SVDF", scheme)
+def test_svdf_remembers_its_last_inputs(form):
+    assert_runs_as_tflite_micro(svdf(*form))
+
+
+def svdf(scheme, state, rank, memory, zero_point=0, seed=0):
+    c = Case("SVDF", scheme, seed)
     x = c.input(2, 7)
     feature, _ = c.layer(x, 6, 7, per_channel=False, bias=False)
-    kept, own = c.quantization(12, state, 0), c.quantization(1, state, 0)
+    kept, own = c.quantization(12, state, zero_point), c.quantization(1, state, 0)
     taps, bias = c.draw((6, memory), state, own), c.draw((6 // rank,), "float32", {})
     if own:
         taps, scale = taps // 4, np.float32(kept["scale"]) * np.float32(own["scale"])
@@ -115,7 +120,7 @@ def test_svdf_remembers_its_last_inputs(scheme, state, rank, memory):
         state_tensor(c, (2, 6 * memory), state, kept),
     ]
     c.write(inputs, "SVDF", out=8, rank=rank, fusedActivationFunction=1)
-    assert_runs_as_tflite_micro(c)
+    return c
 
 
 def handle(file, name):
@@ -142,6 +147,40 @@ def test_variables_start_as_call_once_sets_them_and_may_trade_values(scheme):
         file.operator("ASSIGN_VARIABLE", [handle(file, name), first], [])
     assert len(load(file).states) == 3  # the last is never assigned, and so is a constant
     assert_runs_as_tflite_micro(c)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "read_at", "assigned_at"),
+    [("int8", -37, -37), ("int8", 5, 90), ("int16", 0, 0), ("float32", 0, 0), ("int32", 0, 0)],
+)
+def test_a_variable_that_nothing_has_set_holds_its_zero_point(scheme, read_at, assigned_at):
+    c = Case("RESHAPE", scheme)
+    file, own = c.file, c.quantization(4, zero_point=read_at)
+    x = c.input(1, 4, quantization=own and own | {"zero_point": assigned_at})
+    resource, old = handle(file, "held"), file.tensor((1, 4), scheme, **own)
+    file.operator("READ_VARIABLE", [resource], [old])
+    file.operator("ASSIGN_VARIABLE", [resource, x], [])
+    c.write([old, c.ints([4])], out=own)
+    assert Evaluator(load(file))(*c.values)[0].tolist() == [assigned_at] * 4
+    assert_runs_as_tflite_micro(c)
+
+
+def test_a_variable_that_only_a_branch_knows_starts_at_its_zero_point():
+    file, own = Case("IF", "int8").file, {"scale": 0.1, "zero_point": -37}
+    operands = [file.input((1,), "bool"), file.input((2,), **own)]
+    arms = {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2}
+    file.operator("IF", operands, [file.output((2,), **own)], "IfOptions", **arms)
+    for assigns in (True, False):
+        file.begin_subgraph()
+        x, resource = file.input((2,), **own), handle(file, "held")
+        file.operator("READ_VARIABLE", [resource], [file.output((2,), **own)])
+        if assigns:
+            file.operator("ASSIGN_VARIABLE", [resource, x], [])
+    samples = [[np.array([n == 1]), np.int8([n, -n])] for n in range(3)]
+    with me.Engine(me.compile(load(file))) as engine:
+        given = [[engine(*inputs).tolist()] for inputs in samples]
+    assert given == np.array(oracles.tflite_micro(file.bytes(), samples)).tolist()
+    assert given == [[[-37, -37]], [[-37, -37]], [[1, -1]]]
 
 
 def test_a_branch_can_assign_a_variable():
