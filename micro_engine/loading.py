@@ -24,6 +24,8 @@ from micro_engine.progress import progress
 
 Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
 
+_FOR_TFLITE = "--dense-scales float32 is applied as a .tflite file is read, so compile that file"
+
 
 class ModelFile(NamedTuple):
     """A file as it was when a model was read from it. Retraining may write it again."""
@@ -82,6 +84,7 @@ def import_model(
     custom = custom_operators(options.plugins)
     with about(model.name if isinstance(model, Graph) else os.fspath(model)):
         if isinstance(model, Graph):
+            require(not options.rounds_dense_scales, _FOR_TFLITE)
             return _finish(Translation(model, is_cut=False), _keeping_states(options), observe)
         return read_graph(Path(model), read_model(Path(model)), options, custom, observe)
 
@@ -95,8 +98,9 @@ def read_graph(
 ) -> Graph:
     """As `import_model`, for a file that has been read and whose plug-ins have been run."""
     options = _keeping_states(options)
-    translation = find_format(path, data).translate(data, path, options, custom)
-    return _finish(translation, options, observe)
+    found = find_format(path, data)
+    require(found.suffix == ".tflite" or not options.rounds_dense_scales, _FOR_TFLITE)
+    return _finish(found.translate(data, path, options, custom), options, observe)
 
 
 def _keeping_states(options: Options) -> Options:

@@ -9,6 +9,7 @@ from micro_engine.errors import require
 
 Optimize = Literal["speed", "ram"]
 Weights = Literal["bfloat16", "float16", "int8"]
+DenseScales = Literal["double", "float32"]
 PathLike = str | os.PathLike[str]
 
 # The options that steer the choice of kernels and the plan, other than limits.
@@ -39,6 +40,7 @@ class Options:
     name: str | None = None  # of the C files and symbols; None takes the model's own
     optimize: Optimize = "speed"
     weights: Weights | None = None  # how float layers store their filters; None keeps the model's
+    dense_scales: DenseScales = "double"  # "float32" gives the bits of older TFLite Micro
     ram_limit: int | None = None  # in bytes: arena, state, engine and stack together
     flash_limit: int | None = None  # in bytes: the image and the code
     fast_ram: int | None = None  # in bytes: the most that the arena's first part may take
@@ -61,6 +63,10 @@ class Options:
         weights. So neither may merge layers, or look at the values of weights."""
         return not self.debug and not self.updatable
 
+    @property
+    def rounds_dense_scales(self) -> bool:
+        return self.dense_scales == "float32"
+
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         known = [each.name for each in fields(cls)]
@@ -76,6 +82,10 @@ class Options:
         require(
             self.weights in (None, *get_args(Weights)),
             f"weights is {self.weights!r}, and must be {' or '.join(get_args(Weights))}",
+        )
+        require(
+            self.dense_scales in get_args(DenseScales),
+            f"dense_scales is {self.dense_scales!r}, and must be double or float32",
         )
         for option, kind, what in _KINDS:
             value = getattr(self, option)

@@ -46,6 +46,11 @@ class _Weights(StrEnum):
     int8 = "int8"
 
 
+class _DenseScales(StrEnum):
+    double = "double"
+    float32 = "float32"
+
+
 def _keywords(
     target: Annotated[str | None, typer.Option(help="A core; see `targets`.")] = None,
     name: Annotated[str | None, typer.Option(help="The prefix of C files and symbols.")] = None,
@@ -55,6 +60,9 @@ def _keywords(
     weights: Annotated[
         _Weights | None, typer.Option(help="Store a float model's weights in this type.")
     ] = None,
+    dense_scales: Annotated[
+        _DenseScales, typer.Option(help="float32 gives the bits of older TFLite Micro.")
+    ] = _DenseScales.double,
     ram_limit: Annotated[
         str | None, typer.Option(metavar="48K", help="Take the fastest plan within this RAM.")
     ] = None,
@@ -98,6 +106,7 @@ def _keywords(
         "name": name,
         "optimize": optimize.value,
         "weights": weights and weights.value,
+        "dense_scales": dense_scales.value,
         "ram_limit": _size("--ram-limit", ram_limit),
         "flash_limit": _size("--flash-limit", flash_limit),
         "fast_ram": _size("--fast-ram", fast_ram),

@@ -13,7 +13,7 @@ from micro_engine.ops.conversion import Dequantize, Quantize
 from micro_engine.ops.indexing import Gather
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Reshape, Slice, Transpose
 from micro_engine.ops.operands import agree, axis_of, expect_constant
-from micro_engine.ops.product import Conv2D, FullyConnected, MatMul, check_filter_count
+from micro_engine.ops.product import Conv2D, FullyConnected, InFloat32, MatMul, check_filter_count
 from micro_engine.ops.window import Pair
 
 
@@ -128,6 +128,7 @@ def matmul(
     right: Tensor,
     *,
     transposed: bool = False,
+    scales_in_float32: InFloat32 = "none",
     quantization: Quantization | None = None,
 ) -> Tensor:
     """As `MatMul`, but a dense layer where `right` is one constant matrix."""
@@ -143,10 +144,11 @@ def matmul(
             right.name, matrix if transposed else matrix.T, own and replace(own, axis=0)
         )
         rows = reshape(emit, left, (1,) * (rank - left.type.rank) + left.shape)
-        return emit(FullyConnected(keep_dims=True), rows, filters, quantization=quantization)
+        dense = FullyConnected(keep_dims=True, scales_in_float32=scales_in_float32)
+        return emit(dense, rows, filters, quantization=quantization)
     if left.dtype == "float32" and right.dtype != "float32":
         right = emit(Dequantize(), right)
-    return emit(MatMul(transposed), left, right, quantization=quantization)
+    return emit(MatMul(transposed, scales_in_float32), left, right, quantization=quantization)
 
 
 def transposed_convolution(

@@ -7,14 +7,15 @@ or 64 where `is_wide`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Node, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Array, Node, Operator, Quantization, Shape, Tensor, TensorType
 from micro_engine.ops.activation import Activation, activate, real_bounds
 from micro_engine.ops.conversion import from_bfloat16
-from micro_engine.ops.fixed_point import Multiplier, rescale, rescale_wide
+from micro_engine.ops.fixed_point import Multiplier, rescale, rescale_wide, single
 from micro_engine.ops.operands import (
     broadcast,
     expect_choice,
@@ -27,6 +28,10 @@ from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.window import Padding, Pair, Window
 
 MAX_FILTERS = 1 << 16  # of a layer; the compiler does some work for each
+
+# An integer layer's multiplier is its input's scale times its filters', over its output's. This
+# says how much of that is worked out in float32 and not in double, as older TFLite Micro does.
+InFloat32 = Literal["none", "product", "all"]
 
 # The types that filters and biases may have, by the input's type.
 _FILTER_TYPES = {
@@ -52,6 +57,7 @@ class Conv2D(Primitive):
     activation: Activation = "none"
     dtype: str | None = None  # of an integer output, if it is not the input's
     finite: bool = False
+    scales_in_float32: InFloat32 = "none"
 
     def window(self, inputs: Sequence[Tensor]) -> Window:
         _, height, width, _ = inputs[1].shape
@@ -105,6 +111,7 @@ class FullyConnected(Primitive):
     keep_dims: bool = False
     dtype: str | None = None  # of an integer output, if it is not the input's
     finite: bool = False
+    scales_in_float32: InFloat32 = "none"
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -138,6 +145,7 @@ class MatMul(Primitive):
     """
 
     transposed: bool = False
+    scales_in_float32: InFloat32 = "none"
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -156,7 +164,7 @@ class MatMul(Primitive):
         return (output,)
 
     def multiplier(self, inputs: Sequence[Tensor], output: TensorType) -> Multiplier:
-        return Multiplier.of(inputs[0].type.scale * inputs[1].type.scale / output.scale)
+        return _multiplier(self, inputs[0].type.scale * inputs[1].type.scale, output)
 
     def work(self, node: Node) -> int:
         return node.output.type.size * node.inputs[0].shape[-1]
@@ -181,12 +189,21 @@ def is_wide(inputs: Sequence[Tensor]) -> bool:
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
-def multipliers(inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
+def _multiplier(
+    op: Conv2D | FullyConnected | MatMul, product: float, output: TensorType
+) -> Multiplier:
+    """Double has room for `product`, of two float32 scales, so rounding it here rounds once."""
+    expect_choice("scales_in_float32", op.scales_in_float32, get_args(InFloat32))
+    quotient = (product if op.scales_in_float32 == "none" else single(product)) / output.scale
+    return Multiplier.of(single(quotient) if op.scales_in_float32 == "all" else quotient)
+
+
+def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
     """For each filter, the mantissa and the shift that requantise its accumulator."""
     source, filters = inputs[0].type, inputs[1].type
-    assert filters.quantization is not None
-    factors = source.scale * np.array(filters.quantization.scales) / output.scale
-    pairs = np.array([Multiplier.of(factor) for factor in factors.tolist()])
+    assert isinstance(op, Conv2D | FullyConnected) and filters.quantization is not None
+    products = (source.scale * scale for scale in filters.quantization.scales)
+    pairs = np.array([_multiplier(op, product, output) for product in products])
     mantissas, shifts = np.broadcast_to(pairs, (filters.shape[0], 2)).T
     return mantissas, shifts
 
@@ -238,7 +255,7 @@ def _result(
     real_bounds(op.activation)
     if output.quantization:
         expect_choice("the output's type", output.dtype, ("int8", "int16"))
-        _check_shift(is_wide(inputs), multipliers(inputs, output)[1].max())
+        _check_shift(is_wide(inputs), multipliers(op, inputs, output)[1].max())
     return (output,)
 
 
@@ -268,5 +285,5 @@ def _epilogue(op: Conv2D | FullyConnected, node: Node, accumulators: Array) -> t
     accumulators = accumulators + biases(node)
     if output.quantization:
         scale = rescale_wide if is_wide(node.inputs) else rescale
-        accumulators = scale(accumulators.astype(np.int64), *multipliers(node.inputs, output))
+        accumulators = scale(accumulators.astype(np.int64), *multipliers(op, node.inputs, output))
     return (activate(accumulators, op.activation, output, op.finite),)

@@ -96,7 +96,7 @@ def accumulator_range(node: Node, seen: Range) -> Range:
 def _requantized(node: Node, accumulators: Range) -> Range:
     """The range of a layer's output. Requantisation is monotone unless it overflows 32 bits."""
     output = node.output.type
-    mantissa, shift = multipliers(node.inputs, output)
+    mantissa, shift = multipliers(node.op, node.inputs, output)
     peak = np.maximum(-accumulators.low, accumulators.high)
     rises = peak < ((1 << 31) - 256) >> np.maximum(shift, 0)
     low, high = (

@@ -18,7 +18,8 @@ from micro_engine.progress import progress
 from micro_engine.runners.faults import KernelFault
 
 ORACLE_CHOICES = (*(oracle.key for oracle in ORACLES), "numpy")
-_ALTERING = ("outputs", "states", "channels_last", "weights")  # oracles cannot apply these options
+# Oracles cannot apply these options.
+_ALTERING = ("outputs", "states", "channels_last", "weights", "rounds_dense_scales")
 
 
 @dataclass(frozen=True)

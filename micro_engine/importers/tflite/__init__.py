@@ -19,7 +19,8 @@ def import_tflite(
     data: bytes, path: Path, options: Options, operators: CustomOperators
 ) -> Translation:
     file = cutting.cut(read_file(data), options.outputs)
-    return Translation(convert(file, path.stem, options.input_shapes, _rules(operators)))
+    rules, rounds_scales = _rules(operators), options.rounds_dense_scales
+    return Translation(convert(file, path.stem, options.input_shapes, rules, rounds_scales))
 
 
 def unsupported_nodes(

@@ -12,6 +12,7 @@ from micro_engine.importers.tflite.tensors import quantization_of
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import requantize
 from micro_engine.ops.movement import Reshape
+from micro_engine.ops.product import InFloat32
 from micro_engine.ops.window import Pair
 
 Outputs = tuple[Tensor, ...]
@@ -51,6 +52,7 @@ class Scope(Protocol):
     file: File
     notes: Notes
     variables: Variables
+    rounds_dense_scales: bool  # as `Options` has it
     depth: int  # 0 for the main graph
 
     def call(
@@ -104,6 +106,10 @@ class NodeContext(NodeInputs):
         """Whether the first output is. Each of TFLite Micro's float kernels that can take a fused
         activation clamps to the finite floats, even with none, so its operator is `finite`."""
         return self.declared[0].dtype == "float32"
+
+    def scales_in_float32(self, older: InFloat32) -> InFloat32:
+        """That field of a layer. `older` is what TFLite Micro did, up to its commit 90b983c."""
+        return older if self.scope.rounds_dense_scales and not self.is_float else "none"
 
     @property
     def emit(self) -> Emitter:

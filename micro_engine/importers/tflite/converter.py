@@ -40,12 +40,19 @@ _ON_BFLOAT16 = (
 
 
 def convert(
-    file: File, name: str, input_shapes: Mapping[str, Sequence[int]], custom: Mapping[str, Rule]
+    file: File,
+    name: str,
+    input_shapes: Mapping[str, Sequence[int]],
+    custom: Mapping[str, Rule],
+    rounds_dense_scales: bool = False,
 ) -> Graph:
     """`custom` has the rules for CUSTOM operators, by name."""
     rules, main, draft = _by_title(custom), file.subgraphs[0], Draft()
     refusals.refuse(refusals.faults(file, rules))
-    inputs, scope = _inputs(file, input_shapes), _Scope(file, rules, Variables())
+    inputs, scope = (
+        _inputs(file, input_shapes),
+        _Scope(file, rules, Variables(), rounds_dense_scales),
+    )
     results = scope.run(main, draft, [port.tensor for port in inputs])
     names = [file.output_names.get(index, main.tensors[index].name) for index in main.outputs]
     states = scope.variables.states()
@@ -97,6 +104,7 @@ class _Scope:
     file: File
     rules: Mapping[str, Rule]
     variables: Variables
+    rounds_dense_scales: bool
     notes: Notes = field(default_factory=Notes)
     depth: int = 0
     caller: Origin | None = None

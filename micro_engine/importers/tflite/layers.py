@@ -130,7 +130,15 @@ def fully_connected(context: NodeContext) -> Outputs:
     filters = weights(context, 1, source)
     require(filters.type.rank == 2, f"its filters are {filters.type}, and must have rank 2")
     biases = bias(context, 2, options, filters.shape[0])
-    op = ops.FullyConnected(activation(options), options["KeepNumDims"], finite=context.is_float)
+    own = filters.type.quantization
+    op = ops.FullyConnected(
+        activation(options),
+        options["KeepNumDims"],
+        finite=context.is_float,
+        scales_in_float32=context.scales_in_float32(
+            "none" if own and own.scales[1:] else "product"
+        ),
+    )
     if all(tensor.data is not None for tensor in (filters, *biases)):
         return context.finish(op, source, filters, *biases)
     require(
@@ -139,7 +147,12 @@ def fully_connected(context: NodeContext) -> Outputs:
     )
     rows = source if op.keep_dims else context.emit(ops.Reshape((-1, filters.shape[1])), source)
     product = composite.matmul(
-        context.emit, rows, filters, transposed=True, quantization=context.quantization
+        context.emit,
+        rows,
+        filters,
+        transposed=True,
+        scales_in_float32=op.scales_in_float32,
+        quantization=context.quantization,
     )
     if biases and source.dtype == "float32":
         return context.finish(ops.Add(op.activation, op.finite), product, *biases)
@@ -158,7 +171,12 @@ def batch_matmul(context: NodeContext) -> Outputs:
         right = context.input(1)
     return context.result(
         composite.matmul(
-            context.emit, left, right, transposed=options["AdjY"], quantization=context.quantization
+            context.emit,
+            left,
+            right,
+            transposed=options["AdjY"],
+            scales_in_float32=context.scales_in_float32("product"),
+            quantization=context.quantization,
         )
     )
 

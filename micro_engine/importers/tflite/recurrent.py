@@ -91,7 +91,9 @@ def lstm(context: NodeContext) -> Outputs:
         else composite.reshape(emit, context.input(i), shape)
         for i in (_HIDDEN, _CELL)
     ]
-    dense = ops.FullyConnected(dtype="int16" if quantized else None)
+    dense = ops.FullyConnected(
+        dtype="int16" if quantized else None, scales_in_float32=context.scales_in_float32("product")
+    )
     cell = ops.LstmCell(max(options["CellClip"], 0.0), states[0].dtype if quantized else None)
 
     def step(inner: Emitter, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -134,7 +136,9 @@ def svdf(context: NodeContext) -> Outputs:
     dense = ops.FullyConnected()
     if source.type.quantization:
         # TFLite Micro applies no activation to integers.
-        dense, convolution = ops.FullyConnected(dtype=state.dtype), ops.Conv2D(dtype="int8")
+        rounded = context.scales_in_float32("all")
+        dense = ops.FullyConnected(dtype=state.dtype, scales_in_float32=rounded)
+        convolution = ops.Conv2D(dtype="int8", scales_in_float32=rounded)
         biases = biases or [emit.constant(np.zeros(filters // rank))]
 
     history = emit(

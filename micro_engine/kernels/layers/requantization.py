@@ -40,7 +40,7 @@ class Requantization:
     @classmethod
     def of(cls, node: Node, bounds: tuple[int, int]) -> "Requantization":
         output, filters = node.output.type, node.inputs[1].value
-        mantissa, shift = multipliers(node.inputs, output)
+        mantissa, shift = multipliers(node.op, node.inputs, output)
         # A multiplier of 0 becomes weights of 0, so that every mantissa is in its range.
         alive = mantissa != 0
         filters = filters.reshape(len(filters), -1) * alive[:, None]

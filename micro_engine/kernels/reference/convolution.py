@@ -116,7 +116,7 @@ def _channels(node: Node) -> tuple[str, Array]:
         return "float", bias
     if not node.output.type.quantization:
         return "scaled", np.stack(np.broadcast_arrays(bias, found.scales), 1).astype(np.float32)
-    mantissas, shifts = multipliers(node.inputs, node.output.type)
+    mantissas, shifts = multipliers(node.op, node.inputs, node.output.type)
     if is_wide(node.inputs):
         return "int64", np.stack([bias, short_mantissa(mantissas) | shifts << 32], 1)
     return "int32", np.stack([bias, mantissas, shifts], 1).astype(np.int32)

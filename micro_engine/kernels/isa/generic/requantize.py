@@ -41,7 +41,7 @@ def pack(layer: Layer, weights: Array) -> Array:
     if is_wide(node.inputs):
         sums = filters(layer).reshape(node.inputs[1].shape[0], -1).sum(1, np.int64)
         bias = biases(node) - layer.input.zero_point * sums
-        mantissa, shift = multipliers(node.inputs, layer.output)
+        mantissa, shift = multipliers(node.op, node.inputs, layer.output)
         channels = np.stack([bias, bias >> 32, short_mantissa(mantissa), shift], 1)
     else:
         channels = layer.requantization.channels
