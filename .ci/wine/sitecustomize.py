@@ -23,7 +23,9 @@ def run(command, **keywords):
     with tempfile.TemporaryDirectory(dir=os.environ["WINE_EXCHANGE"]) as folder:
         words = [Path(folder).as_posix().removeprefix("Z:"), os.environ["LINUX_ZIG"], *command[1:]]
         line = subprocess.list2cmdline(["Z:/bin/sh", "-c", _SCRIPT, "sh", *words])
-        _winapi.CreateProcess(None, line, None, None, False, 0, None, str(keywords["cwd"]), subprocess.STARTUPINFO())
+        _winapi.CreateProcess(
+            None, line, None, None, False, 0, None, str(keywords["cwd"]), subprocess.STARTUPINFO()
+        )
         while not (status := Path(folder, "status")).exists():
             time.sleep(0.05)
         said = Path(folder, "said").read_bytes()

@@ -8,6 +8,7 @@ from micro_engine.boards.chips import find_chip
 from micro_engine.boards.extra import flash_extra
 from micro_engine.boards.firmware import Firmware
 from micro_engine.errors import Error
+from micro_engine.writing import write_file
 
 _UF2_MAGICS = 0x0A32_4655, 0x9E5D_5157, 0x0AB1_6F30
 _UF2_HAS_FAMILY = 0x2000
@@ -27,10 +28,10 @@ def save(firmware: Firmware, folder: Path) -> list[Path]:
     files = {folder / f"{stem}.{suffix}": encode(firmware, suffix) for suffix in suffixes}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for path, data in files.items():
-            path.write_bytes(data)
     except OSError as error:
         raise Error(f"cannot write {error.filename or folder}: {error.strerror}") from error
+    for path, data in files.items():
+        write_file(path, data)
     return list(files)
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -73,14 +74,15 @@ def small_disk():
         f"run {DIGITS} -i {SEVEN} -o kept.json",
         f"profile {DIGITS} --target host --html kept.json",
         f"quantize {DIGITS.with_name('digits_float32.tflite')} --calibration x.npy -o kept.json",
+        f"flash {DIGITS} --board mps2-an386 --build-only -o .",
     ],
-    ids=["run", "profile", "quantize"],
+    ids=["run", "profile", "quantize", "flash"],
 )
 def test_a_full_disk_leaves_an_earlier_output_as_it_was(command, tmp_path, small_disk, line):
     np.save("x.npy", np.ones(me.compile(DIGITS).inputs[0].shape, np.float32))
     command(line)  # fills the build cache
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert "cannot write kept.json: File too large" in small_disk(command, line, 2)
+    assert re.search(r"cannot write \S+: File too large", small_disk(command, line, 2))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

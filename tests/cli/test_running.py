@@ -1,3 +1,4 @@
+import os
 import zipfile
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def test_bad_files_are_refused(command):
     Path("short.npz").write_bytes(Path("in.npz").read_bytes()[:100])
     assert "short.npz: it is not a whole" in command("run sum.json -i short.npz", 2)
     assert "absent.npz: cannot read it" in command("run sum.json -i absent.npz", 2)
-    assert "cannot write no/out.npz" in command("run sum.json -i in.npz -o no/out.npz", 2)
+    assert f"cannot write no{os.sep}out.npz" in command("run sum.json -i in.npz -o no/out.npz", 2)
     assert "would write over in.npz" in command("run sum.json -i in.npz -o ./in.npz", 2)
     assert "absent.npz: cannot read it" in command(
         "profile sum.json -i absent.npz --html in.npz", 2

@@ -89,6 +89,12 @@ def variable(file):
     file.operator("SVDF", inputs, [file.output((1, 1), "float32")], "SVDFOptions", rank=1)
 
 
+def resource(file):
+    handle = file.tensor((), "resource")
+    file.operator("VAR_HANDLE", [], [handle], "VarHandleOptions", sharedName="large")
+    file.operator("READ_VARIABLE", [handle], [file.output((60 * M,), "float32")])
+
+
 TFLITE = {
     "bilinear resize": resize("RESIZE_BILINEAR", "int8", (1, 60 * M), channels=8),
     "nearest resize": resize("RESIZE_NEAREST_NEIGHBOR", "float32", (60 * M, 1)),
@@ -96,6 +102,7 @@ TFLITE = {
     "range": range_,
     "zeros": zeros_like,
     "variable": variable,
+    "resource variable": resource,
 }
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Emitter, Graph, Tensor, TensorType
+from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule, Scope
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
 from micro_engine.importers.tflite.tensors import variable
@@ -99,6 +100,7 @@ def _declare(scope: Scope, key: int, stored: FileTensor) -> None:
     assigned = (each.value for each in _accesses(scope.file) if each.key == key and each.assigns)
     type_, first = variable(stored).type, variable(next(assigned, stored)).type
     zero = (first if first.dtype == type_.dtype else type_).zero_point
+    check_constant_bytes(type_.bytes + sum(t.type.bytes for t in scope.variables.values.values()))
     initial = Tensor(stored.name, type_, np.full(type_.shape, zero, type_.dtype))
     if key in _assignable(scope.file):
         scope.variables.declare(key, initial)
