@@ -104,10 +104,9 @@ def test_a_full_folder_for_temporary_files_is_refused(command, monkeypatch):
     def fail(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    pytest.importorskip("ai_edge_litert")
-    command(f"run {DIGITS} -i {SEVEN} --target host")
+    command(f"run {DIGITS} -i {SEVEN}")  # fills the build cache
     monkeypatch.setattr(tempfile, "mkdtemp", fail)
-    assert "No space left on device" in command(f"verify {DIGITS}", 2)
+    assert "folder for temporary files" in command(f"verify {DIGITS}", 2)
 
 
 @posix
