@@ -101,10 +101,11 @@ def test_a_full_disk_is_refused(command, tmp_path, monkeypatch, small_disk, line
 
 
 def test_a_full_folder_for_temporary_files_is_refused(command, monkeypatch):
-    def fail(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def fail(suffix=None, prefix=None, dir=None, make=tempfile.mkdtemp):
+        if dir is None:  # the build cache is on another disk
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return make(suffix, prefix, dir)
 
-    command(f"run {DIGITS} -i {SEVEN}")  # fills the build cache
     monkeypatch.setattr(tempfile, "mkdtemp", fail)
     assert "folder for temporary files" in command(f"verify {DIGITS}", 2)
 
