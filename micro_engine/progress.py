@@ -1,7 +1,8 @@
 """Progress bars on standard error, if that is a terminal.
 
 Any part may open one around work that can be long, and they nest. Nothing is drawn until the
-outermost has been open for a moment, so quick work leaves the terminal alone.
+outermost has been open for a moment, so quick work leaves the terminal alone. The caller's code may
+print meanwhile, so the streams stay as they are, and only the cursor's own line is ever erased.
 """
 
 import multiprocessing
@@ -13,15 +14,50 @@ from contextvars import ContextVar
 from operator import length_hint
 from typing import TextIO, TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.control import Control
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.segment import ControlType
 
 Report = Callable[[float | None], None]  # takes the share that is done, if that is known
 
 QUIET_SECONDS = 0.5
 
 _Item = TypeVar("_Item")
-_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
+
+
+class _Bars(Progress):
+    """Shows the innermost alone."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=Console(file=sys.stderr, force_jupyter=False),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def start(self) -> None:
+        super().start()
+        self.console.show_cursor()  # a process that is killed could not bring it back
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield self.make_tasks_table(self.tasks[-1:])
+
+
+_bars: ContextVar[_Bars | None] = ContextVar("bars", default=None)
+
+
+def erase_bar() -> None:
+    """Clears the line for a message. The bar comes back below that."""
+    if (bars := _bars.get()) is not None and bars.live.is_started:
+        erase = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
+        bars.console.control(erase)
 
 
 @contextmanager
@@ -53,7 +89,7 @@ def tracked(items: Iterable[_Item], description: str, count: int = 0) -> Iterato
 
 
 @contextmanager
-def _terminal() -> Iterator[Progress | None]:
+def _terminal() -> Iterator[_Bars | None]:
     """The display that all bars share. Other threads and child processes would draw over it."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or multiprocessing.parent_process():
@@ -61,16 +97,7 @@ def _terminal() -> Iterator[Progress | None]:
     elif (open_bars := _bars.get()) is not None or not _is_terminal(sys.stderr):
         yield open_bars
     else:
-        bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
-            console=Console(file=sys.stderr, force_jupyter=False),
-            transient=True,
-            refresh_per_second=4,
-            redirect_stdout=_is_terminal(sys.stdout),  # to print above the bars
-        )
+        bars = _Bars()
         token, timer = _bars.set(bars), threading.Timer(QUIET_SECONDS, bars.start)
         try:
             timer.start()

@@ -12,7 +12,6 @@ from micro_engine.passes.quantization import Edges, Mode, quantize_graph
 from micro_engine.progress import progress
 
 
-@progress("Quantising")
 def quantize(
     model: str | os.PathLike[str] | Graph,
     calibration: Iterable[Any],
@@ -24,7 +23,8 @@ def quantize(
 
     `calibration` gives typical samples: each an array, or a tuple with an array for each input.
     """
-    result = quantize_graph(import_model(model, Options()), calibration, mode, io)
+    with progress("Quantising"):
+        result = quantize_graph(import_model(model, Options()), calibration, mode, io)
     for note in result.notes:
         logging.getLogger("micro_engine").warning("note: %s", note)
     return result.graph

@@ -1,7 +1,7 @@
 import io
 import sys
 import threading
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 
 import numpy as np
 import pytest
@@ -36,13 +36,18 @@ def capable(monkeypatch):
 
 def test_work_that_lasts_is_drawn_without_its_help_and_then_cleared(monkeypatch):
     monkeypatch.setattr(module, "QUIET_SECONDS", 0)
-    with redirect_stderr(Terminal()) as terminal:
-        with pytest.raises(ZeroDivisionError), tracked([1, 0], "Waiting") as items:
-            for each in items:
-                assert each or terminal.has_text.wait(60)
-                _ = 1 / each
-        assert sys.stderr is terminal
+    with (
+        redirect_stderr(Terminal()) as terminal,
+        redirect_stdout(terminal),
+        pytest.raises(ZeroDivisionError),
+        tracked([1, 0], "Waiting") as items,
+    ):
+        for each in items:
+            assert each or terminal.has_text.wait(60)
+            assert sys.stdout is sys.stderr is terminal  # the caller's code may use them
+            _ = 1 / each
     assert "Waiting" in terminal.getvalue()
+    assert "\x1b[1A" not in terminal.getvalue()  # no line above is touched
     last = terminal.getvalue().rpartition("50%")[2]
     assert "\x1b[2K" in last and "\x1b[?25h" in last  # the line is erased, and the cursor is back
 

@@ -1,6 +1,8 @@
 """`me.profile`, `me.verify`, `me.inspect` and `me.flash` return what the commands print."""
 
+import json
 import shutil
+from dataclasses import asdict
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -39,7 +41,7 @@ class Page(HTMLParser):
         ("inspect d.bin", lambda: me.inspect("d.bin")),
         (
             "flash d.tflite --board mps2-an386 --build-only",
-            lambda: me.flash("d.tflite", "mps2-an386", build_only=True),
+            lambda: me.flash("d.tflite", "mps2-an386", build_only=True, ram_limit=None),
         ),
     ],
 )
@@ -67,6 +69,7 @@ def test_a_compiled_model_stands_for_its_file_and_options():
     assert profile == me.profile(DIGITS, SEVEN, clock_hz=80e6, target="cortex-m4")
     assert profile.milliseconds == pytest.approx(profile.cost / 80e3)
     assert sum(layer.cost for layer in profile.layers) == profile.cost
+    assert json.loads(json.dumps(asdict(profile)))["cost"] == profile.cost
     assert "<svg" in profile.page()
     assert me.inspect(model) == me.inspect(DIGITS)
     with pytest.raises(me.Error, match="already compiled"):
@@ -104,6 +107,8 @@ def test_a_verification_that_failed_is_false(monkeypatch):
         (lambda: me.profile(DIGITS, SEVEN[0, 0]), "its shape is"),
         (lambda: me.profile(DIGITS, clock_hz="80MHz"), "must be a frequency"),
         (lambda: me.profile(DIGITS, taget="host"), "there is no option 'taget'"),
+        (lambda: me.profile(DIGITS, chip=3), "chip is 3"),
+        (lambda: me.profile(DIGITS, board="pico", ram_limit="48K"), "must be in bytes"),
         (lambda: me.inspect(3), "a model is a path or a Graph"),
     ],
 )

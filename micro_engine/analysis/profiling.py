@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import InitVar, asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -41,7 +41,10 @@ class Profile(Displayed):
     layers: tuple[LayerProfile, ...] = field(repr=False)
     clock_hz: float | None
     notes: tuple[str, ...]
-    _model: Model = field(repr=False, compare=False)
+    model: InitVar[Model]  # for `page`. It is no field, so `asdict` gives plain data.
+
+    def __post_init__(self, model: Model) -> None:
+        vars(self)["_model"] = model
 
     @property
     def milliseconds(self) -> float | None:
@@ -49,12 +52,12 @@ class Profile(Displayed):
 
     def page(self) -> str:
         """An HTML page with pictures of the graph, the arena and the flash."""
-        return profile_page(self._model, self)
+        return profile_page(vars(self)["_model"], self)
 
     def _record(self) -> dict[str, Any]:
         """For JSON. It has times only if there is a clock."""
-        record = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        record["layers"] = layers = [asdict(layer) for layer in self.layers]
+        record = asdict(self)
+        layers = record["layers"]
         if not self.clock_hz:
             del record["clock_hz"]
             return record
@@ -129,6 +132,7 @@ def profile(
         clock_hz is None or (isinstance(clock_hz, Real) and 0 < float(clock_hz) < math.inf),
         f"clock_hz is {clock_hz!r:.80}, and must be a frequency, such as 80e6",
     )
+    require(isinstance(chip, str | None), f"chip is {chip!r:.80}, and must be a name")
     described, modelled = None if board is None else load_board(board), None
     if connected := bool(port or emulate):
         check_connection(board, port, emulate)

@@ -12,6 +12,7 @@ from micro_engine.codegen import Files
 from micro_engine.compiler import Model, Source, compile_if_needed
 from micro_engine.errors import about, require
 from micro_engine.limits.footprint import ENGINE_BYTES
+from micro_engine.options import Options
 from micro_engine.resources import render
 from micro_engine.targets import TARGETS
 from micro_engine.toolchain import build, cross_compiler, load_elf
@@ -39,6 +40,7 @@ def compile_for(board: Board | None, model: Source | Model, options: dict[str, A
     """Compile for `board` if one is given, else for the target, whose default here is the host."""
     if board is None or isinstance(model, Model):
         return compile_if_needed(model, options, target="host")
+    Options.from_keywords(options)  # refuses a wrong one before it is used here
     options = compile_options(board, options)
     with about(f"for {board.name}"):
         return compile_if_needed(model, options)
@@ -55,7 +57,8 @@ def compile_options(board: Board, options: dict[str, Any]) -> dict[str, Any]:
         check_target(target, board)
         if not TARGETS[target].core:
             del room["flash_limit"]  # only a core's flash can be measured while compiling
-    limits = {key: min(most, options.get(key, most)) for key, most in room.items()}
+    given = {key: value for key, value in options.items() if value is not None}
+    limits = {key: min(most, given.get(key, most)) for key, most in room.items()}
     return options | limits | {"target": target}
 
 

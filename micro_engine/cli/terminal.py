@@ -9,6 +9,7 @@ from typing import TextIO
 
 from micro_engine.display import Table, printable
 from micro_engine.errors import Error
+from micro_engine.progress import erase_bar
 
 
 class OutputClosed(Exception):
@@ -21,6 +22,7 @@ def say(text: str = "", file: TextIO | None = None) -> None:
     encoding = stream.encoding or "utf-8"
     line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
     try:
+        erase_bar()
         print(line, file=stream, flush=True)
     except OSError as error:
         discard_unwritten(stream)

@@ -38,7 +38,7 @@ class Target:
         """For `--aligned-access`. A layer that the DSP's microkernels cannot take without unaligned
         accesses gets the Cortex-M3's."""
         if not self.core or _THUMB2 not in self.core.requirement:
-            return self
+            return replace(self, is_aligned=True)
         sets = self.instruction_sets
         sets += ("armv7m",) * ("dsp" in sets and "helium" not in sets)
         core = replace(self.core, zig_cpu=f"{self.core.zig_cpu}+strict_align")

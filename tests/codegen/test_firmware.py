@@ -19,6 +19,7 @@ FIRMWARE = Path(__file__).parent / "firmware"
 GCC = "arm-none-eabi-gcc"
 SOFT, HARD = "-mfloat-abi=soft -DME_ALLOW_FALLBACK", "-mfloat-abi=hard -mfpu=fpv4-sp-d16"
 M55 = {"target": "cortex-m55"}
+ALIGNED_C = {"target": "portable", "aligned_access": True}
 SECTIONS = "-DME_IMAGE_SECTION=.weights -DME_KERNEL_SECTION=.fast -DME_ARENA_SECTION=.roomy"
 
 
@@ -133,6 +134,7 @@ def test_aligned_access_runs_where_unaligned_accesses_trap(folder, tmp_path):
     [
         (DIGITS, {}, "-mcpu=cortex-m4 -mno-unaligned-access", "--aligned-access", "UNALIGNED"),
         (DIGITS, {"aligned_access": True}, "-mcpu=cortex-m4", "-mno-unaligned", "UNALIGNED"),
+        (DIGITS, ALIGNED_C, "-mcpu=cortex-m4", "-mno-unaligned", "UNALIGNED"),
         (running_sum(), {}, "-mcpu=cortex-m4 -mfloat-abi=soft", "lacks the FPU", "FALLBACK"),
         (DIGITS, M55, "-mcpu=cortex-m55 -mfloat-abi=soft", "lacks Helium,", "FALLBACK"),
         (DIGITS, M55, "-mcpu=cortex-m55+nomve -mfloat-abi=hard", "lacks Helium,", "FALLBACK"),

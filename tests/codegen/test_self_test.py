@@ -7,7 +7,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import Evaluator
+from micro_engine.graph import Evaluator, Tensor
 from micro_engine.image.layout import constant
 from tests.support.commands import ROOT
 from tests.support.graphs import Sketch, variable
@@ -125,8 +125,40 @@ def test_it_says_so_when_the_engine_runs_another_image():
         assert self_test() == constant("error_self_test_other_image")
 
 
+@pytest.mark.parametrize(
+    ("spoil", "dtype"),
+    [
+        ("for (float *x = data, t; x < (float *)data + 1536; x += 2) t = *x, *x = x[1], x[1] = t",
+         "float32"),
+        ("memset(data, 0, 1536 * 4)", "int32"),
+    ],
+)  # fmt: skip
+def test_elements_in_the_wrong_order_fail_and_so_do_integers_that_are_not_computed(spoil, dtype):
+    sketch, x = Sketch(), variable((1536,), dtype)
+    sketch.add(ops.Binary("mul"), x, x)
+    assert status(spoiling_the_first_layer(compiled(sketch.graph()), spoil)) == FAILED
+
+
+def test_sums_that_cancel_values_that_underflow_and_empty_outputs_fail_no_right_build():
+    sketch, x = Sketch(), variable((1, 16000), "float32")
+    mean = ops.Reduce("mean", (1,), True)
+    sketch.add(mean, sketch.add(ops.Binary("sub"), x, sketch.add(mean, x)))
+    steep = sketch.add(ops.Binary("mul"), x, Tensor.constant("gain", np.float32([300])))
+    zero = Tensor.constant("zero", np.float32([0]))
+    sketch.add(ops.Binary("greater"), sketch.add(ops.Unary("logistic"), steep), zero)
+    sketch.add(ops.Slice(((0, 1, 1), (0, 0, 1))), x)
+    assert status(compiled(sketch.graph())) == 0
+
+
+def test_a_model_that_divides_or_indexes_gets_noise_that_it_can_take():
+    sketch, x = Sketch(), variable((400,), scale=0.1, zero_point=5)
+    sketch.add(ops.Binary("div"), x, x, scale=0.1)
+    sketch.add(ops.Gather(0), variable((1, 4), "float32"), variable((9,), "int32"))
+    assert status(compiled(sketch.graph())) == 0
+
+
 def test_a_model_that_gives_no_numbers_for_noise_is_refused():
     sketch = Sketch()
     sketch.add(ops.Unary("log"), sketch.add(ops.Unary("log"), variable((50,), "float32")))
-    with pytest.raises(me.Error, match="--self-test: the model's outputs are not finite"):
+    with pytest.raises(me.Error, match="cannot take: its outputs are not finite; leave"):
         compiled(sketch.graph())

@@ -78,7 +78,7 @@ def flash(
         bootloader is None or described.bootloader,
         f"{described.name} has no boot loader that --bootloader can write through",
     )
-    server = None if gdb is None else gdb_servers.parse_address(gdb)
+    server = None if gdb is None else gdb_servers.parse_address(str(gdb))
     folder = None if drive is None else Path(drive)
 
     with progress("Building the firmware"):

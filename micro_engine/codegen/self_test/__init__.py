@@ -7,16 +7,19 @@ checks the layers before them, as it steps through the run.
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from micro_engine.codegen.self_test.noise import Noise, noise_for
+from micro_engine.codegen.self_test.noise import Noise, Style, noise_for
 from micro_engine.codegen.self_test.reference import Expected, expected_values
-from micro_engine.errors import about, require
+from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Graph, Tensor
 from micro_engine.image import Image
 from micro_engine.program import Lifetime, Program
+
+# Element i of a run has the weight 1 + (i * GOLDEN >> 30) in its sum, so that their order counts.
+GOLDEN = 0x9E37_79B9
 
 _RUNS_WITH_STATE = 4  # so that a run reads what earlier ones left, and rings turn
 _MOST_LAYERS = 32
@@ -49,15 +52,7 @@ class SelfTest:
 def plan_self_test(graph: Graph, program: Program, image: Image) -> SelfTest:
     """`graph` is the one that was lowered to `program`."""
     runs = _RUNS_WITH_STATE if graph.states else 1
-    with about("--self-test"):
-        for is_signed in (True, False):  # a logarithm or a root of an input needs the second
-            inputs = noise_for(graph, is_signed)
-            expected = expected_values(graph, [each.values for each in inputs], runs)
-            ports = [expected[port.tensor] for port in graph.outputs]
-            if is_finite := all(np.isfinite(each.value).all() for each in ports):
-                break
-        require(is_finite, "the model's outputs are not finite for noise, so they prove nothing")
-
+    inputs, expected = _usable_noise(graph, runs)
     layers = [each for each in _stored_whole(program) if each.tensor in expected]
     layers = layers[:: -(-len(layers) // _MOST_LAYERS) or 1]
     end = Lifetime(len(program.schedule), None)
@@ -69,6 +64,20 @@ def plan_self_test(graph: Graph, program: Program, image: Image) -> SelfTest:
     checks = tuple(filter(None, (*filled, *outputs)))
     require(checks, "--self-test: float rounding could change every result of this model")
     return SelfTest(runs, inputs, checks, image.header.crc)
+
+
+def _usable_noise(graph: Graph, runs: int) -> tuple[tuple[Noise, ...], dict[Tensor, Expected]]:
+    for style in get_args(Style):
+        inputs = noise_for(graph, style)
+        try:
+            expected = expected_values(graph, [each.values for each in inputs], runs)
+        except Error as error:
+            cause = str(error)
+            continue
+        if all(np.isfinite(expected[port.tensor].value).all() for port in graph.outputs):
+            return inputs, expected
+        cause = "its outputs are not finite"
+    raise Error(f"--self-test runs it on noise, which it cannot take: {cause}; leave that flag out")
 
 
 def _stored_whole(program: Program) -> list[Check]:
@@ -88,12 +97,16 @@ def _stored_whole(program: Program) -> list[Check]:
 def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
     """None for a tensor whose right value is not certain enough to be checked."""
     value, is_float = expected.value, expected.value.dtype == np.float32
+    if not value.size:
+        return None
     if not is_float and not expected.rounded:
         return check._replace(crc=zlib.crc32(value.tobytes()))
     run = -(-value.size // most_sums)
+    weights = 1 + (np.arange(run, dtype=np.uint32) * np.uint32(GOLDEN) >> 30)
 
     def sums(values: Array) -> Array:
-        return np.add.reduceat(values.astype(np.float64).ravel(), range(0, values.size, run))
+        weighted = values.astype(np.float64).ravel() * np.resize(weights, values.size)
+        return np.add.reduceat(weighted, range(0, values.size, run))
 
     with np.errstate(all="ignore"):
         right, largest = sums(value), sums(np.abs(value.astype(np.float64))).max()
@@ -104,6 +117,8 @@ def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
     if not is_float and not check.tensor.type.quantization:  # an index or a truth value
         is_steady = all(np.array_equal(each, value) for each in expected.rounded)
         return check._replace(crc=zlib.crc32(value.tobytes())) if is_steady else None
-    # A core may flush the smallest floats to zero.
-    tolerance += run * float(np.finfo(np.float32).tiny) if is_float else _STEPS * run**0.5
+    if is_float:  # a core may flush the smallest floats to zero
+        tolerance += weights.sum() * float(np.finfo(np.float32).tiny)
+    else:
+        tolerance += _STEPS * np.linalg.norm(weights)
     return check._replace(sums=tuple(right.tolist()), run=run, tolerance=float(tolerance))

@@ -1,10 +1,10 @@
 """The self-test's inputs. Its C makes the same values on the device."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from micro_engine.graph import Array, Graph, Tensor
+from micro_engine.graph import Array, Graph, Tensor, TensorType
 
 # A linear congruential generator modulo 2^32, with Numerical Recipes' constants. Its low bits are
 # poor, so each element is made of the high ones.
@@ -16,7 +16,7 @@ class Noise(NamedTuple):
 
     tensor: Tensor
     seed: int
-    shift: int  # 32 for an input that is all zeros
+    shift: int  # 32 if all are the same
     offset: int
     scale: float = 1
 
@@ -30,17 +30,28 @@ class Noise(NamedTuple):
         return np.asarray(whole * self.scale).astype(type_.dtype).reshape(type_.shape)
 
 
-def noise_for(graph: Graph, is_signed: bool) -> tuple[Noise, ...]:
-    """Small integers take all their values. Floats lie within 1 of zero, and need no rounding.
-    Wider integers may be indices or counts, and are zeros."""
-    kinds: dict[str, tuple[int, int, float]] = {
-        "bool": (31, 0, 1),
-        "uint8": (24, 0, 1),
-        "int8": (24, 128, 1),
-        "int16": (16, 32768, 1),
-        "float32": (16, 32768, 2**-15) if is_signed else (16, -1, 2**-16),
-    }
+# In the order in which they are tried. A model may take the logarithm of an input, divide by it,
+# or use it as an index.
+Style = Literal["signed", "positive", "zero indices"]
+
+
+def noise_for(graph: Graph, style: Style) -> tuple[Noise, ...]:
     return tuple(
-        Noise(tensor, (index + 1) * 0x9E37_79B9 % 2**32, *kinds.get(tensor.dtype, (32, 0, 1)))
+        Noise(tensor, (index + 1) * 0x9E37_79B9 % 2**32, *_range(tensor.type, style))
         for index, (_, tensor) in enumerate(graph.inputs)
     )
+
+
+def _range(type_: TensorType, style: Style) -> tuple[int, int, float]:
+    """The shift, the offset and the scale."""
+    if type_.dtype == "bool":
+        return 31, 0, 1
+    if type_.dtype == "float32":  # within 1 of zero, and exact
+        return (16, 32768, 2**-15) if style == "signed" else (16, -1, 2**-16)
+    limits = np.iinfo(type_.dtype)
+    if limits.bits <= 16 and (style == "signed" or type_.zero_point == limits.max):
+        return 32 - limits.bits, -limits.min, 1
+    if limits.bits <= 16 and type_.quantization:  # above real zero
+        bits = max((limits.max - type_.zero_point).bit_length() - 1, 0)
+        return 32 - bits, -type_.zero_point - 1, 1
+    return (32, 0, 1) if style == "zero indices" else (31, -1, 1)  # all 0, or else 1 and 2

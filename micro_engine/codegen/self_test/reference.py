@@ -6,6 +6,7 @@ again with every float result disturbed by far more than any rounding.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from micro_engine.graph import Array, Graph, Node, Tensor, trace
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.traits import dequantizes, traits_of
 
-_DISTURBED_RUNS = 2
 _DISTURBANCE = 2**-16  # of each value: 128 times the spacing of floats
+_EPSILON = 2**-24  # the most that one addition rounds by, as a share of its result
+_UNDERFLOW = 1e-30  # a kernel's exponential may give 0 for less
 
 
 class Expected(NamedTuple):
@@ -27,12 +29,15 @@ def expected_values(graph: Graph, inputs: Sequence[Array], runs: int) -> dict[Te
     """Of every tensor, in the last of so many runs on the same inputs."""
     rng, inexact = np.random.default_rng(0), _inexact(graph)
 
-    def disturb(node: Node, value: Array) -> Array:
-        if value.dtype != np.float32 or not _rounds(node):
+    def disturb(node: Node, value: Array, *, flushes: bool) -> Array:
+        if value.dtype != np.float32 or not value.size or not _rounds(node):
             return value
-        with np.errstate(over="ignore"):
-            factors = 1 + _DISTURBANCE * rng.uniform(-1, 1, value.shape)
-            return np.asarray(value * factors, np.float32)
+        terms = node.inputs[0].type.size / value.size  # of each sum, if it reduces
+        size = np.abs(value) * max(_DISTURBANCE, terms * _EPSILON)
+        if terms > 1:  # a sum's error is relative to its terms, which may cancel
+            size = size + _DISTURBANCE * np.abs(exact[node.inputs[0]]).max()
+        moved = np.asarray(value + size * rng.choice([-1, 1], value.shape), np.float32)
+        return np.where(flushes & (np.abs(value) < _UNDERFLOW), np.float32(0), moved)
 
     def last_run(alter: Callable[[Node, Array], Array] | None) -> dict[Tensor, Array]:
         state = [each.initial for each in graph.states]
@@ -41,10 +46,12 @@ def expected_values(graph: Graph, inputs: Sequence[Array], runs: int) -> dict[Te
             state = [values[each.next] for each in graph.states]
         return values
 
-    disturbed = [last_run(disturb) for _ in range(_DISTURBED_RUNS if inexact else 0)]
+    exact = last_run(None)
+    with np.errstate(all="ignore"):
+        disturbed = [last_run(partial(disturb, flushes=each)) for each in (False, True) if inexact]
     return {
         tensor: Expected(value, tuple(run[tensor] for run in disturbed if tensor in inexact))
-        for tensor, value in last_run(None).items()
+        for tensor, value in exact.items()
     }
 
 

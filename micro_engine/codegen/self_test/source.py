@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from micro_engine.codegen.names import comment
-from micro_engine.codegen.self_test import SelfTest
+from micro_engine.codegen.self_test import GOLDEN, SelfTest
 from micro_engine.codegen.self_test.noise import INCREMENT, MULTIPLIER
 from micro_engine.kernels.source import C_TYPES
 from micro_engine.resources import render
@@ -19,6 +19,7 @@ def self_test_source(test: SelfTest, **values: object) -> str:
         summed_types=list(summed),
         c_types=C_TYPES,
         multiplier=MULTIPLIER,
+        golden=GOLDEN,
         increment=INCREMENT,
         comment=comment,
         literals=_float_literals,
