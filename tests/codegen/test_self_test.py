@@ -146,6 +146,8 @@ def test_sums_that_cancel_values_that_underflow_and_empty_outputs_fail_no_right_
     steep = sketch.add(ops.Binary("mul"), x, Tensor.constant("gain", np.float32([300])))
     zero = Tensor.constant("zero", np.float32([0]))
     sketch.add(ops.Binary("greater"), sketch.add(ops.Unary("logistic"), steep), zero)
+    gentler = sketch.add(ops.Binary("mul"), x, Tensor.constant("gain", np.float32([100])))
+    sketch.add(ops.Unary("log"), sketch.add(ops.Unary("logistic"), gentler))
     sketch.add(ops.Slice(((0, 1, 1), (0, 0, 1))), x)
     assert status(compiled(sketch.graph())) == 0
 

@@ -61,6 +61,8 @@ def run_apart(model: Model, samples: Iterable[Sample]) -> list[Run]:
             status = child.exitcode or 0
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise KernelFault(f"a kernel crashed on the host: {cause}") from error
+        finally:
+            child.kill()  # after Ctrl-C it may still be running
     child.join()
     if isinstance(answer, BaseException):
         raise answer

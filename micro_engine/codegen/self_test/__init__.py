@@ -110,7 +110,7 @@ def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
 
     with np.errstate(all="ignore"):
         right, largest = sums(value), sums(np.abs(value.astype(np.float64))).max()
-        spread = max((np.abs(sums(each) - right).max() for each in expected.rounded), default=0)
+        spread = np.abs([sums(each) - right for each in expected.rounded]).max(initial=0)
         tolerance = _TOLERANCE * largest + _SPREADS * spread
     if not largest + tolerance < float(np.finfo(np.float32).max):
         return None
