@@ -203,6 +203,14 @@ def test_values_that_are_not_finite_stay_float():
     assert "not all finite" in result.notes[0]
 
 
+def test_an_overflow_that_was_clamped_stays_float_too():
+    sketch, x = Sketch(), real(2)
+    clamped = sketch.add(ops.Add(finite=True), sketch.add(ops.Unary("exp"), x), x)
+    sketch.add(ops.Unary("sign"), clamped)
+    result = quantize_graph(sketch.graph(), [(np.float32([1, 100]),)], "int8", "float32")
+    assert ["not all finite" in note for note in result.notes] == [True] * 3
+
+
 @pytest.mark.parametrize(("least", "left"), [(1e-6, ["Unary"]), (0.2, [])])
 def test_a_logarithm_stays_float_if_its_input_comes_near_zero(least, left):
     sketch, x = Sketch(), real(32)
