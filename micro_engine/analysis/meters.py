@@ -143,10 +143,9 @@ def _emulated(engine: Engine, target: str, chip: ChipModel | None) -> tuple[str,
 
     def step() -> tuple[Spent, bool]:
         done, counts = counter.count(engine.step)
-        cost = counts.split_accesses * timing.split_access + sum(
-            block.runs * block_cost(block.address, block.size) + block.jumps * timing.taken_branch
-            for block in counts.blocks
-        )
+        cost = sum(runs * block_cost(*span) for *span, runs in counts.whole_blocks())
+        cost += timing.taken_branch * sum(block.jumps for block in counts.blocks)
+        cost += timing.split_access * counts.split_accesses
         waits = flash_waits(chip, counts, block_cost) if chip else 0
         instructions = sum(
             each.runs * block_length(each.address, each.size) for each in counts.blocks

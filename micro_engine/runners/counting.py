@@ -1,7 +1,7 @@
 """Counts how often an emulated core runs each basic block, and what misses a chip's caches."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +29,20 @@ class Counts(NamedTuple):
     blocks: list[Block]
     split_accesses: int  # the extra bus accesses for unaligned data
     data_misses: int  # words of data that had to be read from the flash
+
+    def whole_blocks(self) -> Iterator[tuple[int, int, int]]:
+        """The address, size and runs of each. Unicorn also ends a block at the end of a page, where
+        a core's pipeline goes on, so those pieces are joined to what follows them."""
+        starting, joined = {block.address: block for block in self.blocks}, dict[int, int]()
+        for block in sorted(self.blocks):
+            runs, last = block.runs - joined.get(block.address, 0), block
+            end = block.address + block.size
+            # An instruction that lies across the boundary is a piece of its own.
+            while not last.jumps and end % PAGE in (PAGE - 2, 0, 2) and end in starting:
+                joined[end] = joined.get(end, 0) + runs
+                last = starting[end]
+                end += last.size
+            yield block.address, end - block.address, runs
 
 
 class _Cache(ctypes.Structure):

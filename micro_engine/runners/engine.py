@@ -128,7 +128,7 @@ class Engine:
             self._machine.write(loaded, bytes(image))
         arguments = *memory, loaded, len(image or b"")
         if fast_bytes:
-            self._call("me_runner_init_split", *arguments, self._guarded(fast_bytes), fast_bytes)
+            self._call("me_runner_init_split", *arguments, self._guarded(fast_bytes))
         else:
             self._call("me_runner_init", *arguments)
 

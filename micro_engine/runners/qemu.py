@@ -30,7 +30,7 @@ _REGIONS = 16  # of the memory protection unit
 _READ_WRITE, _READ_ONLY = 0, 4
 
 _READ, _WRITE, _CALL, _TICKS = range(4)
-_ARGUMENTS = 9
+_ARGUMENTS = 8
 
 
 def find_qemu() -> str | None:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import platformdirs
 import pytest
 
 import micro_engine as me
@@ -60,6 +61,7 @@ def test_a_full_drive_is_reported(firmware, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the folder is that of Linux")
 def test_the_nano_33_ble_is_written_by_the_bossac_of_arduino(flash, desk, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(platformdirs.user_cache_path()))  # zig's stays
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("BOSSAC", raising=False)
     desk.ports = [SimpleNamespace(device="sketch", vid=0x2341, pid=0x805A)]

@@ -93,15 +93,15 @@ def test_every_candidate_gives_the_reference(target, group):
 @pytest.mark.parametrize("group", [group for group in GROUPS if group != "others"])
 @pytest.mark.parametrize("target", REORDERED)
 def test_every_reordered_microkernel_gives_the_reference(target, group):
-    assert TARGETS[target].instruction_sets == TARGETS[REORDERED[target]].instruction_sets
-    found = [
-        forced
-        for _, forced in candidates(REORDERED[target], group)
-        if any(piece.assembly for piece in with_needs([forced.step.kernel]))
-    ]
-    with Bench(TARGETS[target], found) as bench:
+    """Only the assembly differs, so the C that was built for the other core serves."""
+    other = TARGETS[REORDERED[target]]
+    assert TARGETS[target].instruction_sets == other.instruction_sets
+    core = replace(other.core, pipeline=TARGETS[target].core.pipeline)
+    found = [forced for _, forced in candidates(other.name, group)]
+    with Bench(replace(other, core=core), found) as bench:
         for forced in found:
-            bench.check(forced)
+            if any(piece.assembly for piece in with_needs([forced.step.kernel])):
+                bench.check(forced)
 
 
 @pytest.mark.parametrize(

@@ -239,6 +239,7 @@ def test_no_arithmetic_or_conversion_is_left_to_a_reference_kernel(target):
 def test_gcc_builds_every_microkernel_or_its_fallback_without_a_warning(abi, monkeypatch):
     need("qemu-system-arm")
     flags = "-mcpu=cortex-m55", "-mthumb", f"-mfloat-abi={abi}", "-std=c99", "-O0"
+    flags += ("-DME_ALLOW_FALLBACK",) * (abi == "soft")
     gcc = Compiler(
         (shutil.which("arm-none-eabi-gcc"), *flags, *WARNINGS), ("-nostartfiles",), ".elf"
     )

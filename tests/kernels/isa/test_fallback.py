@@ -86,7 +86,8 @@ def test_a_build_uses_the_units_that_it_has_and_is_right(cpu, abi, units, monkey
 
     sources = "src/model_kernels.c", "src/model_loops.S"
     for compiler in ((GCC,), ("clang", "--target=arm-none-eabi", "-ffreestanding")):
-        run(*compiler, *flags, *WARNINGS, "-O0", "-c", *sources, cwd=tmp_path)
+        allowed = ["-DME_ALLOW_FALLBACK"] * (abi == "soft" or "+" in cpu)
+        run(*compiler, *flags, *WARNINGS, *allowed, "-O0", "-c", *sources, cwd=tmp_path)
         needed = run("arm-none-eabi-nm", "-u", "model_kernels.o", cwd=tmp_path)
         assert (
             set(re.findall(r"model_\w+_(vfp|helium_float|helium)(?:_\d+)?$", needed, re.M)) == units
