@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 import typer
 
 import micro_engine as me
@@ -103,11 +104,15 @@ def test_a_stored_graph_gives_its_recorded_outputs():
             np.testing.assert_array_equal(engine(x), right)
 
 
-def test_a_stored_image_opens_in_python_and_in_c():
-    data = (STORED / "image_v1.bin").read_bytes()
+@pytest.mark.parametrize(
+    ("file", "sections", "is_split"), [("image_v1.bin", 8, False), ("image_v1_split.bin", 7, True)]
+)
+def test_a_stored_image_opens_in_python_and_in_c(file, sections, is_split):
+    data = (STORED / file).read_bytes()
     image = Image(data)
     assert [(info.dtype, info.shape) for info in image.inputs] == [("int8", (1, 8, 8, 1))]
-    assert len(decode(image)["sections"]) == 8
+    assert len(decode(image)["sections"]) == sections
+    assert bool(image.description.fast_arena_bytes) == is_split
     with me.Engine(me.compile(STORED / "graph_v1.json")) as engine:
         address = engine._machine.allocate(len(data))
         engine._machine.write(address, data)
