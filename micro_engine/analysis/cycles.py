@@ -5,9 +5,10 @@ Memory has no wait states here; waits.py adds them. Where a manual gives a range
 middle. No model has been checked against a board.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import capstone
@@ -44,11 +45,17 @@ class Timing:
     instructions: Callable[[bytes], int] = _thumb_instructions  # how many a block has
 
 
-def _thumb(code: bytes) -> list[Instruction]:
+@cache
+def _decoder(thread: int) -> capstone.Cs:
+    """It is kept, since Python drops a Ctrl-C that arrives while a decoder's finaliser runs."""
     mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8
     decoder = capstone.Cs(capstone.CS_ARCH_ARM, mode)
     decoder.detail = True
-    return list(decoder.disasm(code, 0))
+    return decoder
+
+
+def _thumb(code: bytes) -> list[Instruction]:
+    return list(_decoder(threading.get_ident()).disasm(code, 0))
 
 
 def _listed_words(instruction: Instruction) -> int:
