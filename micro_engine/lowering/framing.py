@@ -11,7 +11,7 @@ from micro_engine.graph import Graph, Node, Origin, Port, Tensor, TensorType
 from micro_engine.kernels.reference.movement import turn_rings
 from micro_engine.lowering.control import Body, Reuse
 from micro_engine.lowering.fusion import fuse_elementwise
-from micro_engine.lowering.selection import Selection
+from micro_engine.lowering.selection import Selection, target_for
 from micro_engine.lowering.sliding import Slide, find_slides
 from micro_engine.options import Options
 from micro_engine.passes.nesting import everywhere
@@ -28,7 +28,6 @@ from micro_engine.program import (
     Step,
     flatten,
 )
-from micro_engine.targets import find_target
 
 
 def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Program, Selection]:
@@ -64,7 +63,7 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
     init, last = init + rewinds, last + turns
     program = Program(
         graph.name,
-        find_target(options.target, aligned=options.aligned_access),
+        target_for(options),
         graph.inputs,
         outputs,
         graph.source_outputs,
@@ -98,9 +97,7 @@ def _fused(
 ) -> tuple[Node, ...]:
     if not options.merges_layers:
         return nodes
-    return fuse_elementwise(
-        nodes, results, find_target(options.target, aligned=options.aligned_access)
-    )
+    return fuse_elementwise(nodes, results, target_for(options))
 
 
 def _computing_nodes(

@@ -23,21 +23,23 @@ from micro_engine.lowering.objective import (
 from micro_engine.options import Options
 from micro_engine.program import Step
 from micro_engine.progress import tracked
-from micro_engine.targets import find_target
+from micro_engine.targets import Target, find_target
 
 # A built-in limit, beside any --flash-limit, on the extra packed copies of a tensor that several
 # layers share.
 REPEATING_LIMIT = 32 * 1024
 
 
+def target_for(options: Options) -> Target:
+    target = find_target(options.target)
+    return target.aligned() if options.aligned_access else target
+
+
 class Selection:
     """Every node's candidate kernels. One node's choice affects another's only through flash."""
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
-        self._updatable, target = (
-            options.updatable,
-            find_target(options.target, aligned=options.aligned_access),
-        )
+        self._updatable, target = options.updatable, target_for(options)
         self._target, self._wait_cycles, self._flash_price = target, target.wait_cycles, flash_price
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
         self._most_scratch = options.fast_ram or inf  # so that it fits in the fast RAM

@@ -151,7 +151,7 @@ TARGETS = {
 }
 
 
-def find_target(name: str, *, aligned: bool = False) -> Target:
+def find_target(name: str) -> Target:
     if name not in TARGETS:
         raise Error(f"there is no target {name!r}; choose one of {', '.join(TARGETS)}")
-    return TARGETS[name].aligned() if aligned else TARGETS[name]
+    return TARGETS[name]

@@ -52,15 +52,11 @@ def microkernels(layer: Layer, target: Target) -> Iterator[AnyMicrokernel]:
 def sources_of(name: str) -> list[Source]:
     """The set's files, by name. One whose annotation names another machine is left out.
 
-    The DSP extension loads and stores four channels as a word, so that is aligned only where they
-    come in fours. The other sets access single elements. A file that differs defines `is_aligned`.
+    A file's own `is_aligned` comes before its folder's. With neither, it accesses single elements.
     """
     folder, machines = INSTRUCTION_SETS[name]
     package, found = import_module(f"{__name__}.{folder}"), []
-
-    def is_aligned(layer: Layer) -> bool:
-        return name != "dsp" or layer.has_channels_in_fours
-
+    is_aligned = getattr(package, "is_aligned", lambda layer: True)
     for file in iter_modules(package.__path__):
         module = import_module(f"{package.__name__}.{file.name}")
         if function := getattr(module, "microkernels", None):
