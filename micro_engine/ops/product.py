@@ -5,7 +5,7 @@ An int8 input takes int8 filters, and an int16 input int8 or int16 ones. Accumul
 or 64 where `is_wide`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -164,7 +164,7 @@ class MatMul(Primitive):
         return (output,)
 
     def multiplier(self, inputs: Sequence[Tensor], output: TensorType) -> Multiplier:
-        return _multiplier(self, inputs[0].type.scale * inputs[1].type.scale, output)
+        return _multipliers(self, [inputs[0].type.scale * inputs[1].type.scale], output)[0]
 
     def work(self, node: Node) -> int:
         return node.output.type.size * node.inputs[0].shape[-1]
@@ -189,13 +189,14 @@ def is_wide(inputs: Sequence[Tensor]) -> bool:
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
-def _multiplier(
-    op: Conv2D | FullyConnected | MatMul, product: float, output: TensorType
-) -> Multiplier:
-    """Double has room for `product`, of two float32 scales, so rounding it here rounds once."""
-    expect_choice("scales_in_float32", op.scales_in_float32, get_args(InFloat32))
-    quotient = (product if op.scales_in_float32 == "none" else single(product)) / output.scale
-    return Multiplier.of(single(quotient) if op.scales_in_float32 == "all" else quotient)
+def _multipliers(
+    op: Conv2D | FullyConnected | MatMul, products: Iterable[float], output: TensorType
+) -> list[Multiplier]:
+    """Double has room for a product of two float32 scales, so rounding it here rounds once."""
+    rounded, scale = op.scales_in_float32, output.scale
+    expect_choice("scales_in_float32", rounded, get_args(InFloat32))
+    quotients = [(each if rounded == "none" else single(each)) / scale for each in products]
+    return [Multiplier.of(single(each) if rounded == "all" else each) for each in quotients]
 
 
 def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> tuple[Array, Array]:
@@ -203,7 +204,7 @@ def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> t
     source, filters = inputs[0].type, inputs[1].type
     assert isinstance(op, Conv2D | FullyConnected) and filters.quantization is not None
     products = (source.scale * scale for scale in filters.quantization.scales)
-    pairs = np.array([_multiplier(op, product, output) for product in products])
+    pairs = np.array(_multipliers(op, products, output))
     mantissas, shifts = np.broadcast_to(pairs, (filters.shape[0], 2)).T
     return mantissas, shifts
 

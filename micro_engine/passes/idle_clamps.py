@@ -72,10 +72,11 @@ def _peak(node: Node, peaks: Mapping[Tensor, float]) -> float:
     if traits.moves_data or isinstance(node.op, ops.Relu):
         return float(np.nanmax([*given, abs(traits.fill_value or 0)]))
     if traits.has_filters and given[0] < math.inf:
-        weights = np.abs(real_filters(node.inputs[1]), dtype=float).reshape(len(biases(node)), -1)
-        stored = np.abs(node.inputs[1].value, dtype=float).reshape(weights.shape)
-        # The products of quantised weights are summed before they are scaled.
-        weights = np.maximum(weights, stored) if node.inputs[1].type.quantization else weights
+        filters = node.inputs[1]
+        weights = np.abs(real_filters(filters), dtype=float)
+        if filters.type.quantization:  # their products are summed before they are scaled
+            weights = np.maximum(weights, np.abs(filters.value, dtype=float))
+        weights = weights.reshape(len(weights), -1)
         sums = given[0] * weights.sum(1).max() + np.abs(biases(node)).max().item()
         return _SLACK * float(sums) if weights.shape[1] <= _LONGEST_SUM else math.inf
     if traits.function in ("sum", "mean") or isinstance(node.op, ops.AveragePool2D):
