@@ -3,9 +3,20 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from micro_engine.errors import Error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure of the file system into a refusal that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -13,7 +24,7 @@ def write_file(path: Path, data: bytes) -> None:
 
     A link, such as /dev/stdout, is written through, without that promise.
     """
-    try:
+    with writing(path):
         if path.is_symlink() or (path.exists() and not _is_replaceable(path)):
             path.write_bytes(data)
             return
@@ -25,8 +36,6 @@ def write_file(path: Path, data: bytes) -> None:
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
 
 
 def _is_replaceable(path: Path) -> bool:

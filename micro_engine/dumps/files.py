@@ -4,17 +4,16 @@ import importlib.util
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from micro_engine.dumps.as_json import as_json
 from micro_engine.dumps.as_text import as_text
 from micro_engine.dumps.programs import as_graph
-from micro_engine.errors import Error, require
+from micro_engine.errors import require
 from micro_engine.graph import Graph
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.program import Program
-from micro_engine.writing import write_file
+from micro_engine.writing import write_file, writing
 
 _NEEDS_ONNX = "needs an extra: pip install 'micro-engine[onnx]'"
 _INDEX = ".micro-engine-dumps"  # lists a compile's files, so that the next removes just those
@@ -54,7 +53,7 @@ class PhaseDumps:
     def add(self, phase: str, subject: Graph | Program) -> None:
         if not self._folder:
             return
-        with _writing(self._folder):
+        with writing(self._folder):
             if not self._phases:
                 self._begin(self._folder)
             root = subject if isinstance(subject, Graph) else as_graph(subject)
@@ -82,11 +81,3 @@ def _with_subgraphs(stem: str, graph: Graph) -> Iterator[tuple[str, Graph]]:
     for position, node in enumerate(graph.nodes):
         for name, subgraph in subgraphs(node).items():
             yield from _with_subgraphs(f"{stem}.{position}_{name}", subgraph)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error

@@ -20,10 +20,9 @@ Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
 Bounds = tuple[float, float]
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
-UNBOUNDED = -math.inf, math.inf
 
 _BOUNDS: dict[str, Bounds] = {
-    "none": UNBOUNDED,
+    "none": (-math.inf, math.inf),
     "relu": (0.0, math.inf),
     "relu6": (0.0, 6.0),
     "relu_n1_to_1": (-1.0, 1.0),

@@ -16,6 +16,7 @@ from micro_engine.codegen.self_test.reference import Expected, expected_values
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Graph, Tensor
 from micro_engine.image import Image
+from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.program import Lifetime, Program
 
 # Element i of a run has the weight 1 + (i * GOLDEN >> 30) in its sum, so that their order counts.
@@ -112,7 +113,7 @@ def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
         right, largest = sums(value), sums(np.abs(value.astype(np.float64))).max()
         spread = np.abs([sums(each) - right for each in expected.rounded]).max(initial=0)
         tolerance = _TOLERANCE * largest + _SPREADS * spread
-    if not largest + tolerance < float(np.finfo(np.float32).max):
+    if not largest + tolerance < FLOAT_MAX:
         return None
     if not is_float and not check.tensor.type.quantization:  # an index or a truth value
         is_steady = all(np.array_equal(each, value) for each in expected.rounded)

@@ -3,14 +3,12 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.dtypes import computed_as
-from micro_engine.ops.activation import Activation, real_bounds
+from micro_engine.ops.activation import FLOAT_MAX, Activation, real_bounds
 from micro_engine.ops.operands import expect_choice, expect_dtype
 
 _UNARY = {
@@ -31,7 +29,6 @@ _BINARY = {
     "Xor": "not_equal",
 }
 _CLAMPS: tuple[Activation, ...] = ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1")
-_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def unary(function: str, context: NodeContext) -> Tensor:
@@ -49,8 +46,8 @@ def mean(context: NodeContext) -> Tensor:
 
 def clamp(context: NodeContext, x: Tensor, low: float, high: float) -> Tensor:
     if x.dtype == "float32":
-        low = -math.inf if low <= -_FLOAT_MAX else low
-        high = math.inf if high >= _FLOAT_MAX else high
+        low = -math.inf if low <= -FLOAT_MAX else low
+        high = math.inf if high >= FLOAT_MAX else high
         for activation in _CLAMPS:
             if real_bounds(activation) == (low, high):
                 return context.emit(ops.Relu(activation), x)

@@ -3,15 +3,12 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from micro_engine import ops
 from micro_engine.graph import Operator, Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.ops import composite
+from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.ops.operands import expect_dtype
-
-_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 # What is applied to each element, the reduction, and what is applied to its result.
 _REDUCTIONS = {
@@ -43,7 +40,7 @@ def log_sum_exp(context: NodeContext) -> Tensor:
     expect_dtype(x, "float32")
     top = context.emit(ops.Reduce("max", axes or tuple(range(x.type.rank)), True), x)
     # Keep the maximum finite, since inf - inf is NaN.
-    top = context.binary("maximum", context.binary("minimum", top, _FLOAT_MAX), -_FLOAT_MAX)
+    top = context.binary("maximum", context.binary("minimum", top, FLOAT_MAX), -FLOAT_MAX)
     rest = reduction(
         "exp", "sum", "log", context.on(context.binary("sub", x, top), context.optional(1))
     )
