@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from micro_engine import ops
 from micro_engine.errors import about, require
@@ -20,6 +20,7 @@ from micro_engine.passes.feedback import feed_back
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.layout import channels_last, propagate_layout
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
+from micro_engine.pipeline import add_pipeline, read_pipeline
 from micro_engine.progress import progress
 
 Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
@@ -54,13 +55,14 @@ def load(
     plugins: Sequence[str | os.PathLike[str]] = (),
     channels_last: bool = False,
     states: Mapping[str, str] | None = None,
+    pipeline: str | os.PathLike[str] | Mapping[str, Any] | None = None,
 ) -> Graph:
     """Read a model file. Raises `Error` for one that cannot be compiled.
 
     `input_shapes` gives the shapes of inputs, by name, where the file leaves sizes open.
     `outputs` names the tensors at which to cut it, and `plugins` files that define operators.
     `channels_last` makes an ONNX model's inputs and outputs NHWC. `states` names, for some outputs,
-    the input that each becomes on the next run.
+    the input that each becomes on the next run. `pipeline` adds steps before and after it.
     """
     options = Options(
         input_shapes=input_shapes or {},
@@ -68,6 +70,7 @@ def load(
         plugins=plugins,
         channels_last=channels_last,
         states=states or {},
+        pipeline=pipeline,
     )
     return import_model(path, options)
 
@@ -125,7 +128,8 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
     if not translation.is_canonical:
         passes = (fold_into_layers, partial(fuse_qdq, translation.dequantized), propagate_layout)
         # Not inside loops: the importer writes those itself, for recurrent layers, and canonically.
-        yield from apply_passes(graph, passes, inside=(ops.If,))
+        graph = yield from apply_passes(graph, passes, inside=(ops.If,))
+    yield from apply_passes(graph, _outer_passes(options), inside=())
 
 
 def _interface_passes(translation: Translation, options: Options) -> Iterator[Pass]:
@@ -137,3 +141,9 @@ def _interface_passes(translation: Translation, options: Options) -> Iterator[Pa
     yield partial(feed_back, options.states)
     if options.channels_last and not translation.is_canonical:
         yield channels_last
+
+
+def _outer_passes(options: Options) -> Iterator[Pass]:
+    """The passes that fit the finished model to the firmware around it."""
+    if options.pipeline is not None:
+        yield partial(add_pipeline, read_pipeline(options.pipeline))

@@ -29,6 +29,7 @@ _KINDS = (
     ("fast_ram", int | None, "in bytes"),
     ("flash_limit", int | None, "in bytes"),
     ("compatible_with", str | os.PathLike | None, "a path"),
+    ("pipeline", str | os.PathLike | Mapping | None, "a path or a dict"),
     ("dump", str | os.PathLike | None, "a path"),
 )
 _LISTS = (("outputs", str, "names"), ("plugins", str | os.PathLike, "paths"))
@@ -49,6 +50,7 @@ class Options:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each output feeds
+    pipeline: PathLike | Mapping[str, Any] | None = None  # the steps before and after the model
     debug: bool = False  # keep names in the image, and every op's output readable
     self_test: bool = False  # the library gets NAME_self_test
     updatable: bool = False  # kernels and memory sizes depend on the architecture alone

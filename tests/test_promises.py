@@ -34,20 +34,26 @@ DOCUMENTED = {
     me.TensorType: ("__init__", "size", "scale", "zero_point"),
     me.CustomOperator: ("output_types", "compute", "parameters", "read_options"),
 }
+# Keywords that a function gained after its line was recorded. Each has a line of its own.
+LATER_KEYWORDS = {"load": ("pipeline",)}
 
 
 def describe(name, member):
     if not callable(member):
-        return name
+        yield name
+        return
     bare = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()]
-    return f"{name}{inspect.Signature(bare)}"
+    later = [p for p in bare if p.name in LATER_KEYWORDS.get(name, ())]
+    assert all(p.kind == p.KEYWORD_ONLY and p.default is not p.empty for p in later)
+    yield f"{name}{inspect.Signature([p for p in bare if p not in later])}"
+    yield from (f"{name} keyword {p}" for p in later)
 
 
 def python_surface():
     for name in me.__all__:
         value = getattr(me, name)
         if not inspect.isclass(value):
-            yield describe(name, value)
+            yield from describe(name, value)
             continue
         yield name
         fields = (
@@ -56,7 +62,7 @@ def python_surface():
         public = [each for each in (*fields, *vars(value)) if not each.startswith("_")]
         called = ["__init__", "__call__"] * (not fields)
         for member in DOCUMENTED.get(value, [*public, *(c for c in called if c in vars(value))]):
-            yield describe(f"{name}.{member}", getattr(value, member, None))
+            yield from describe(f"{name}.{member}", getattr(value, member, None))
     yield from (f"compile keyword {field.name}" for field in dataclasses.fields(Options))
     for name in ops.__all__:  # the builder's types, and those of JSON graphs
         yield f"operator {name}"

@@ -34,6 +34,11 @@ States = Annotated[
     typer.Option(metavar="OUTPUT=INPUT", help="Keep an output as state, and feed it back."),
 ]
 
+Pipeline = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="Add steps from the sensor, and on to the answer."),
+]
+
 
 class _Optimize(StrEnum):
     speed = "speed"
@@ -84,6 +89,7 @@ def _keywords(
     plugin: Plugins = None,
     channels_last: ChannelsLast = False,
     state: States = None,
+    pipeline: Pipeline = None,
     debug: Annotated[
         bool, typer.Option("--debug", help="Keep names, and every op's output readable.")
     ] = False,
@@ -113,6 +119,7 @@ def _keywords(
         "aligned_access": aligned_access,
         "external_inputs": external_inputs,
         **reading_keywords(input_shape, outputs, plugin, channels_last, state),
+        "pipeline": pipeline,
         "debug": debug,
         "self_test": self_test,
         "updatable": updatable,

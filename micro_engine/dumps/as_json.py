@@ -20,8 +20,16 @@ from micro_engine.importers.json_records import (
 
 
 def as_json(graph: Graph) -> bytes:
-    document = {"format": FORMAT, "version": VERSION, "graph": asdict(_graph(graph))}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "graph": asdict(_graph(graph), dict_factory=_members),
+    }
     return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def _members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in pairs if value or key not in ("sensors", "answers")}
 
 
 def _graph(graph: Graph) -> GraphRecord:
@@ -45,6 +53,8 @@ def _graph(graph: Graph) -> GraphRecord:
         tuple(map(_tensor, index)),
         tuple(StateRecord(index[s.current], index[s.next], _data(s.initial)) for s in graph.states),
         graph.source_outputs,
+        graph.sensors,
+        graph.answers,
     )
 
 

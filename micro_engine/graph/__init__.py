@@ -13,10 +13,12 @@ from micro_engine.graph.graph import (
     State,
     Tensor,
 )
+from micro_engine.graph.roles import Answer, Sensor
 from micro_engine.graph.types import Array, Quantization, Shape, TensorType
 from micro_engine.graph.verifier import verify
 
 __all__ = [
+    "Answer",
     "Array",
     "BuiltIn",
     "Draft",
@@ -28,6 +30,7 @@ __all__ = [
     "Origin",
     "Port",
     "Quantization",
+    "Sensor",
     "Shape",
     "SourceOutput",
     "State",

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from micro_engine.graph.roles import Answer, Sensor
 from micro_engine.graph.types import Array, Quantization, Shape, TensorType
 
 
@@ -125,6 +126,8 @@ class Graph:
     nodes: tuple[Node, ...]  # each after those that feed it
     states: tuple[State, ...] = ()
     source_outputs: tuple[int, ...] = ()  # how many outputs each node of the source model has
+    sensors: tuple[Sensor, ...] = ()
+    answers: tuple[Answer, ...] = ()
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:

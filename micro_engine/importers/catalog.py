@@ -26,7 +26,10 @@ def operator_types(custom: CustomOperators) -> dict[str, type[Operator]]:
 
 
 def construct(
-    kind: type[_Record], values: Mapping[str, Any], also_known: Sequence[str] = ()
+    kind: type[_Record],
+    values: Mapping[str, Any],
+    also_known: Sequence[str] = (),
+    noun: str = "attribute",
 ) -> _Record:
     """An instance of a dataclass. Lists become tuples, and mappings inner dataclasses."""
     guarded = users_code if issubclass(kind, CustomOperator) else nullcontext
@@ -34,7 +37,7 @@ def construct(
         fields, hints = _fields(typing.cast(Any, kind))
     for name in values:
         if name not in fields:
-            raise Error(f"it has no attribute {name!r}{nearest(str(name), [*fields, *also_known])}")
+            raise Error(f"it has no {noun} {name!r}{nearest(str(name), [*fields, *also_known])}")
     conformed = {}
     for name, field in fields.items():
         if name in values:
@@ -42,7 +45,7 @@ def construct(
                 conformed[name] = _conform(values[name], hints[name])
         else:
             optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
-            require(optional, f"it needs the attribute {name!r}")
+            require(optional, f"it needs the {noun} {name!r}")
     with guarded("making it"):
         return kind(**conformed)
 

@@ -90,6 +90,8 @@ def _graph(stored: object, custom: CustomOperators) -> Graph:
             for each in record.states
         ),
         record.source_outputs,
+        record.sensors,
+        record.answers,
     )
     verify(graph)
     return graph

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from micro_engine.graph import Quantization
+from micro_engine.graph import Answer, Quantization, Sensor
 
 FORMAT = "micro-engine graph"
 VERSION = 1
@@ -45,3 +45,5 @@ class GraphRecord:
     tensors: tuple[TensorRecord, ...]
     states: tuple[StateRecord, ...] = ()
     source_outputs: tuple[int, ...] = ()
+    sensors: tuple[Sensor, ...] = ()  # these two are written only for a graph that has a pipeline
+    answers: tuple[Answer, ...] = ()

@@ -13,6 +13,7 @@ from micro_engine.ops.recurrent import LstmCell
 from micro_engine.ops.reduction import CumulativeSum, Reduce
 from micro_engine.ops.resize import Resize
 from micro_engine.ops.softmax import L2Normalize, LogSoftmax, Softmax
+from micro_engine.ops.spectrum import Energy, FilterBank, RealFft, WindowFrames
 from micro_engine.ops.unary import Unary
 
 __all__ = [
@@ -25,6 +26,8 @@ __all__ = [
     "Conv2D",
     "CumulativeSum",
     "Dequantize",
+    "Energy",
+    "FilterBank",
     "FullyConnected",
     "Gather",
     "If",
@@ -36,6 +39,7 @@ __all__ = [
     "MaxPool2D",
     "Pad",
     "Quantize",
+    "RealFft",
     "Reduce",
     "Relu",
     "Reshape",
@@ -47,4 +51,5 @@ __all__ = [
     "Unary",
     "UpdateSlice",
     "While",
+    "WindowFrames",
 ]

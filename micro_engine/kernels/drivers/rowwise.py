@@ -1,4 +1,4 @@
-"""The driver of layers that compute each row by itself: softmax, reductions and normalisations."""
+"""The driver of layers that compute each row by itself: softmax, normalisations, FFTs and more."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.drivers.driver import Drivers, bind
 from micro_engine.kernels.layers.normalization import Normalization
 from micro_engine.kernels.layers.reduction import Fold, Rowwise, Softmax
+from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft, Framing
 from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.program import title_of
@@ -23,12 +24,15 @@ def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candida
         microkernel,
         {"compute": (ROWWISE, microkernel.code)},
         {"input": source, "constants": constants},
-        {"input_row_bytes": source.type.bytes // layer.rows},
-        matching_rows(layer.rows, [source], output, reads_first=microkernel.reads_first),
+        {"input_row_bytes": layer.input_row_bytes},
+        matching_rows(
+            layer.rows, [source] * layer.reads_own_row, output, reads_first=microkernel.reads_first
+        ),
         cycles=60,
         scratch_bytes=microkernel.scratch_bytes,
         title=title_of(microkernel.code.name).partition("_")[0],
     )
 
 
-DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in (Softmax, Fold, Normalization)}
+_KINDS = Softmax, Fold, Normalization, Framing, Fft, Energy, Bank
+DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in _KINDS}

@@ -12,10 +12,21 @@ from micro_engine.kernels.layers import (
     reduction,
     resize,
     sliding,
+    spectrum,
 )
 from micro_engine.kernels.layers.layer import Layer
 
-_FAMILIES = sliding, normalization, reduction, resize, matmul, movement, recurrent, elementwise
+_FAMILIES = (
+    sliding,
+    normalization,
+    reduction,
+    resize,
+    matmul,
+    movement,
+    recurrent,
+    spectrum,
+    elementwise,
+)
 
 
 def layers_of(node: Node) -> Iterator[Layer]:

@@ -23,6 +23,16 @@ class Rowwise(Layer):
         super().__init__(node)
         self.rows = rows
 
+    @property
+    def input_row_bytes(self) -> int:
+        """From the start of one row of input to that of the next."""
+        return self.input.bytes // self.rows
+
+    @property
+    def reads_own_row(self) -> bool:
+        """False if the rows of input overlap, as the frames of a signal do."""
+        return True
+
 
 class Softmax(Rowwise):
     def __init__(self, node: Node, op: ops.Softmax) -> None:

@@ -16,6 +16,7 @@ from micro_engine.kernels.reference import (
     reduction,
     resize,
     softmax,
+    spectrum,
     unary,
 )
 from micro_engine.ops.normalization import FusedNormalization
@@ -31,6 +32,8 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.Conv2D: convolution.convolution,
     ops.CumulativeSum: reduction.cumulative_sum,
     ops.Dequantize: unary.unary,
+    ops.Energy: spectrum.energy,
+    ops.FilterBank: spectrum.filter_bank,
     ops.FullyConnected: convolution.dense,
     FusedNormalization: normalization.normalize,
     ops.Gather: indexing.gather,
@@ -52,4 +55,5 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.Transpose: movement.strided,
     ops.Unary: unary.unary,
     ops.UpdateSlice: indexing.update_slice,
+    ops.WindowFrames: spectrum.window_frames,
 }

@@ -1,0 +1,138 @@
+"""What all audio steps share: the history of samples and of frames, and the model's layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from micro_engine import ops
+from micro_engine.errors import require
+from micro_engine.graph import Array, Graph, Tensor, TensorType
+from micro_engine.ops.composite import pad_from_inside, reshape
+from micro_engine.pipeline.splicing import Inlet
+from micro_engine.pipeline.step import Before
+from micro_engine.pipeline.window import slide
+
+Layout = Literal["frames_first", "features_first"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrontEnd:
+    """One library's way from samples to features."""
+
+    sample_rate: int
+    length: int  # of a frame, in samples
+    hop: int
+    features: int  # of a frame
+    layout: Layout = "frames_first"  # the library's own
+    # From the int16 [samples] of some whole frames to [frames, features], in the element type of
+    # the model's input: see `Inlet.stored`.
+    of_signal: Callable[[Inlet, Tensor], Tensor]
+    # The rest of the work, if a frame's features depend on all the frames that the model sees.
+    # `of_signal` then gives whatever rows this takes.
+    of_all_frames: Callable[[Inlet, Tensor], Tensor] | None = None
+    # The samples that the library puts before and after a clip, and NumPy's name for how.
+    padding: tuple[int, int] = (0, 0)
+    pad_mode: str = "constant"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioStep(Before):
+    """A run takes the next samples of a stream, or else a whole clip as training did."""
+
+    frames_per_run: int | None = None
+    samples: int | None = None  # of a clip
+    layout: Layout | None = None
+
+    def front_end(self) -> FrontEnd:
+        raise NotImplementedError
+
+    def attach(self, inlet: Inlet) -> Graph:
+        require(not inlet.sensor, "the step after it takes a sensor's data by itself")
+        front_end, emit = self.front_end(), inlet.emit
+        frames, layout = self._fit(front_end, inlet.type)
+        order = (1, 0) if layout == "features_first" else ()
+        hoisted = inlet.hoist((frames, front_end.features), order)
+        if clip := self._clip_samples(front_end, frames, is_streaming=bool(inlet.graph.states)):
+            inlet.has_memory = False
+            signal = _padded(inlet, _open(inlet, front_end, clip), front_end)
+        else:
+            new = frames if self.frames_per_run is None else self.frames_per_run
+            require(
+                0 < new <= frames,
+                f"frames_per_run is {new}, and the model's input {inlet.type} has {frames} frames",
+            )
+            signal = _open(inlet, front_end, new * front_end.hop)
+            history = max(front_end.length - front_end.hop, 0)
+            signal = slide(inlet, signal, history + signal.shape[0], np.zeros((), np.int16))
+
+        def of_signal(inlet: Inlet, signal: Tensor) -> Tensor:
+            rows = front_end.of_signal(inlet, signal)
+            return rows if front_end.of_all_frames else hoisted(inlet.emit, rows)
+
+        rows = of_signal(inlet, signal)
+        if rows.shape[0] < frames:
+            rows = slide(inlet, rows, frames, _of_silence(inlet, front_end, of_signal))
+        if front_end.of_all_frames:
+            rows = hoisted(emit, front_end.of_all_frames(inlet, rows))
+        return inlet.deliver(rows)
+
+    def _fit(self, front_end: FrontEnd, wanted: TensorType) -> tuple[int, Layout]:
+        """The frames in the model's input, and its layout. Where both fit, the library's holds."""
+        features, sizes = front_end.features, [size for size in wanted.shape if size > 1]
+        frames = wanted.size // features
+        shapes: dict[Layout, list[int]] = {
+            "frames_first": [frames, features],
+            "features_first": [features, frames],
+        }
+        layouts = [self.layout] if self.layout else [front_end.layout, *shapes]
+        fitting = [each for each in layouts if len(sizes) <= 1 or sizes == shapes[each]]
+        given = f"{features}, frames" if layouts[0] == "features_first" else f"frames, {features}"
+        require(
+            fitting and wanted.size % features == 0,
+            f"it gives [{given}], and the model's input is {wanted}",
+        )
+        return frames, fitting[0]
+
+    def _clip_samples(self, front_end: FrontEnd, frames: int, is_streaming: bool) -> int:
+        """0 for a stream. A library that pads its clips can be matched only on whole clips."""
+        if self.samples is None and (
+            is_streaming or self.frames_per_run is not None or not front_end.padding[0]
+        ):
+            return 0
+        require(
+            self.frames_per_run is None, "give samples for clips, or frames_per_run for a stream"
+        )
+        least = (frames - 1) * front_end.hop + front_end.length - sum(front_end.padding)
+        most, least = least + front_end.hop - 1, max(least, 1)
+        samples = least if self.samples is None else self.samples
+        require(
+            least <= samples <= most,
+            f"samples is {samples}, and the model's {frames} frames take {least} to {most}",
+        )
+        return samples
+
+
+def _open(inlet: Inlet, front_end: FrontEnd, samples: int) -> Tensor:
+    details = {"sample_rate": float(front_end.sample_rate), "is_clip": not inlet.has_memory}
+    pcm = inlet.open(TensorType("int16", (1, samples)), "audio", **details)
+    return reshape(inlet.emit, pcm, (samples,))
+
+
+def _padded(inlet: Inlet, clip: Tensor, front_end: FrontEnd) -> Tensor:
+    if not any(front_end.padding):
+        return clip
+    if front_end.pad_mode == "constant":
+        return inlet.emit(ops.Pad((front_end.padding,)), clip)
+    return pad_from_inside(inlet.emit, clip, [front_end.padding], front_end.pad_mode)
+
+
+def _of_silence(
+    inlet: Inlet, front_end: FrontEnd, of_signal: Callable[[Inlet, Tensor], Tensor]
+) -> Array:
+    """The row of a frame of zeros. All its operands are constants, so it is worked out here."""
+    inlet.has_memory = False
+    row = of_signal(inlet, inlet.emit.constant(np.zeros(front_end.length), "int16")).value
+    inlet.has_memory = True
+    return row

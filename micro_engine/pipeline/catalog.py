@@ -1,0 +1,19 @@
+"""The steps by name. Where `like` chooses among several, they are listed by its value."""
+
+from collections.abc import Mapping
+
+from micro_engine.pipeline.normalize import Normalize
+from micro_engine.pipeline.step import After, Before
+from micro_engine.pipeline.trigger import Trigger
+from micro_engine.pipeline.window import Window
+
+BEFORE: dict[str, type[Before] | Mapping[str, type[Before]]] = {
+    "normalize": Normalize,
+    "window": Window,
+}
+AFTER: dict[str, type[After] | Mapping[str, type[After]]] = {
+    "trigger": Trigger,
+}
+
+# The key whose value chooses among a step's classes.
+CHOOSERS = {"before": "like", "after": "decoder"}
