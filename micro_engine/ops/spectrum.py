@@ -60,10 +60,12 @@ class WindowFrames(Primitive):
 class RealFft(Primitive):
     """[..., samples] gives [..., length / 2 + 1, 2]: the real and the imaginary part of each bin.
 
-    The samples are padded with zeros to `length`.
+    The samples are padded with zeros to `length`. The `inverse` takes such bins to [..., length],
+    as NumPy's irfft does: it divides by `length`, and ignores imaginary parts that must be 0.
     """
 
     length: int
+    inverse: bool = False
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -75,6 +77,12 @@ class RealFft(Primitive):
             self.length <= MAX_FFT_LENGTH,
             f"an FFT of {self.length} points is above the limit of {MAX_FFT_LENGTH}",
         )
+        if self.inverse:
+            require(
+                self.length > 0 and signal.shape[-2:] == (self.length // 2 + 1, 2),
+                f"{signal.type} does not hold the bins of an FFT of {self.length} points",
+            )
+            return (TensorType(signal.dtype, (*signal.shape[:-2], self.length)),)
         require(
             signal.shape and 0 < signal.shape[-1] <= self.length,
             f"{signal.type} does not fit in an FFT of {self.length} points",
@@ -85,6 +93,9 @@ class RealFft(Primitive):
         return node.output.type.size * math.log2(2 * self.length)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
+        if self.inverse:
+            pairs = np.ascontiguousarray(values[0], np.float64).view(np.complex128)
+            return (np.fft.irfft(pairs[..., 0], self.length).astype(np.float32),)
         bins = np.fft.rfft(values[0].astype(np.float64), self.length)
         return (np.stack([bins.real, bins.imag], -1).astype(np.float32),)
 

@@ -14,7 +14,7 @@ from micro_engine.passes.small_weights import shrink_weights
 from tests.importers.tflite.case import SCHEMES, Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
-from tests.support.families import elementwise, movement, reductions, windows
+from tests.support.families import elementwise, movement, reductions, spectra, windows
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, pick, source
 from tests.support.vectors import as_float, gate
@@ -115,6 +115,7 @@ def float_layers(rng):
         for weights in ("bfloat16", "float16", "int8")
     ]
     graphs.append(as_float(sketch.graph(), rng))
+    graphs += spectra.graphs(np.random.default_rng(0))
     return [pair for graph in graphs for pair in _random(graph, rng)]
 
 

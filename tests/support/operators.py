@@ -58,6 +58,8 @@ def _operations(dtype):
     yield ops.Conv2D(), x(), *filters(6, 2, 2, 1)
     yield ops.CumulativeSum(1), x()
     yield ops.Dequantize(), x()
+    yield ops.Energy(), x(3, 5, 2)
+    yield ops.FilterBank(), x(), constant([[0, 1, 0.5], [2, 0, 0]], "float32")
     yield ops.FullyConnected(), x(), *filters(5, 12)
     yield ops.FullyConnected(keep_dims=True), x(), *filters(3, 3)
     yield ops.Gather(1), x(), constant([4, 0, 0], "int32")
@@ -69,6 +71,8 @@ def _operations(dtype):
     yield ops.MatMul(), x(), x(3, 2)
     yield ops.Pad(((0, 0), (1, 0), (0, 2), (1, 1)), 100), x()
     yield ops.Quantize("int16" if dtype == "int16" else "int8"), x()
+    yield ops.RealFft(8), x(3, 6)
+    yield ops.RealFft(8, inverse=True), x(3, 5, 2)
     yield ops.Relu("relu_0_to_1"), x()
     yield ops.Reshape((20, 3)), x()
     yield ops.Reshape((5, 12)), x()
@@ -79,6 +83,7 @@ def _operations(dtype):
     yield ops.Softmax(), x()
     yield ops.Transpose((0, 3, 1, 2)), x()
     yield ops.UpdateSlice(1), x(), x(1, 2, 4, 3), constant(2, "int32")
+    yield ops.WindowFrames(2), x(2, 9), constant([0.5, 1, 0.25], "float32")
 
 
 def example_nodes():

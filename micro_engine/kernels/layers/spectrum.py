@@ -31,11 +31,12 @@ class Framing(Rowwise):
 
 
 class Fft(Rowwise):
-    """Rows of `samples`, which are padded with zeros to `length`."""
+    """Rows of `samples`, which are padded with zeros to `length`. The `inverse` writes them."""
 
     def __init__(self, node: Node, op: ops.RealFft) -> None:
-        super().__init__(node, last_axis_rows(node.inputs[0]))
-        self.samples, self.length = self.input.shape[-1], op.length
+        signal = node.output if op.inverse else node.inputs[0]
+        super().__init__(node, last_axis_rows(signal))
+        self.samples, self.length, self.inverse = signal.shape[-1], op.length, op.inverse
 
 
 class Energy(Rowwise):

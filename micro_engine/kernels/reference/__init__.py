@@ -45,6 +45,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.MaxPool2D: pooling.pool,
     ops.Pad: movement.pad,
     ops.Quantize: unary.unary,
+    ops.RealFft: spectrum.real_fft,
     ops.Reduce: reduction.reduce,
     ops.Relu: unary.unary,
     ops.Reshape: movement.reshape,

@@ -1,4 +1,4 @@
-"""Framing, energies and filter banks, in float and in integers."""
+"""Framing, FFTs, energies and filter banks, in float and in integers."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.layers.spectrum import Bank, Energy
+from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft
+from micro_engine.kernels.reference import fft_f32
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import C_TYPES
 
@@ -27,6 +28,11 @@ def window_frames(node: Node) -> Iterator[Candidate]:
         sample=C_TYPES[signal.dtype],
         element=C_TYPES[output.dtype],
     )
+
+
+def real_fft(node: Node) -> Iterator[Candidate]:
+    assert isinstance(node.op, ops.RealFft)
+    return fft_f32.candidates(Fft(node, node.op))
 
 
 def energy(node: Node) -> Iterator[Candidate]:
