@@ -16,8 +16,10 @@ from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
 from micro_engine.passes.cutting import cut
 from micro_engine.passes.driver import Pass, apply_passes
+from micro_engine.passes.edges import type_inputs, type_outputs
 from micro_engine.passes.feedback import feed_back
 from micro_engine.passes.folding import fold_into_layers
+from micro_engine.passes.hops import run_in_hops
 from micro_engine.passes.layout import channels_last, propagate_layout
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
 from micro_engine.pipeline import add_pipeline, read_pipeline
@@ -145,5 +147,11 @@ def _interface_passes(translation: Translation, options: Options) -> Iterator[Pa
 
 def _outer_passes(options: Options) -> Iterator[Pass]:
     """The passes that fit the finished model to the firmware around it."""
+    if options.streaming:
+        yield partial(run_in_hops, options.hop)
+    if options.input_type:
+        yield partial(type_inputs, options.input_type)
+    if options.output_type:
+        yield partial(type_outputs, options.output_type)
     if options.pipeline is not None:
         yield partial(add_pipeline, read_pipeline(options.pipeline))

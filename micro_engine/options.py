@@ -10,6 +10,7 @@ from micro_engine.errors import require
 Optimize = Literal["speed", "ram"]
 Weights = Literal["bfloat16", "float16", "int8"]
 DenseScales = Literal["double", "float32"]
+EdgeType = Literal["int8", "uint8", "int16"]
 PathLike = str | os.PathLike[str]
 
 # The options that steer the choice of kernels and the plan, other than limits.
@@ -29,6 +30,7 @@ _KINDS = (
     ("fast_ram", int | None, "in bytes"),
     ("flash_limit", int | None, "in bytes"),
     ("compatible_with", str | os.PathLike | None, "a path"),
+    ("hop", int | None, "a count of rows"),
     ("pipeline", str | os.PathLike | Mapping | None, "a path or a dict"),
     ("dump", str | os.PathLike | None, "a path"),
 )
@@ -50,6 +52,10 @@ class Options:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each output feeds
+    streaming: bool = False  # a run takes only the next rows of a causal model's input
+    hop: int | None = None  # how many those are; None is as few as its strides allow
+    input_type: EdgeType | None = None  # in place of the floats at a quantised model's edges
+    output_type: EdgeType | None = None
     pipeline: PathLike | Mapping[str, Any] | None = None  # the steps before and after the model
     debug: bool = False  # keep names in the image, and every op's output readable
     self_test: bool = False  # the library gets NAME_self_test
@@ -89,6 +95,12 @@ class Options:
             self.dense_scales in get_args(DenseScales),
             f"dense_scales is {self.dense_scales!r}, and must be double or float32",
         )
+        for option in ("input_type", "output_type"):
+            require(
+                getattr(self, option) in (None, *get_args(EdgeType)),
+                f"{option} is {getattr(self, option)!r}, and must be int8, uint8 or int16",
+            )
+        require(self.streaming or self.hop is None, "hop is for streaming alone")
         for option, kind, what in _KINDS:
             value = getattr(self, option)
             require(isinstance(value, kind), f"{option} is {value!r:.80}, and must be {what}")

@@ -51,6 +51,12 @@ class _Weights(StrEnum):
     int8 = "int8"
 
 
+class _EdgeType(StrEnum):
+    int8 = "int8"
+    uint8 = "uint8"
+    int16 = "int16"
+
+
 class _DenseScales(StrEnum):
     double = "double"
     float32 = "float32"
@@ -89,6 +95,18 @@ def _keywords(
     plugin: Plugins = None,
     channels_last: ChannelsLast = False,
     state: States = None,
+    streaming: Annotated[
+        bool, typer.Option("--streaming", help="Run a causal 1-D model a hop at a time.")
+    ] = False,
+    hop: Annotated[
+        int | None, typer.Option(metavar="ROWS", help="The rows of each run, with --streaming.")
+    ] = None,
+    input_type: Annotated[
+        _EdgeType | None, typer.Option(help="Take a quantised model's inputs in this type.")
+    ] = None,
+    output_type: Annotated[
+        _EdgeType | None, typer.Option(help="Give a quantised model's outputs in this type.")
+    ] = None,
     pipeline: Pipeline = None,
     debug: Annotated[
         bool, typer.Option("--debug", help="Keep names, and every op's output readable.")
@@ -119,6 +137,10 @@ def _keywords(
         "aligned_access": aligned_access,
         "external_inputs": external_inputs,
         **reading_keywords(input_shape, outputs, plugin, channels_last, state),
+        "streaming": streaming,
+        "hop": hop,
+        "input_type": input_type and input_type.value,
+        "output_type": output_type and output_type.value,
         "pipeline": pipeline,
         "debug": debug,
         "self_test": self_test,

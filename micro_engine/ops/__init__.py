@@ -4,6 +4,7 @@ from micro_engine.ops.activation import Relu
 from micro_engine.ops.arithmetic import Add, Binary, Select
 from micro_engine.ops.control import If, While
 from micro_engine.ops.conversion import Cast, Dequantize, Quantize
+from micro_engine.ops.frame import ReadFrame
 from micro_engine.ops.indexing import Gather, UpdateSlice
 from micro_engine.ops.lookup import Lookup
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Pad, Reshape, Slice, Transpose
@@ -39,6 +40,7 @@ __all__ = [
     "MaxPool2D",
     "Pad",
     "Quantize",
+    "ReadFrame",
     "RealFft",
     "Reduce",
     "Relu",

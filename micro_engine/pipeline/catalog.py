@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from micro_engine.pipeline.frame import Frame
 from micro_engine.pipeline.normalize import Normalize
 from micro_engine.pipeline.step import After, Before
 from micro_engine.pipeline.trigger import Trigger
 from micro_engine.pipeline.window import Window
 
 BEFORE: dict[str, type[Before] | Mapping[str, type[Before]]] = {
+    "frame": Frame,
     "normalize": Normalize,
     "window": Window,
 }

@@ -107,7 +107,9 @@ class Inlet(Splice):
     def deliver(self, tensor: Tensor) -> Graph:
         end = self._hoisted.end
         if self._hoisted.order:
-            tensor = self.emit(ops.Transpose(self._hoisted.order), tensor)
+            order = self._hoisted.order
+            tensor = reshape(self.emit, tensor, tensor.shape[-len(order) :])
+            tensor = self.emit(ops.Transpose(order), tensor)
         tensor = reshape(self.emit, tensor, end.shape)
         assert tensor.type == end.type, f"{tensor.type} stands for {end.type}"
 

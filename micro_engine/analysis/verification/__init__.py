@@ -19,7 +19,17 @@ from micro_engine.runners.faults import KernelFault
 
 ORACLE_CHOICES = (*(oracle.key for oracle in ORACLES), "numpy")
 # Oracles cannot apply these options.
-_ALTERING = ("outputs", "states", "channels_last", "weights", "rounds_dense_scales", "pipeline")
+_ALTERING = (
+    "outputs",
+    "states",
+    "channels_last",
+    "weights",
+    "rounds_dense_scales",
+    "streaming",
+    "input_type",
+    "output_type",
+    "pipeline",
+)
 
 
 @dataclass(frozen=True)

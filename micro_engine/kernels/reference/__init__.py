@@ -8,6 +8,7 @@ from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.reference import (
     arithmetic,
     convolution,
+    frame,
     indexing,
     movement,
     normalization,
@@ -46,6 +47,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.Pad: movement.pad,
     ops.Quantize: unary.unary,
     ops.RealFft: spectrum.real_fft,
+    ops.ReadFrame: frame.read_frame,
     ops.Reduce: reduction.reduce,
     ops.Relu: unary.unary,
     ops.Reshape: movement.reshape,
