@@ -21,7 +21,7 @@ from onnxruntime import quantization
 
 import micro_engine as me
 from micro_engine.analysis.noise import Noise
-from micro_engine.cli.data import read_samples
+from micro_engine.cli.data import Reading, read_samples
 from micro_engine.graph import Array
 
 Sample = Sequence[Array]
@@ -81,7 +81,7 @@ def compare(path: Path, data: Path | None) -> bool:
     """Prints two rows for each output, and tells whether all are within the allowance."""
     model, rng = me.compile(path), np.random.default_rng(0)
     if data:
-        samples = read_samples(data, model.inputs).inputs
+        samples = read_samples(data, model.inputs, Reading()).inputs
     else:
         samples = [
             tuple(rng.normal(size=info.shape).astype(info.dtype) for info in model.inputs)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from micro_engine import codegen
+from micro_engine.codegen.ports import Interface
 from micro_engine.codegen.self_test import SelfTest, plan_self_test
 from micro_engine.dumps import PhaseDumps
 from micro_engine.errors import about, require
@@ -79,7 +80,8 @@ class Model:
 
     @cached_property
     def _files(self) -> codegen.Files:
-        return codegen.generate(self._program, self.image, self._self_test)
+        interface = Interface(self._graph.sensors, self._graph.answers, self._options.updatable)
+        return codegen.generate(self._program, self.image, self._self_test, interface)
 
 
 @progress("Compiling")

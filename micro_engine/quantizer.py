@@ -2,13 +2,16 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import starmap
 from typing import Any
 
-from micro_engine.graph import Graph
+from micro_engine.graph import Array, Evaluator, Graph
 from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Edges, Mode, quantize_graph
+from micro_engine.passes.quantization.samples import checked
+from micro_engine.pipeline import read_pipeline, steps_before
 from micro_engine.progress import progress
 
 
@@ -18,13 +21,26 @@ def quantize(
     *,
     mode: Mode = "int8",
     io: Edges = "float32",
+    pipeline: str | os.PathLike[str] | Mapping[str, Any] | None = None,
 ) -> Graph:
     """The integer form of a float model. `io` is the type of its inputs and outputs.
 
     `calibration` gives typical samples: each an array, or a tuple with an array for each input.
+    With a `pipeline` they are the sensor's, and go through its steps, which the result is without.
     """
+    options = Options(pipeline=pipeline)
     with progress("Quantising"):
-        result = quantize_graph(import_model(model, Options()), calibration, mode, io)
+        graph = import_model(model, Options())
+        if options.pipeline is not None:
+            calibration = model_inputs(
+                steps_before(read_pipeline(options.pipeline), graph), calibration
+            )
+        result = quantize_graph(graph, calibration, mode, io)
     for note in result.notes:
         logging.getLogger("micro_engine").warning("note: %s", note)
     return result.graph
+
+
+def model_inputs(steps: Graph, stream: Iterable[Any]) -> Iterator[tuple[Array, ...]]:
+    """What a pipeline's `steps` give the model for each sample of one stream."""
+    return starmap(Evaluator(steps), checked(stream, steps))

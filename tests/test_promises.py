@@ -35,7 +35,7 @@ DOCUMENTED = {
     me.CustomOperator: ("output_types", "compute", "parameters", "read_options"),
 }
 # Keywords that a function gained after its line was recorded. Each has a line of its own.
-LATER_KEYWORDS = {"load": ("pipeline",)}
+LATER_KEYWORDS = {"load": ("pipeline",), "quantize": ("pipeline",)}
 
 
 def describe(name, member):

@@ -1,6 +1,6 @@
 """Converts between the numbers in a user's file and those that a model stores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from micro_engine.graph import Array
 from micro_engine.image import TensorInfo
 
 Note = Callable[[str], None]
+
+
+def not_finite(kind: str, places: Sequence[int]) -> str:
+    """A note on the lines or samples that hold NaN or an infinity."""
+    more = f", as do {len(places) - 1:,} more" if len(places) > 1 else ""
+    return (
+        f"{kind} {places[0]} holds NaN or an infinity{more}; results from there cannot be trusted"
+    )
 
 
 def quantize(real: Array, info: TensorInfo, note: Note) -> Array:

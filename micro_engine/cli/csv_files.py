@@ -3,11 +3,13 @@
 import csv
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from micro_engine.cli.conversion import Note, not_finite
+from micro_engine.cli.csv_columns import data_columns, named_columns
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Shape
 
@@ -16,8 +18,8 @@ _Rows = dict[int, list[str]]  # by line number
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 
 
-def read_csv(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
-    """The file's samples in float64, stacked along a first axis."""
+def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Array:
+    """The file's samples in float64, stacked along a first axis. `names` picks columns."""
     text = path.read_text("utf-8-sig", errors="replace")
     require("\0" not in text, "it is not UTF-8 text; save it as CSV in UTF-8")
     lines = text.split("\n")
@@ -28,19 +30,32 @@ def read_csv(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
     first = next((line for line, row in rows.items() if any(map(_is_numeric, row))), None)
     require(first, "it holds no numbers")
     assert first is not None
-    if first != min(rows):
+    headers = [row for line, row in rows.items() if line < first]
+    if headers and not names:
         note(f"the text above line {first} is skipped as a header; columns count by position")
     rows = {line: row for line, row in rows.items() if line >= first}
     width = len(rows[first])
     if len(rows) > 1 and width > 1 and rows[first] == list(map(str, range(width))):
         note(f"line {first} is taken as data; if it only numbers the columns, remove it")
 
-    mark = _decimal_mark(rows) if delimiter in ";\t" else "."
-    table = []
+    if names:
+        columns = named_columns(names, headers)
+    else:
+        header = next((row for row in headers if len(row) >= width), [])
+        columns = data_columns(header, list(rows.values()), _widths(shape), _value, note)
+    least, most = max(columns) + 1, max([width, *map(len, headers)])
+    for line, row in rows.items():  # a label at the end of a row may be missing, but no number
+        problem = f"line {line} has {len(row)} values, and line {first} {width}"
+        require(len(row) <= most and (len(row) >= width or len(row) >= least), problem)
     for line, row in rows.items():
-        require(len(row) == width, f"line {line} has {len(row)} values, and line {first} {width}")
-        table.append([_number(cell, mark, line) for cell in row])
-    return _samples(np.array(table), shape, note)
+        require(len(row) >= least, f"line {line} has no value in column {least}")
+    rows = {line: [row[column] for column in columns] for line, row in rows.items()}
+
+    mark = _decimal_mark(rows) if delimiter in ";\t" else "."
+    table = np.array([[_number(cell, mark, line) for cell in row] for line, row in rows.items()])
+    if odd := [line for line, row in zip(rows, table, strict=True) if not np.isfinite(row).all()]:
+        note(not_finite("line", odd))
+    return _samples(table, shape, note)
 
 
 def _rows(lines: list[str], delimiter: str) -> _Rows:
@@ -61,6 +76,11 @@ def _rows(lines: list[str], delimiter: str) -> _Rows:
 
 def _is_numeric(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.replace(",", ".")))
+
+
+def _value(cell: str) -> float | None:
+    """Roughly the cell's number, before the file's decimal mark is known."""
+    return float(cell.replace(",", ".")) if _is_numeric(cell) else None
 
 
 def _decimal_mark(rows: _Rows) -> str:
@@ -88,15 +108,32 @@ def _number(cell: str, mark: str, line: int) -> float:
     return value
 
 
-def _samples(table: Array, shape: Shape, note: Callable[[str], None]) -> Array:
-    (height, width), size = table.shape, math.prod(shape)
-    innermost = next((each for each in reversed(shape) if each > 1), 1)
-    if width != size:
-        other = f", or {size // innermost} rows of {innermost}" if innermost != size else ""
-        require(
-            width == innermost and table.size % size == 0,
-            f"it has {height} rows of {width} values, and a sample of {list(shape)} is a row of "
-            f"{size}{other}; remove any column of labels, times or row numbers",
-        )
-        note(f"every {size // width} rows are taken as one sample")
-    return table.reshape(-1, *shape)
+def _widths(shape: Shape) -> list[int]:
+    """The counts of columns that a sample can have: all its values, or those of one row.
+
+    A row runs along the last long axis. Failing that, the input has one channel, or its channels
+    come first.
+    """
+    sizes = [size for size in shape if size > 1] or [1]
+    others = [1] if len(sizes) == 1 else sizes[:1] if len(sizes) == 2 else []
+    return [math.prod(shape), sizes[-1], *others]
+
+
+def _samples(table: Array, shape: Shape, note: Note) -> Array:
+    (height, width), (size, innermost, *others) = table.shape, _widths(shape)
+    rows = size // innermost
+    require(
+        width in (size, innermost, *others) and table.size >= size,
+        f"it has {height} rows of {width} values, and a sample of {list(shape)} is a row of "
+        f"{size}{f', or {rows} rows of {innermost}' * (rows > 1)}; --columns picks columns by name",
+    )
+    rows = size // width
+    if rows > 1:
+        note(f"every {rows} rows are taken as one sample")
+    if left := height % rows:
+        note(f"the last {left} of {height:,} rows cannot fill a sample, and are left out")
+    samples = table[: height - left].reshape(-1, rows, width)
+    if width not in (size, innermost, 1):
+        note("each column is taken as a channel, although the input has its channels first")
+        samples = samples.mT
+    return samples.reshape(-1, *shape)

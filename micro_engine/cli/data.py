@@ -6,31 +6,57 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from micro_engine.cli import image_files
 from micro_engine.cli.array_files import Form, check_size, form_of, read_numpy, read_raw
-from micro_engine.cli.conversion import Note, from_pixels, from_text, quantize
+from micro_engine.cli.conversion import Note, from_pixels, from_text, not_finite, quantize
 from micro_engine.cli.csv_files import read_csv
 from micro_engine.cli.terminal import say
+from micro_engine.cli.wav_files import read_wav
 from micro_engine.errors import Error, about, require
-from micro_engine.graph import Array
+from micro_engine.graph import Array, Sensor
 from micro_engine.image import TensorInfo
 from micro_engine.progress import tracked
 from micro_engine.runners.values import conform
 from micro_engine.writing import write_file
 
 _KINDS = {".npy": "NumPy", ".npz": "NumPy", ".bin": "raw", ".raw": "raw", ".csv": "CSV"}
-_KINDS |= {".tsv": "CSV"} | dict.fromkeys(image_files.SUFFIXES, "image")
+_KINDS |= {".tsv": "CSV", ".wav": "WAV"} | dict.fromkeys(image_files.SUFFIXES, "image")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said of a file's numbers."""
+
+    real: bool = False  # whole numbers too are real values, to be quantised
+    pixel_range: tuple[float, float] | None = None
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Samples:
     inputs: list[tuple[Array, ...]]  # for each sample, a value for each input
     form: Form
+    files: dict[Path, range]  # the samples of each
+    folder: Path | None  # that they are in, if one was given
+    are_recordings: bool  # each file is a stream of its own, and does not go on from the last
+
+    @property
+    def streams(self) -> list[tuple[str, range]]:
+        """The stretches of samples that start from a fresh state, each with its file's name."""
+        if not (self.folder and self.are_recordings):
+            return [("", range(len(self.inputs)))]
+        return [(str(file.relative_to(self.folder)), runs) for file, runs in self.files.items()]
+
+    def title(self, number: int) -> str:
+        file, runs = next(pair for pair in self.files.items() if number in pair[1])
+        parts = [str(file.relative_to(self.folder))] if self.folder else []
+        return ", ".join(parts + [f"sample {number - runs.start}"] * (len(runs) > 1))
 
     def gather(self, values: Sequence[Array]) -> Array:
         """One output of all samples, in the form that the inputs had."""
@@ -43,15 +69,23 @@ class Samples:
 def read_samples(
     path: Path,
     infos: Sequence[TensorInfo],
-    *,
-    real: bool = False,
-    pixel_range: tuple[float, float] | None = None,
+    how: Reading,
+    sensors: Sequence[Sensor] = (),
+    is_streaming: bool = False,
 ) -> Samples:
-    """Read a file or a folder. With `real`, whole numbers too are real values, to be quantised."""
+    """Read a file or a folder, for a model with the inputs `infos`."""
+    real, pixel_range = how.real, how.pixel_range
+    sensor = next((each for each in sensors if len(infos) == 1), None)
+    is_camera = bool(sensor and sensor.kind == "frame")
 
-    @cache  # a folder's files all give the same notes
-    def note(text: str) -> None:
-        say(f"note: {path}: {text}", file=sys.stderr)
+    said = set[str]()
+
+    def note(text: str, file: Path = path) -> None:
+        """A folder's files mostly give the same notes. One about a line is given for each."""
+        line = f"note: {file if text.startswith('line ') else path}: {text}"
+        if line not in said:
+            said.add(line)
+            say(line, file=sys.stderr)
 
     try:
         is_folder = path.is_dir()
@@ -59,11 +93,15 @@ def read_samples(
         check_size(sum(file.stat().st_size for file in files))
         kind = _kind(files[0]) or "NumPy"
         require(kind == "image" or not pixel_range, "--pixel-range is for images alone")
+        require(not (is_camera and pixel_range), "a frame step has its own key pixel_range")
+        require(kind == "CSV" or not how.columns, "--columns is for CSV files alone")
         parts, forms = [], list[Form]()
         with tracked(files, "Reading the data") as followed:
             for file in followed:
                 with about(str(file.relative_to(path))) if is_folder else nullcontext():
-                    arrays, forms = _read_file(file, kind, infos, real, note)
+                    arrays, forms = _read_file(
+                        file, kind, infos, how, sensor, partial(note, file=file)
+                    )
                 parts.append(arrays)
     except OSError as error:
         raise Error(f"cannot read it: {error.strerror or error}") from error
@@ -76,19 +114,29 @@ def read_samples(
                 "the files hold different types of number",
             )
             values = np.concatenate(pieces)
-            if kind == "image":
+            if kind == "image" and not is_camera:
                 values = from_pixels(
                     values, info, pixel_range or ((0, 255) if real else None), note
                 )
             elif kind == "CSV" and not (real and info.scale):
                 values = from_text(values, info, note)
             columns.append(_stored(values, info, real, note))
+            if kind != "CSV" and columns[-1].dtype.kind == "f":  # a CSV's notes give the line
+                is_finite = np.isfinite(columns[-1].reshape(len(values), -1)).all(1)
+                if not is_finite.all():
+                    note(not_finite("sample", np.flatnonzero(~is_finite).tolist()))
     if kind == "raw":
         note(f"its bytes are taken as {len(columns[0])} x {values.dtype}{list(infos[0].shape)}")
     samples = [tuple(np.asarray(value) for value in each) for each in zip(*columns, strict=True)]
-    if is_folder or (kind != "NumPy" and len(samples) > 1):
-        return Samples(samples or [()], "batched")
-    return Samples(samples or [()], forms[0] if forms else "single")
+    is_batched = is_folder or (kind != "NumPy" and len(samples) > 1)
+    ends = accumulate((len(arrays[0]) if arrays else 1 for arrays in parts), initial=0)
+    return Samples(
+        samples or [()],
+        "batched" if is_batched else forms[0] if forms else "single",
+        dict(zip(files, (range(*pair) for pair in pairwise(ends)), strict=True)),
+        path if is_folder else None,
+        kind == "WAV" or (kind == "CSV" and (is_streaming or bool(sensor and not is_camera))),
+    )
 
 
 def write_outputs(path: Path, outputs: Sequence[Array]) -> None:
@@ -121,7 +169,7 @@ def _list_folder(folder: Path, note: Note) -> list[Path]:
         if not file.is_dir() and not any(p.startswith(".") for p in file.relative_to(folder).parts)
     ]
     files = [file for file in visible if _kind(file)]
-    require(files, "the folder holds no .npy, .npz, .bin, .csv or image files")
+    require(files, "the folder holds no .npy, .npz, .bin, .csv, .wav or image files")
     kinds = sorted({str(_kind(file)) for file in files})
     require(len(kinds) == 1, f"the folder mixes {' and '.join(kinds)} files")
     if others := [file.name for file in visible if not _kind(file)]:
@@ -130,18 +178,27 @@ def _list_folder(folder: Path, note: Note) -> list[Path]:
 
 
 def _read_file(
-    file: Path, kind: str, infos: Sequence[TensorInfo], real: bool, note: Note
+    file: Path,
+    kind: str,
+    infos: Sequence[TensorInfo],
+    how: Reading,
+    sensor: Sensor | None,
+    note: Note,
 ) -> tuple[list[Array], list[Form]]:
     """For each input, its samples along a first axis, and the form that they had."""
     if kind != "NumPy":
         require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
         (info,) = infos
         if kind == "raw":
-            array = read_raw(file, "float32" if real and info.scale else info.dtype, info.shape)
+            array = read_raw(file, "float32" if how.real and info.scale else info.dtype, info.shape)
         elif kind == "CSV":
-            array = read_csv(file, info.shape, note)
+            array = read_csv(file, info.shape, how.columns, note)
+        elif kind == "WAV":
+            array = read_wav(file, info, sensor, note)
+        elif sensor and sensor.kind == "frame":
+            array = image_files.read_as_frame(file, info, sensor, note)
         else:
-            array = image_files.read_image(file, info.shape)
+            array = image_files.read_image(file, info)
         return [array], ["single"]
     arrays, forms = [], list[Form]()
     for index, (array, info) in enumerate(zip(read_numpy(file, infos), infos, strict=True)):

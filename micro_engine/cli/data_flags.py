@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from micro_engine.cli.data import Samples, read_samples
+from micro_engine.cli.data import Reading, Samples, read_samples
 from micro_engine.compiler import Model
 from micro_engine.errors import Error, about, require
 
@@ -17,20 +17,28 @@ Real = Annotated[
 PixelRange = Annotated[
     str | None, typer.Option(metavar="0,1", help="The real values of black and white.")
 ]
+Columns = Annotated[
+    str | None, typer.Option(metavar="ax,ay,az", help="The columns of a CSV, by their header.")
+]
 
 
-def read_inputs(path: Path, model: Model, real: Real, pixel_range: PixelRange) -> Samples:
-    ends = None if pixel_range is None else parse_pixel_range(pixel_range)
+def reading(real: Real, pixel_range: PixelRange, columns: Columns) -> Reading:
+    names = () if columns is None else tuple(name.strip() for name in columns.split(","))
+    require(all(names), f"--columns {columns!r} must look like ax,ay,az")
+    return Reading(real, None if pixel_range is None else _black_and_white(pixel_range), names)
+
+
+def read_inputs(path: Path, model: Model, how: Reading) -> Samples:
     with about(str(path)):
-        return read_samples(path, model.inputs, real=real, pixel_range=ends)
+        return read_samples(path, model.inputs, how, model._graph.sensors, model._options.streaming)
 
 
-def reader(path: Path, real: Real, pixel_range: PixelRange) -> Callable[[Model], Iterable[object]]:
+def reader(path: Path, how: Reading) -> Callable[[Model], Iterable[object]]:
     """What a file's numbers mean depends on the model's inputs, so it is read after compiling."""
-    return lambda model: read_inputs(path, model, real, pixel_range).inputs
+    return lambda model: read_inputs(path, model, how).inputs
 
 
-def parse_pixel_range(text: str) -> tuple[float, float]:
+def _black_and_white(text: str) -> tuple[float, float]:
     message = f"--pixel-range {text!r} must be two different numbers, such as 0,1 or -1,1"
     try:
         black, white = map(float, text.split(","))

@@ -10,7 +10,7 @@ import typer
 from micro_engine.analysis.profiling import profile
 from micro_engine.cli.board_flags import BoardName, Emulate, Port
 from micro_engine.cli.data import refuse_overwriting
-from micro_engine.cli.data_flags import PixelRange, Real, reader
+from micro_engine.cli.data_flags import Columns, PixelRange, Real, reader, reading
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
 from micro_engine.cli.terminal import say
 from micro_engine.errors import require
@@ -37,6 +37,7 @@ def profile_command(
     ] = None,
     real: Real = False,
     pixel_range: PixelRange = None,
+    columns: Columns = None,
     board: BoardName = None,
     port: Port = None,
     emulate: Emulate = False,
@@ -45,7 +46,7 @@ def profile_command(
     refuse_overwriting("--html", html, model, input_)
     found = profile(
         model,
-        input_ and reader(input_, real, pixel_range),
+        input_ and reader(input_, reading(real, pixel_range, columns)),
         chip=chip,
         clock_hz=_hertz(clock) if clock else None,
         board=board,

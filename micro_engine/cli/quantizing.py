@@ -9,13 +9,14 @@ import numpy as np
 import typer
 
 from micro_engine.analysis.noise import Measurement, Noise, constant_bytes, measure
-from micro_engine.cli.data import read_samples, refuse_overwriting
-from micro_engine.cli.data_flags import PixelRange, parse_pixel_range
+from micro_engine.cli.data import Reading, Samples, read_samples, refuse_overwriting
+from micro_engine.cli.data_flags import Columns, PixelRange, reading
 from micro_engine.cli.flags import (
     ChannelsLast,
     InputShapes,
     ModelPath,
     Outputs,
+    Pipeline,
     Plugins,
     States,
     reading_keywords,
@@ -23,12 +24,14 @@ from micro_engine.cli.flags import (
 from micro_engine.cli.terminal import say, say_table
 from micro_engine.dumps import dump
 from micro_engine.errors import about, require
-from micro_engine.graph import Graph, TensorType
+from micro_engine.graph import Array, Graph, TensorType
 from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Quantized, quantize_graph
+from micro_engine.pipeline import read_pipeline, steps_before
 from micro_engine.progress import progress, tracked
+from micro_engine.quantizer import model_inputs
 
 # As float32, since a text file does not say which of its numbers are integers.
 _LABELS = TensorInfo("labels", "float32", (1,), 4, 0, 0)
@@ -60,6 +63,8 @@ def quantize_command(
         Path | None, typer.Option(metavar="FILE", help="Each sample's class, to print accuracy.")
     ] = None,
     pixel_range: PixelRange = None,
+    columns: Columns = None,
+    pipeline: Pipeline = None,
     input_shape: InputShapes = None,
     outputs: Outputs = None,
     plugin: Plugins = None,
@@ -68,13 +73,16 @@ def quantize_command(
 ) -> None:
     """Turn a float model into an integer one, and print how much noise that adds."""
     require(output.suffix.lower() == ".json", f"--output {output} must end in .json")
-    refuse_overwriting("--output", output, model, calibration, labels)
-    ends = None if pixel_range is None else parse_pixel_range(pixel_range)
+    refuse_overwriting("--output", output, model, calibration, labels, pipeline)
+    how = reading(False, pixel_range, columns)
     options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
     graph = import_model(model, options)
-    infos = [_info(name, tensor.type) for name, tensor in graph.inputs]
+    with about(str(model)):
+        steps = steps_before(read_pipeline(pipeline), graph) if pipeline else None
+    infos = [_info(name, tensor.type) for name, tensor in (steps or graph).inputs]
     with about(str(calibration)):
-        samples = read_samples(calibration, infos, pixel_range=ends).inputs
+        read = read_samples(calibration, infos, how, (steps or graph).sensors)
+        samples = _through(steps, read) if steps else read.inputs
     with about(str(labels)):
         beside = infos if labels == calibration else []
         classes = _read_labels(labels, beside, graph, len(samples)) if labels else []
@@ -97,6 +105,15 @@ def quantize_command(
         remedy = "try --mode int16x8, or " * (mode is _Mode.int8)
         say(f"note: an output is below {_POOR_DB} dB; {remedy}look for outliers in the samples")
     say(f"Wrote {output}, which every command takes as a model")
+    if pipeline:
+        say(f"It holds the model alone, so give --pipeline {pipeline} with it")
+
+
+def _through(steps: Graph, read: Samples) -> list[tuple[Array, ...]]:
+    streams = (read.inputs[runs.start : runs.stop] for _, runs in read.streams)
+    made = (sample for stream in streams for sample in model_inputs(steps, stream))
+    with tracked(made, "Running the pipeline", len(read.inputs)) as followed:
+        return list(followed)
 
 
 def _info(name: str, type_: TensorType) -> TensorInfo:
@@ -106,7 +123,9 @@ def _info(name: str, type_: TensorType) -> TensorInfo:
 
 def _read_labels(path: Path, beside: Sequence[TensorInfo], graph: Graph, count: int) -> list[int]:
     """Each sample's class. `beside` lists the model's inputs if the same file holds them too."""
-    labels = [sample[-1].item() for sample in read_samples(path, [*beside, _LABELS]).inputs]
+    labels = [
+        sample[-1].item() for sample in read_samples(path, [*beside, _LABELS], Reading()).inputs
+    ]
     require(len(labels) == count, f"it has {len(labels)} labels for {count} samples")
     classes = range(graph.outputs[0].tensor.type.size)
     require(len(classes) > 1, "accuracy needs a first output with a score for each class")

@@ -7,10 +7,11 @@ import numpy as np
 import typer
 
 from micro_engine.boards import compile_for, load_board
-from micro_engine.cli import conversion
+from micro_engine.cli import answers, conversion, drawing
+from micro_engine.cli.answers import SAMPLES_SHOWN
 from micro_engine.cli.board_flags import BoardName, Emulate, Port
 from micro_engine.cli.data import refuse_overwriting, write_outputs
-from micro_engine.cli.data_flags import PixelRange, Real, read_inputs
+from micro_engine.cli.data_flags import Columns, PixelRange, Real, read_inputs, reading
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
 from micro_engine.cli.terminal import say
 from micro_engine.graph import Array
@@ -18,14 +19,12 @@ from micro_engine.progress import tracked
 from micro_engine.runners import Engine
 from micro_engine.runners.board import check_connection
 
-_SAMPLES_SHOWN = 20
-
 
 @compiles
 def run_command(
     model: ModelPath,
     input_: Annotated[
-        Path, typer.Option("--input", "-i", help="NumPy, raw, CSV, an image, or a folder.")
+        Path, typer.Option("--input", "-i", help="NumPy, raw, CSV, WAV, an image, or a folder.")
     ],
     options: Keywords,
     output: Annotated[
@@ -36,6 +35,10 @@ def run_command(
     ] = False,
     real: Real = False,
     pixel_range: PixelRange = None,
+    columns: Columns = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Draw a pipeline's boxes on the picture.")
+    ] = None,
     board: BoardName = None,
     port: Port = None,
     emulate: Emulate = False,
@@ -43,29 +46,42 @@ def run_command(
     """Run a model's generated C: on the host, emulated if --target names a core, or on a board."""
     check_connection(board, port, emulate)
     compiled = compile_for(None if board is None else load_board(board), model, options)
-    samples = read_inputs(input_, compiled, real, pixel_range)
+    samples = read_inputs(input_, compiled, reading(real, pixel_range, columns))
     refuse_overwriting("--output", output, model, input_)
+    graph = compiled._graph
+    pictures = drawing.drawing_paths(draw, graph, samples) if draw else []
+    restarts = {runs.start for _, runs in samples.streams[1:]}
     results, count = [], len(compiled.outputs)
     with (
         tracked(samples.inputs, "Running") as followed,
         Engine(compiled, board=board, port=port, emulate=emulate) as engine,
     ):
-        for inputs in followed:
+        for number, inputs in enumerate(followed):
+            if number in restarts:
+                engine.reset_state()
             engine._give(inputs)
             engine.run()
             results.append([engine.get_output_data(index) for index in range(count)])
+    lines = list(answers.describe(graph, samples, results))
+    for line in lines:
+        say(line)
+    for path, inputs, outputs in zip(pictures, samples.inputs, results, strict=False):
+        drawing.draw(path, graph, inputs, outputs)
+    if pictures:
+        say(f"Drew the boxes in {pictures[0]}{f' to {pictures[-1]}' * (len(pictures) > 1)}")
     if dequantize:
         infos = compiled.outputs
         results = [list(map(conversion.dequantize, outputs, infos)) for outputs in results]
     if output:
         write_outputs(output, [samples.gather(values) for values in zip(*results, strict=True)])
         say(f"Wrote the outputs of {len(results)} sample{'s' * (len(results) > 1)} to {output}")
+    if output or lines:
         return
-    for number, outputs in enumerate(results[:_SAMPLES_SHOWN]):
+    for number, outputs in enumerate(results[:SAMPLES_SHOWN]):
         for index, value in enumerate(outputs):
             say(f"sample {number}, output {index}: {_summary(value)}")
-    if len(results) > _SAMPLES_SHOWN:
-        say(f"... and {len(results) - _SAMPLES_SHOWN} more samples; --output saves them all")
+    if len(results) > SAMPLES_SHOWN:
+        say(f"... and {len(results) - SAMPLES_SHOWN} more samples; --output saves them all")
 
 
 def _summary(value: Array) -> str:

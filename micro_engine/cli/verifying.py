@@ -7,7 +7,7 @@ import typer
 
 from micro_engine.analysis.samples import MAX_SEEDED
 from micro_engine.analysis.verification import ORACLE_CHOICES, verify
-from micro_engine.cli.data_flags import PixelRange, Real, reader
+from micro_engine.cli.data_flags import Columns, PixelRange, Real, reader, reading
 from micro_engine.cli.flags import Keywords, ModelPath, compiles
 from micro_engine.cli.terminal import say
 
@@ -27,9 +27,10 @@ def verify_command(
     ] = None,
     real: Real = False,
     pixel_range: PixelRange = None,
+    columns: Columns = None,
 ) -> None:
     """Run the C that `compile` would write beside an oracle. Exits with 1 if they differ."""
-    given = samples if input_ is None else reader(input_, real, pixel_range)
+    given = samples if input_ is None else reader(input_, reading(real, pixel_range, columns))
     verification = verify(model, given, oracle=oracle, **options)
     say(str(verification))
     raise typer.Exit(0 if verification.passed else 1)

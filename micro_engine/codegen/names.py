@@ -62,3 +62,10 @@ def macro_names(names: Sequence[str]) -> list[str | None]:
 def comment(text: str) -> str:
     """Printable ASCII that can neither end a comment, open one, nor form a trigraph."""
     return re.sub(r"[^ -~]|[*?\\]", "_", text[:200])
+
+
+def string_literal(text: str) -> str:
+    """`text` as a C string in UTF-8. Any byte that could end it or form a trigraph is escaped."""
+    data = text.encode(errors="replace")
+    escaped = re.sub(rb'[^ -~]|["?\\]', lambda byte: b"\\%03o" % ord(byte[0]), data)
+    return f'"{escaped.decode()}"'

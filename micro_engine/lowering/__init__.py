@@ -62,6 +62,9 @@ class Plans:
     def fastest(self) -> Plan:
         exponent, streaming = RAM_EXPONENTS["speed"], self._streaming
         plans = [self._budgeting.plan(streaming.unstreamed, exponent)]
+        framewise = streaming.unstreamed if self._options.debug else streaming.by_frames(exponent)
+        if framewise != streaming.unstreamed:
+            plans.append(self._budgeting.plan(framewise, exponent))
         if not self._options.debug and (
             joined := join_directly(streaming.program, streaming.selection)
         ):

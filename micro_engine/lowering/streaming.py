@@ -12,6 +12,7 @@ from itertools import accumulate, groupby
 from micro_engine.lowering.depth_first import calls_in_run, run_depth_first
 from micro_engine.lowering.liveness import live_spans, permitted_overlaps
 from micro_engine.lowering.selection import Selection
+from micro_engine.ops.traits import traits_of
 from micro_engine.program import CALL_CYCLES, Buffer, Call, Frame, Item, Place, Program, Step
 
 _MAX_RUN = 48  # the most steps in a depth-first run, which keeps the search linear
@@ -64,6 +65,34 @@ class Streaming:
             chosen.append(last)
             end = last.start
         return tuple(reversed(chosen))
+
+    def by_frames(self, exponent: float) -> tuple[Section, ...]:
+        """`unstreamed`, but with the best run around each step that works frame by frame.
+
+        The best is the least in time * RAM^`exponent`.
+        """
+
+        def weigh(sections: Sequence[Section]) -> float:
+            peak = max(each.ram for each in sections)
+            return float(sum(each.cycles for each in sections) * peak**exponent)
+
+        best = self.unstreamed
+        for index, steps in enumerate(self._steps[:-1]):
+            node = self.selection.node_of(steps[-1])
+            if not (node and traits_of(node).by_frames):
+                continue
+            at = {each.start: number for number, each in enumerate(best)}
+            at[len(self._sections)] = len(best)
+            runs = (
+                run for ending in self._sections[index:] for run in ending if run.start <= index
+            )
+            ways = (
+                (*best[: at[run.start]], run, *best[at[run.end] :])
+                for run in runs
+                if run.start in at and run.end in at
+            )
+            best = min((best, *ways), key=weigh)
+        return best
 
     def resized(self, section: Section, spare_bytes: float) -> Section:
         """With the fastest kernels that take at most `spare_bytes` more RAM, or else the least."""

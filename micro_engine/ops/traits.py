@@ -77,6 +77,9 @@ class Traits:
     has_activation: bool = False
     # The receptive field: an output pixel depends only on this window of the NHWC input.
     window: Window | None = None
+    # It works frame by frame on a signal, and a frame costs far more than a call. So a depth-first
+    # run around it is worth trying even where time counts for more than RAM.
+    by_frames: bool = False
     output_scale: OutputScale = OutputScale.UNKNOWN
     # For a family of operators, the member: a key of `FUNCTIONS` in the family's module.
     function: str = ""

@@ -7,7 +7,7 @@ from PIL import Image
 
 import micro_engine as me
 from micro_engine.cli import array_files, conversion
-from micro_engine.cli.data import read_samples
+from micro_engine.cli.data import Reading, read_samples
 from tests.support.samples import classifier
 
 
@@ -29,7 +29,7 @@ def read(tmp_path):
             np.save(path, content)
         elif content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        samples = [value for (value,) in read_samples(path, [input_], **keywords).inputs]
+        samples = [value for (value,) in read_samples(path, [input_], Reading(**keywords)).inputs]
         assert {(each.dtype.name, each.shape) for each in samples} == {(input_.dtype, input_.shape)}
         return [each.ravel().tolist() for each in samples]
 
@@ -109,7 +109,7 @@ def test_a_quantised_input_says_which_rule_applied(read, capsys, name, content, 
         ("a.bin", b"\0\1\2", info(dtype="bool"), "its type is bool"),
         ("a.bin", b"\x93NUMPY", INT8, "it is a NumPy file"),
         ("a.png", b"\x89PNG", info((1, 2, 3, 3)), "not a readable image"),
-        ("a.png", Image.fromarray(PIXELS), info((6,)), "is not that of one"),
+        ("a.png", Image.fromarray(PIXELS), info((6,)), "is not that of an image"),
         ("a.png", Image.fromarray(PIXELS), info((1, 3, 2, 3)), "3 wide and 2 high"),
         ("a.png", Image.fromarray(PIXELS), info((1, 2, 3, 1)), "in colour"),
         ("a.png", Image.new("RGBA", (3, 2)), info((1, 2, 3, 3)), "transparent"),

@@ -75,9 +75,9 @@ class _Rewriter:
                 inputs = tuple(self._whole(emit, node, tensor) for tensor in node.inputs)
                 self._draft.nodes.append(replace(node, inputs=inputs))
         outputs = tuple(Port(name, self._output(name, tensor)) for name, tensor in graph.outputs)
-        inputs = (Port(graph.inputs[0].name, self._new[self._source]),)
+        port = Port(graph.inputs[0].name, self._new[self._source])
         nodes, states = tuple(self._draft.nodes), tuple(self._states)
-        return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, states=states)
+        return replace(graph, inputs=(port,), outputs=outputs, nodes=nodes, states=states)
 
     def _move(self, emit: Emitter, node: Node, window: Axis | None) -> None:
         line, output = self._timelines[node.output], node.output

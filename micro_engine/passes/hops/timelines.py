@@ -121,9 +121,13 @@ def _axis_after(node: Node, axis: int) -> int | None:
     traits, output = traits_of(node), node.output.shape
     source = next(tensor for tensor in node.inputs if tensor.data is None).shape
     if traits.elementwise:
-        shapes = [(t.data is None, t.shape[::-1]) for t in data_inputs(node)]
-        back = len(source) - 1 - axis
-        is_alike = all(is_row or shape[back:][:1] in ((), (1,)) for is_row, shape in shapes)
+        back = len(source) - 1 - axis  # broadcasting counts axes from the end
+        is_alike = all(
+            len(t.shape) == len(source)
+            if t.data is None
+            else t.shape[::-1][back:][:1] in ((), (1,))
+            for t in data_inputs(node)
+        )
         return axis + len(output) - len(source) if is_alike else None
     if any(tensor.data is not None for tensor in data_inputs(node)) or any(
         tensor.data is None for tensor in node.inputs[len(data_inputs(node)) :]
