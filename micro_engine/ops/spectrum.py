@@ -13,7 +13,7 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.operands import expect_constant, expect_dtype, expect_inputs
-from micro_engine.ops.traits import Primitive
+from micro_engine.ops.traits import Primitive, Traits
 
 MAX_FFT_LENGTH = 1 << 14
 
@@ -45,6 +45,9 @@ class WindowFrames(Primitive):
         )
         frames = (signal.shape[-1] - window.shape[0]) // self.hop + 1
         return (TensorType(window.dtype, (*signal.shape[:-1], frames, *window.shape)),)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(by_frames=True)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         signal, window = values
@@ -88,6 +91,9 @@ class RealFft(Primitive):
             f"{signal.type} does not fit in an FFT of {self.length} points",
         )
         return (TensorType(signal.dtype, (*signal.shape[:-1], self.length // 2 + 1, 2)),)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(by_frames=True)
 
     def work(self, node: Node) -> float:
         return node.output.type.size * math.log2(2 * self.length)
