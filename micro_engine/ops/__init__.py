@@ -7,6 +7,13 @@ from micro_engine.ops.conversion import Cast, Dequantize, Quantize
 from micro_engine.ops.frame import ReadFrame
 from micro_engine.ops.indexing import Gather, UpdateSlice
 from micro_engine.ops.lookup import Lookup
+from micro_engine.ops.microfrontend import (
+    AutoScale,
+    IntegerLog,
+    IntegerSqrt,
+    Pcan,
+    SpectralSubtraction,
+)
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Pad, Reshape, Slice, Transpose
 from micro_engine.ops.pooling import AveragePool2D, MaxPool2D
 from micro_engine.ops.product import Conv2D, FullyConnected, MatMul
@@ -19,6 +26,7 @@ from micro_engine.ops.unary import Unary
 
 __all__ = [
     "Add",
+    "AutoScale",
     "AveragePool2D",
     "Binary",
     "BroadcastTo",
@@ -32,6 +40,8 @@ __all__ = [
     "FullyConnected",
     "Gather",
     "If",
+    "IntegerLog",
+    "IntegerSqrt",
     "L2Normalize",
     "LogSoftmax",
     "Lookup",
@@ -39,6 +49,7 @@ __all__ = [
     "MatMul",
     "MaxPool2D",
     "Pad",
+    "Pcan",
     "Quantize",
     "ReadFrame",
     "RealFft",
@@ -49,6 +60,7 @@ __all__ = [
     "Select",
     "Slice",
     "Softmax",
+    "SpectralSubtraction",
     "Transpose",
     "Unary",
     "UpdateSlice",

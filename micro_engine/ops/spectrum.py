@@ -12,6 +12,7 @@ import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
+from micro_engine.ops.fixed_fft import FixedFft
 from micro_engine.ops.operands import expect_constant, expect_dtype, expect_inputs
 from micro_engine.ops.traits import Primitive, Traits
 
@@ -65,6 +66,8 @@ class RealFft(Primitive):
 
     The samples are padded with zeros to `length`. The `inverse` takes such bins to [..., length],
     as NumPy's irfft does: it divides by `length`, and ignores imaginary parts that must be 0.
+
+    In int16 and int32 both directions divide by `length`, and round as KissFFT does.
     """
 
     length: int
@@ -75,11 +78,13 @@ class RealFft(Primitive):
     ) -> tuple[TensorType, ...]:
         expect_inputs(inputs, 1)
         (signal,) = inputs
-        expect_dtype(signal, "float32")
+        expect_dtype(signal, "float32", "int16", "int32")
         require(
             self.length <= MAX_FFT_LENGTH,
             f"an FFT of {self.length} points is above the limit of {MAX_FFT_LENGTH}",
         )
+        if signal.dtype != "float32":
+            FixedFft(self.length, signal.dtype)  # refuses a length that it has no stages for
         if self.inverse:
             require(
                 self.length > 0 and signal.shape[-2:] == (self.length // 2 + 1, 2),
@@ -99,6 +104,8 @@ class RealFft(Primitive):
         return node.output.type.size * math.log2(2 * self.length)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
+        if node.output.dtype != "float32":
+            return (FixedFft(self.length, node.output.dtype, self.inverse)(values[0]),)
         if self.inverse:
             pairs = np.ascontiguousarray(values[0], np.float64).view(np.complex128)
             return (np.fft.irfft(pairs[..., 0], self.length).astype(np.float32),)

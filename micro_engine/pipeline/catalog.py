@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from micro_engine.pipeline.frame import Frame
+from micro_engine.pipeline.microfrontend import MicroSpeech, MicroWakeWord
 from micro_engine.pipeline.normalize import Normalize
 from micro_engine.pipeline.step import After, Before
 from micro_engine.pipeline.trigger import Trigger
@@ -10,6 +11,7 @@ from micro_engine.pipeline.window import Window
 
 BEFORE: dict[str, type[Before] | Mapping[str, type[Before]]] = {
     "frame": Frame,
+    "microfrontend": {"micro_wake_word": MicroWakeWord, "micro_speech": MicroSpeech},
     "normalize": Normalize,
     "window": Window,
 }

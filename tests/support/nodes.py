@@ -14,7 +14,14 @@ from micro_engine.passes.small_weights import shrink_weights
 from tests.importers.tflite.case import SCHEMES, Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
-from tests.support.families import elementwise, movement, reductions, spectra, windows
+from tests.support.families import (
+    elementwise,
+    microfrontend,
+    movement,
+    reductions,
+    spectra,
+    windows,
+)
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, pick, source
 from tests.support.vectors import as_float, gate
@@ -161,13 +168,20 @@ def _family(module, rng):
     return [pair for graph in module.graphs(rng) for pair in _random(graph, rng)]
 
 
+def _reductions(rng):
+    found = _family(reductions, rng)
+    return found + [
+        n for each in microfrontend.graphs_with_inputs(rng) for n in _with_values(*each)
+    ]
+
+
 GROUPS = {
     "int8": int8_layers,
     "int16": int16_layers,
     "float32": float_layers,
     "windows": partial(_family, windows),
     "elementwise": partial(_family, elementwise),
-    "reductions": partial(_family, reductions),
+    "reductions": _reductions,
     "movement": partial(_family, movement),
     "others": other_operators,
 }

@@ -11,7 +11,8 @@ from micro_engine.kernels.candidate import Candidate, Operand
 from micro_engine.kernels.prototypes.movement import PLAIN_COPIER, Copier
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.reference.movement import copying
-from micro_engine.kernels.rows import matching_rows
+from micro_engine.kernels.rows import last_axis_rows, matching_rows
+from micro_engine.kernels.source import C_TYPES
 
 
 def gather(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
@@ -23,6 +24,9 @@ def gather(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     if blocks == indices.type.size == len(indexed) == 1:
         one = {"runs": indexed[0], "least": -indexed[0] * node.op.from_end, "run_bytes": run_bytes}
         yield copying(copier, "gather_one", one, node.inputs, cycles=cycles, index=indices)
+        return
+    if source.type.size == indexed[0] and not (node.op.tuples or node.op.from_end):
+        yield _gather_elements(node)
         return
     parameters = {
         "blocks": blocks,
@@ -36,6 +40,22 @@ def gather(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:
     inputs: list[Operand] = [source, indices, np.array(indexed, np.int32)]
     cycles = node.output.type.bytes // run_bytes * (50 + cycles)
     yield copying(copier, "gather", parameters, inputs, cycles=cycles, index=indices)
+
+
+def _gather_elements(node: Node) -> Candidate:
+    """From a table with one axis. A call of a copy for each element would take most of the time."""
+    table, indices = node.inputs
+    rows = last_axis_rows(indices)
+    return Candidate.of(
+        "reference/gather_elements",
+        f"gather_elements_{table.dtype}_{indices.dtype}",
+        {"length": indices.type.size // rows, "size": table.type.size},
+        node.inputs,
+        cycles=12 * indices.type.size,
+        rows=matching_rows(rows, [None, indices], node.output),
+        element=C_TYPES[table.dtype],
+        index=C_TYPES[indices.dtype],
+    )
 
 
 def update_slice(node: Node, copier: Copier = PLAIN_COPIER) -> Iterator[Candidate]:

@@ -8,7 +8,7 @@ from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft
-from micro_engine.kernels.reference import fft_f32
+from micro_engine.kernels.reference import fft_f32, fixed_fft
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import C_TYPES
 
@@ -32,7 +32,8 @@ def window_frames(node: Node) -> Iterator[Candidate]:
 
 def real_fft(node: Node) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.RealFft)
-    return fft_f32.candidates(Fft(node, node.op))
+    is_float = node.output.dtype == "float32"
+    return (fft_f32.candidates if is_float else fixed_fft.candidates)(Fft(node, node.op))
 
 
 def energy(node: Node) -> Iterator[Candidate]:
