@@ -17,6 +17,7 @@ from micro_engine.ops.microfrontend import (
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Pad, Reshape, Slice, Transpose
 from micro_engine.ops.pooling import AveragePool2D, MaxPool2D
 from micro_engine.ops.product import Conv2D, FullyConnected, MatMul
+from micro_engine.ops.ranking import ConnectedRegions, NonMaxSuppression, TopK
 from micro_engine.ops.recurrent import LstmCell
 from micro_engine.ops.reduction import CumulativeSum, Reduce
 from micro_engine.ops.resize import Resize
@@ -32,6 +33,7 @@ __all__ = [
     "BroadcastTo",
     "Cast",
     "Concatenate",
+    "ConnectedRegions",
     "Conv2D",
     "CumulativeSum",
     "Dequantize",
@@ -48,6 +50,7 @@ __all__ = [
     "LstmCell",
     "MatMul",
     "MaxPool2D",
+    "NonMaxSuppression",
     "Pad",
     "Pcan",
     "Quantize",
@@ -61,6 +64,7 @@ __all__ = [
     "Slice",
     "Softmax",
     "SpectralSubtraction",
+    "TopK",
     "Transpose",
     "Unary",
     "UpdateSlice",

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from micro_engine.pipeline.boxes import DECODERS
 from micro_engine.pipeline.frame import Frame
 from micro_engine.pipeline.microfrontend import MicroSpeech, MicroWakeWord
 from micro_engine.pipeline.normalize import Normalize
 from micro_engine.pipeline.step import After, Before
+from micro_engine.pipeline.top_k import TopClasses
 from micro_engine.pipeline.trigger import Trigger
 from micro_engine.pipeline.window import Window
 
@@ -16,6 +18,8 @@ BEFORE: dict[str, type[Before] | Mapping[str, type[Before]]] = {
     "window": Window,
 }
 AFTER: dict[str, type[After] | Mapping[str, type[After]]] = {
+    "boxes": DECODERS,
+    "top_k": TopClasses,
     "trigger": Trigger,
 }
 

@@ -11,11 +11,11 @@ from typing import Any, Generic, TypeVar
 from micro_engine.errors import Error, about, require
 from micro_engine.importers.catalog import construct
 from micro_engine.pipeline.catalog import AFTER, BEFORE, CHOOSERS
+from micro_engine.pipeline.files import read_text
 from micro_engine.pipeline.step import After, Before
 from micro_engine.spelling import nearest
 
 VERSION = 1
-MAX_FILE_BYTES = 1 << 22
 MAX_STEPS = 64  # on each side
 
 _Step = TypeVar("_Step", Before, After)
@@ -51,19 +51,6 @@ def read_pipeline(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipelin
         before, after = _steps(document, "before", BEFORE), _steps(document, "after", AFTER)
         require(before or after, "it has no [[before]] or [[after]] steps")
     return Pipeline(title, before, after, Path() if source is document else Path(title).parent)
-
-
-def read_text(path: Path) -> str:
-    """A pipeline's file, or one that a step names."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        require(len(data) <= MAX_FILE_BYTES, f"it is above the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return data.decode("utf-8-sig")
-    except OSError as error:
-        raise Error(f"cannot read it: {error.strerror or error}") from error
-    except ValueError as error:
-        raise Error("it is not UTF-8 text") from error
 
 
 def _read(path: Path) -> Mapping[str, Any]:

@@ -36,7 +36,6 @@ ONNX = {
     "antialiased resize": lambda n: n.Resize(n.input(M), "", "", [24], mode="linear", antialias=1),
     "range": lambda n: n.Add(n.input(1, dtype="int64"), n.Range(0, 30 * M, 1)),
     "one-hot": lambda n: n.OneHot(n.input(1, dtype="int64"), 15 * M, [0.0, 1.0]),
-    "top k": lambda n: n.TopK(n.input(30 * M), [2], outputs=2)[0],
     "scatter": lambda n: n.ScatterND(n.input(30 * M), [[0], [2]], n.input(2)),
     "triangle": lambda n: n.Trilu(n.input(12_000, 12_000, dtype="int8")),
     "reflection": lambda n: n.Pad(n.input(4), [0, 60 * M], mode="reflect"),

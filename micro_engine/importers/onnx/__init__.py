@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from micro_engine.errors import Error, require
-from micro_engine.graph import Draft, Graph, Node, Port, Tensor
-from micro_engine.importers.onnx import ports, refusals
+from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
+from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
 from micro_engine.importers.onnx.records import File
 from micro_engine.importers.plugins import CustomOperators
@@ -37,7 +37,11 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
     refusals.refuse(refusals.unsupported(file, RULES))
     inputs = ports.inputs(file.main, options.input_shapes)
     scope = Scope(file, file.main, dict(inputs))
-    results = scope.run(draft)
+    results, padded = scope.run(draft), scope.notes.padded
+    results = [
+        padding.filled(Emitter(draft, each.name), each, padded[each]) if each in padded else each
+        for each in results
+    ]
     graph = Graph(
         path.stem,
         inputs,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -20,14 +20,22 @@ _Value = TypeVar("_Value")
 MAX_LIST = 1 << 16  # of the elements in an input that gives a shape, axes or the like
 
 
+class Padded(NamedTuple):
+    """A tensor has a row for each box that a NonMaxSuppression could keep."""
+
+    axis: int
+    used: Tensor  # a bool for each such box; the tensor may have only the first few
+
+
 @dataclass(frozen=True)
 class Notes:
-    """What rules record about constants, for later rules and for passes."""
+    """What rules record about tensors, for later rules and for passes."""
 
     # For each float constant that was dequantised, the type of its integers.
     dequantized: dict[Tensor, ElementType] = field(default_factory=dict)
     # Each constant's type in the file, which may be one that we widen, such as int4.
     stored_types: dict[Tensor, str] = field(default_factory=dict)
+    padded: dict[Tensor, Padded] = field(default_factory=dict)
 
 
 class Scope(Protocol):

@@ -12,12 +12,14 @@ from micro_engine.graph import Draft, Emitter, Node, SourceOutput, Tensor
 from micro_engine.importers.onnx import (
     attention,
     control,
+    detection,
     einsum,
     elementwise,
     indexing,
     layers,
     movement,
     normalization,
+    padding,
     pooling,
     quantized,
     recurrent,
@@ -29,8 +31,8 @@ from micro_engine.importers.onnx.context import NodeContext, Notes, Outputs, Rul
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
 
 _FAMILIES = (
-    *(attention, control, einsum, elementwise, indexing, layers, movement, normalization, pooling),
-    *(quantized, recurrent, reductions, resize, shapes),
+    *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
+    *(normalization, pooling, quantized, recurrent, reductions, resize, shapes),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
@@ -69,12 +71,16 @@ class Scope:
         emit = Emitter(draft, own.name, caller.origins if caller else (own,))
         with about(f"{own} ({node.kind})"), np.errstate(all="ignore"):
             results = self._apply(self._resolved(node), emit)
+            padded = self.notes.padded
+            padding.follow(padded, draft.nodes[first:])
             for port, name in enumerate(node.outputs):
                 require(name not in self.tensors, f"{name!r} is defined twice")
                 if name and port < len(results):
                     is_last = len(results) == 1 and len(draft.nodes) > first
                     source = None if caller else SourceOutput(number, port)
                     self.tensors[name] = _labelled(emit, results[port], name, source, is_last)
+                    if results[port] in padded:
+                        padded[self.find(name)] = padded[results[port]]
                 elif name:
                     self.withheld[name] = node.kind
 
@@ -92,7 +98,9 @@ class Scope:
     def branch(self, graph: FileGraph, emit: Emitter, bound: Mapping[str, Tensor]) -> Outputs:
         around = replace(self, tensors=self.tensors | dict(bound))
         inner = replace(self, graph=graph, tensors={}, outer=around, depth=self.depth + 1)
-        return inner.run(emit.draft, emit)
+        results = inner.run(emit.draft, emit)
+        require(self.notes.padded.keys().isdisjoint(results), padding.DEPENDS_ON_COUNT)
+        return results
 
     def _optional(self, name: str) -> Tensor | None:
         if name in self.tensors or not name:
@@ -120,6 +128,7 @@ class Scope:
         if node.kind not in RULES:
             require(node.kind in self.file.functions, "it is not supported")
             return self._call(self.file.functions[node.kind], context)
+        padding.check_reader(context)
         if node.kind not in _KEEP_QUANTIZATION:
             context = context.on(
                 *(tensor and context.cast(tensor, tensor.dtype) for tensor in context.inputs)

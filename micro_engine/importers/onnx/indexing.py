@@ -7,11 +7,9 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Tensor
-from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
+from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.operands import axis_of, expect_choice, expect_dtype
-
-MAX_TOP = 32  # TopK's largest k; each element that it picks adds nodes
 
 
 def _axis_of_elements(context: NodeContext) -> int:
@@ -52,30 +50,6 @@ def one_hot(context: NodeContext) -> Tensor:
     marked = context.binary("or", marked, context.binary("equal", indices, places - len(places)))
     off, on = (context.emit.constant(value, context.input(2).dtype) for value in values)
     return context.emit(ops.Select(), marked, on, off)
-
-
-def top(context: NodeContext) -> Outputs:
-    """TopK, as k rounds that each pick the best element left. Ties go to the lower index."""
-    x, axis, emit = context.input(0), context.axis(-1), context.emit
-    count = context.scalar(1) if context.optional(1) else context.required("k", int)
-    require(0 < count <= x.shape[axis], f"it cannot take {count} of {x.shape[axis]} elements")
-    require(count <= MAX_TOP, f"k is {count}, above the limit of {MAX_TOP}")
-    context.ignore("sorted")  # they always are
-    largest = bool(context.attribute("largest", 1))
-    limits = (-np.inf, np.inf) if x.dtype == "float32" else x.type.limits
-    worst = emit.constant(limits[not largest], x.dtype)
-    emit.reserve("int32", int(count) - 1, x.shape[axis])  # the places, for each round but the last
-    free, left, values, indices = emit.constant(True, "bool"), x, [], []
-    for rounds_left in reversed(range(int(count))):
-        values.append(emit(ops.Reduce("max" if largest else "min", (axis,), True), left))
-        is_best = context.binary("and", context.binary("equal", x, values[-1]), free)
-        indices.append(emit(ops.Reduce("argmax", (axis,), True), context.cast(is_best, "int8")))
-        if rounds_left:
-            places = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.type.rank - 1 - axis))
-            free = context.binary("and", context.binary("not_equal", indices[-1], places), free)
-            left = emit(ops.Select(), free, x, worst)
-    joined = ops.Concatenate(axis)
-    return emit(joined, *values), context.cast(emit(joined, *indices), "int64")
 
 
 def _written(context: NodeContext) -> Array:
@@ -146,5 +120,4 @@ RULES: dict[str, Rule] = {
     "OneHot": one_hot,
     "ScatterElements": scatter_elements,
     "ScatterND": scatter_tuples,
-    "TopK": top,
 }

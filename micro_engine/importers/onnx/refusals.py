@@ -13,7 +13,7 @@ _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
     ("DynamicQuantize", "MatMulInteger", "ConvInteger"): "The model is quantised dynamically. "
     "Use the float model with `micro-engine quantize`, or ONNX Runtime's quantize_static.",
-    ("NonZero", "NonMaxSuppression", "Unique", "Compress"): "A shape depends on input data. "
+    ("NonZero", "Unique", "Compress"): "A shape depends on input data. "
     f"Export the model with fixed sizes, {_CUT}.",
     ("com.microsoft.",): "Save the model without ONNX Runtime's graph optimisations.",
     ("",): f"Build the model from the operators in docs/onnx.md, {_CUT}.",

@@ -11,6 +11,7 @@ from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
     control,
+    detection,
     elementwise,
     layers,
     movement,
@@ -27,7 +28,10 @@ from micro_engine.importers.tflite.tensors import constant, model_input, variabl
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
 
-_FAMILIES = control, elementwise, layers, movement, recurrent, reductions, shapes, slicing, spatial
+_FAMILIES = (
+    *(control, detection, elementwise, layers, movement, recurrent, reductions, shapes, slicing),
+    spatial,
+)
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
 MAX_OPERATORS = 1 << 16  # counting a subgraph's for each use of it

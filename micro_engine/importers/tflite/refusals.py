@@ -12,13 +12,7 @@ from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
 _NAMED_NODES = 3  # of each kind, in a message
 
 _NPU_OPERATORS = ("ethos-u", "edgetpu-custom-op", "NeutronGraph")
-_DATA_DEPENDENT_SHAPES = (
-    "WHERE",
-    "UNIQUE",
-    "SEGMENT_SUM",
-    "NON_MAX_SUPPRESSION_V4",
-    "NON_MAX_SUPPRESSION_V5",
-)
+_DATA_DEPENDENT_SHAPES = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 # A file in which one of these gives quantised uint8 is in the old scheme.
 _ARITHMETIC = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"),

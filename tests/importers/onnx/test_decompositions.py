@@ -81,7 +81,6 @@ REFUSED = {
     "reduction": lambda n, x: n.ScatterND(x, [[0], [1]], x, reduction="add"),
     "do not fit": lambda n, x: n.GatherElements(x, picks(n, 3, 1, 1, 1), axis=1),
     "cannot take 7 of 6": lambda n, x: n.TopK(x, [7], outputs=2)[0],
-    "above the limit": lambda n, x: n.TopK(n.Flatten(x), [33], outputs=2)[0],
     "cache of keys": lambda n, x: n.Attention(x, x, x, "", x, x),
     "real signals": lambda n, x: n.STFT(n.Reshape(x, [2, -1, 2]), 4, "", 8),
     "as long as a frame": lambda n, x: n.STFT(n.Flatten(x), 4, np.ones(6), 8),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.importers.tflite.case import QUANTIZED
+from tests.support.detectors import dequantized, random_anchors, write_post_process
 
 WRITERS = {}
 
@@ -495,3 +496,31 @@ def range_(c):
 @cases(1)
 def broadcast_args(c):
     c.write([c.ints(shape, c.scheme) for shape in ([3, 1, 5], [4, 1])])
+
+
+@cases(3, "TOPK_V2")
+def top_k(c):
+    inputs = [c.same(*c.pick((40,), (2, 3, 9), (2, 7))), c.ints(c.pick(5, 9, 1))]
+    outputs = [c.file.output((), c.scheme, **c.shared), c.file.output((), c.pick("int32", "int16"))]
+    c.file.operator(c.kind, inputs, outputs)
+    c.without_tflite_micro()
+
+
+@cases(3, "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def suppression(c):
+    count, *numbers = c.pick((5, 0.2, -np.inf), (40, 0.3, 0.5), (3, 0, 0))
+    has_scores = c.kind.endswith("V5")
+    inputs = [c.input(30, 4), c.input(30), c.ints(count)]
+    inputs += [c.file.constant(np.float32(each)) for each in (*numbers, *[0] * has_scores)]
+    dtypes = ("int32", *["float32"] * has_scores, "int32")
+    c.file.operator(c.kind, inputs, [c.file.output((), dtype) for dtype in dtypes])
+    c.without_tflite_micro()
+
+
+@cases(2, "CUSTOM 'TFLite_Detection_PostProcess'")
+def post_process(c):
+    """All rows are used here. test_detection.py has the other cases."""
+    inputs = [c.input(1, 30, 4), c.input(1, 30, 4)]
+    if c.scheme in QUANTIZED:
+        inputs = [dequantized(c.file, each) for each in inputs]
+    write_post_process(c.file, *inputs, random_anchors(c.rng, 30), use_regular_nms=bool(c.seed))

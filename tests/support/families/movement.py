@@ -1,9 +1,10 @@
-"""Copies whose runs are bytes, words and longer, at every alignment."""
+"""Copies whose runs are bytes, words and longer, at every alignment; and the rankings."""
 
 import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Tensor
+from tests.support.families import ranking
 from tests.support.graphs import Sketch, variable
 
 
@@ -36,4 +37,4 @@ def graphs(rng):
         sequence, index = source(5, 3, 7), Tensor.constant("index", np.array(3, np.int32))
         sketch.add(ops.Gather(0), sequence, index)
         sketch.add(ops.UpdateSlice(0), sequence, source(2, 3, 7), index)
-    return [sketch.graph()]
+    return [sketch.graph(), *ranking.graphs(rng)]
