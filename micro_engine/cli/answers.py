@@ -72,15 +72,15 @@ def describe(graph: Graph, samples: Samples, results: Sequence[Outputs]) -> Iter
 
 
 def _detections(triggers: Sequence[Found], results: Sequence[Outputs]) -> Iterator[str]:
-    """A detection's time is that of the last sample of its run."""
+    """A detection's time is that at which its run's samples begin."""
     fired = [
         (n, t) for n, outputs in enumerate(results) for t in triggers if outputs[t.output].any()
     ]
     for number, (answer, output) in fired:
         unnamed = f"output {output} " * (len(triggers) > 1)
         what = f"{_printable(answer.labels[0])} " if answer.labels else unnamed
-        seconds = (number + 1) * answer.run_seconds
-        yield f"{what}detected {f'at {seconds:.2f} s' if seconds else f'in sample {number}'}"
+        period = answer.run_seconds
+        yield f"{what}detected {f'at {number * period:.2f} s' if period else f'in sample {number}'}"
     if not fired:
         seconds = len(results) * triggers[0].answer.run_seconds
         yield f"no detection in {f'{seconds:.2f} s' if seconds else f'{len(results)} samples'}"

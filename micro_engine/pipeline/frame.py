@@ -39,6 +39,10 @@ class Frame(Before):
             picture.channels in (1, 3),
             f"it gives [height, width, 1 or 3], and the model's input is {inlet.type}",
         )
+        require(
+            picture.height > 1 or inlet.type.rank > 2,
+            f"the input's shape {list(inlet.type.shape)} is not that of an image",
+        )
         crop, size, border = self._place(picture)
         hoisted = inlet.hoist(picture[:3], (2, 0, 1) if picture.is_planar else ())
         table = hoisted(inlet.emit, self._pixels(inlet))

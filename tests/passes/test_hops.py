@@ -64,13 +64,14 @@ WINDOWS = {
 
 def exported(path, layers, length=LENGTH):
     net = Net()
-    model = net.model(layers(net, net.input(1, 4, length)))
+    x, net.random = net.input(1, 4, length), np.random.default_rng(1)  # one seed for all lengths
+    model = net.model(layers(net, x))
     onnx.save(model, path / "model.onnx")
     return model.SerializeToString()
 
 
-def in_hops(signal, hop, axis=2):
-    return np.stack(np.split(signal, signal.shape[axis] // hop, axis))
+def in_hops(signal, hop):
+    return np.stack(np.split(signal, signal.shape[2] // hop, 2))
 
 
 SIGNAL = np.random.default_rng(0).normal(size=(1, 4, 3 * LENGTH)).astype(np.float32)
@@ -104,11 +105,11 @@ def test_any_other_gives_what_it_would_for_the_latest_window(tmp_path, name, tim
 
 def test_an_int8_model_keeps_its_bits_in_c_and_computes_only_new_rows(tmp_path):
     exported(tmp_path, strided)
-    windows = in_hops(SIGNAL, LENGTH).mT
-    whole = me.quantize(me.load(tmp_path / "model.onnx", channels_last=True), windows, io="int8")
-    stored = np.random.default_rng(0).integers(-128, 128, (1, LENGTH, 4), np.int8)
-    graph, hops = loaded(whole, streaming=True), in_hops(stored, 4, 1)
-    assert (np.concatenate(stream(graph, hops), 1) == stream(whole, stored)[0]).all()
+    windows = in_hops(SIGNAL, LENGTH)
+    whole = me.quantize(tmp_path / "model.onnx", windows, io="int8")
+    stored = np.random.default_rng(0).integers(-128, 128, (1, 4, LENGTH), np.int8)
+    graph, hops = loaded(whole, streaming=True), in_hops(stored, 4)
+    assert (np.concatenate(stream(graph, hops), 2) == stream(whole, stored)[0]).all()
     assert_matches_reference(graph, [[each] for each in hops], target="cortex-m4")
     assert me.inspect(graph).macs * LENGTH == me.inspect(whole).macs * 4
 

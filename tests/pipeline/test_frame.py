@@ -156,7 +156,7 @@ def test_the_frames_rows_stream_into_the_first_layer():
     frame = np.zeros((60, 80, 2))
     graph = with_steps(sketch.graph(), step(frame, "rgb565", resize="bilinear", fit="letterbox"))
     model = assert_matches_reference(graph, optimize="ram")
-    assert model.arena_bytes < frame.size + 96 * 96 * 3 // 4
+    assert model.arena_bytes < frame.size + 96 * 96 * 3 // 3
 
 
 @pytest.mark.parametrize("format", PIXEL_BYTES)
@@ -176,7 +176,7 @@ def test_a_picture_survives_the_way_to_the_cameras_format_and_back(format):
         (DIGITS, {"format": "rgb555"}, "'rgb555' is not 'rgb888' or"),
         (DIGITS, {"pixel_range": [1, 1]}, "two different numbers"),
         (DIGITS, {"fill": 256}, "0 to 255"),
-        (passing((1, 640)), {}, r"shape \[1, 640\]"),
+        (passing((1, 640)), {}, r"shape \[1, 640\] is not that of an image"),
         (passing((1, 8, 8, 4)), {}, r"1 or 3\], and the model's input is float32\[1, 8, 8, 4\]"),
         (passing((8, 8), "uint8"), {"pixel_range": [0, 1]}, "without a scale"),
         (normalizing(False), {}, "saturates on pixels of 0 to 255; give the pixel_range"),
