@@ -110,8 +110,10 @@ _VECTOR = {
     **_each("vmladav vmlav vaddv", "vector reduce", Form.UNARY),
     **_each("vmladava vmlava vaddva", "vector reduce", Form.INTO),
     **_each("vcvt{,a,b,n}", "vector float", Form.UNARY),
-    **_each("vmaxnm", "vector float", Form.BINARY),
-    **_each("vfm{a,s}", "vector fused", Form.INTO),
+    **_each("vmaxnm vcadd", "vector float", Form.BINARY),
+    **_each("vcmul", "vector multiply", Form.BINARY),
+    **_each("vfmas", "vector fused", Form.MODIFY),
+    **_each("vfm{a,s} vcmla", "vector fused", Form.INTO),
     **_each("vcmp", "vector compare", Form.PREDICATE, writes="vpr"),
     **_each("vpt{,t,e}{,t,e}{,t,e}", "vector compare", Form.PREDICATE, writes="vpr"),
 }

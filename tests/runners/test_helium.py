@@ -48,7 +48,10 @@ _EXAMPLES = """
     v{mov,mvn}.i16 q2, #0x93{,00}
     v{mov,mvn}.i32 q2, #0xa5{,00,0000,000000}
     v{add,sub,mul,fma}.f32 q1, q2, {q4,r9}
+    vfmas.f32 q1, q2, r9
     vmaxnm.f32 q1, q2, q4
+    vcadd.f32 q1, q2, {q2,q4}, #{90,270}
+    vc{mul,mla}.f32 q1, q2, q4, #{0,90,180,270}
     vcvt{.f32.s32,a.s32.f32,n.s32.f32,b.f32.f16} q1, q2
     vshr.u32 q2, q2, #22; vcvtb.f32.f16 q1, q2
     vshr.u32 q2, q2, #31; vmov.i32 q3, #0xfc00; vorr q2, q2, q3; vcvtb.f32.f16 q1, q2

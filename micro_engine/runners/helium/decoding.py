@@ -92,6 +92,8 @@ def _instruction(name: str, group: Group, fields: dict[str, int]) -> Instruction
             return plain._replace(lane_bytes=lane_bits // 8, immediate=amount)
         case Group.CONSTANT:
             return plain._replace(immediate=immediate << 8 * fields.get("j", 0))
+        case Group.COMPLEX if mnemonic == "vcadd":  # as for the others, in quarter turns
+            return plain._replace(immediate=1 + 2 * immediate)
         case Group.COMPARE:
             condition = fields["c"] | 4 * (mnemonic == "vfcmp")
             return plain._replace(immediate=condition, mask=fields["k"])

@@ -38,7 +38,7 @@ def _text(each: Instruction, suffix: str) -> str:
     match each.group:
         case Group.SHIFT | Group.CONSTANT:
             operands.append("#0")
-        case Group.FLOATS:
+        case Group.FLOATS | Group.COMPLEX:
             suffix += ".f32"
         case Group.WIDEN | Group.NARROW:
             name += "bt"[each.top]

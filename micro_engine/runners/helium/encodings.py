@@ -26,6 +26,7 @@ class Group(Enum):
     SHIFT = auto()  # the same, by an immediate
     CONSTANT = auto()  # d = an immediate
     FLOATS = auto()  # as LANES, in float32
+    COMPLEX = auto()  # as FLOATS, on pairs of lanes; the immediate says how m is rotated
     WIDEN = auto()  # from half of the lanes of n and m, to lanes of twice their size
     NARROW = auto()  # from n, to half of the lanes of d
     COMPARE = auto()  # sets the predicate from n, and m or r
@@ -100,11 +101,17 @@ _PATTERNS = {
         vmul.32       1110 1110 0011 nnn1  ddd0 1110 0110 rrrr
         vfma.32       1110 1111 0000 nnn0  ddd0 1100 0101 mmm0
         vfma.32       1110 1110 0011 nnn1  ddd0 1110 0100 rrrr
+        vfmas.32      1110 1110 0011 nnn1  ddd1 1110 0100 rrrr
         vmaxnm.32     1111 1111 0000 nnn0  ddd0 1111 0101 mmm0
         vcvt.32       1111 1111 1011 1011  ddd0 0110 0100 nnn0
         vcvtb.32      1111 1110 0011 1111  ddd0 1110 0000 nnn1
         vcvta.32      1111 1111 1011 1011  ddd0 0000 0100 nnn0
         vcvtn.32      1111 1111 1011 1011  ddd0 0001 0100 nnn0
+    """,
+    Group.COMPLEX: """
+        vcadd.32      1111 110i 1001 nnn0  ddd0 1000 0100 mmm0
+        vcmla.32      1111 110i i011 nnn0  ddd0 1000 0100 mmm0
+        vcmul.32      1111 1110 0011 nnn0  dddi 1110 0000 mmmi
     """,
     Group.WIDEN: """
         vmull         111u 1110 00ss nnn1  dddh 1110 0000 mmm0
