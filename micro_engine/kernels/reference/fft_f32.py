@@ -19,7 +19,7 @@ _STEP_CYCLES = 2  # of one real step of a butterfly, with an FPU
 
 def candidates(layer: Fft) -> Iterator[Candidate]:
     plan, node = FftPlan(layer.length), layer.node
-    code = function(plan, layer.samples, layer.inverse)
+    code = function(plan, layer.samples, "c", layer.inverse)
     yield Candidate.of(
         "reference/real_fft_f32",
         unique_name(title_of(code.name).removesuffix("_c"), code.name),
@@ -38,7 +38,7 @@ def scratch_bytes(plan: FftPlan) -> int:
     return 8 * plan.points * (1 if plan.is_halved else 2)
 
 
-def function(plan: FftPlan, samples: int, inverse: bool = False, suffix: str = "c") -> Code:
+def function(plan: FftPlan, samples: int, suffix: str, inverse: bool = False) -> Code:
     """A `ROWWISE` function, whose constants are the plan's."""
     buffers = ["last", "other"] * len(plan.passes) + ["last"]
     *targets, start = buffers[: len(plan.passes) + 1]

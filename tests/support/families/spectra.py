@@ -51,4 +51,5 @@ def graphs(rng):
     _transforms(sketch)
     _frames(sketch, rng)
     _bands(sketch, rng)
+    sketch.add(ops.Unary("log"), _floats(3, 11))
     yield sketch.graph()

@@ -39,6 +39,11 @@ def without(unit: str, code: Code) -> Code:
     return replace(code, text=text, fallback_for=unit)
 
 
+def all_without(unit: str, code: Code) -> Code:
+    """`without`, for a function and for all that it needs, which nothing else may need."""
+    return without(unit, replace(code, needs=tuple(all_without(unit, each) for each in code.needs)))
+
+
 def with_fallback(code: Code, unit: str, plain: Code, **constants: int) -> Code:
     """Without `unit`, `code` is a call of `plain` with its own arguments and then `constants`."""
     comment, declaration = code.text.rstrip(";\n").splitlines()
