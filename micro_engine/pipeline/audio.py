@@ -6,22 +6,24 @@ from typing import Literal
 
 import numpy as np
 
-from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Graph, Tensor, TensorType
-from micro_engine.ops.composite import pad_from_inside, reshape
+from micro_engine.ops.composite import reshape
+from micro_engine.pipeline.padding import Padding, padded
 from micro_engine.pipeline.splicing import Inlet
 from micro_engine.pipeline.step import Before
 from micro_engine.pipeline.window import slide
 
 Layout = Literal["frames_first", "features_first"]
 
+MAX_SAMPLES = 1 << 24  # of one run
+
 
 @dataclass(frozen=True, kw_only=True)
 class FrontEnd:
     """One library's way from samples to features."""
 
-    sample_rate: int
+    sample_rate: float
     length: int  # of a frame, in samples
     hop: int
     features: int  # of a frame
@@ -32,9 +34,7 @@ class FrontEnd:
     # The rest of the work, if a frame's features depend on all the frames that the model sees.
     # `of_signal` then gives whatever rows this takes.
     of_all_frames: Callable[[Inlet, Tensor], Tensor] | None = None
-    # The samples that the library puts before and after a clip, and NumPy's name for how.
-    padding: tuple[int, int] = (0, 0)
-    pad_mode: str = "constant"
+    paddings: tuple[Padding, ...] = ()  # of a clip, innermost first. A stream has none.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,9 @@ class AudioStep(Before):
         hoisted = inlet.hoist((frames, front_end.features), order)
         if clip := self._clip_samples(front_end, frames, is_streaming=bool(inlet.graph.states)):
             inlet.has_memory = False
-            signal = _padded(inlet, _open(inlet, front_end, clip), front_end)
+            signal = _open(inlet, front_end, clip)
+            for padding in front_end.paddings:
+                signal = padded(emit, signal, padding)
         else:
             new = frames if self.frames_per_run is None else self.frames_per_run
             require(
@@ -96,17 +98,22 @@ class AudioStep(Before):
         return frames, fitting[0]
 
     def _clip_samples(self, front_end: FrontEnd, frames: int, is_streaming: bool) -> int:
-        """0 for a stream. A library that pads its clips can be matched only on whole clips."""
+        """0 for a stream. A library that pads its clips can be matched only on whole clips.
+
+        Clips of several lengths have as many frames. The default is a whole number of hops.
+        """
+        hop, added = front_end.hop, sum(each.before + each.after for each in front_end.paddings)
         if self.samples is None and (
-            is_streaming or self.frames_per_run is not None or not front_end.padding[0]
+            is_streaming or frames == 1 or self.frames_per_run is not None or not added
         ):
             return 0
         require(
             self.frames_per_run is None, "give samples for clips, or frames_per_run for a stream"
         )
-        least = (frames - 1) * front_end.hop + front_end.length - sum(front_end.padding)
-        most, least = least + front_end.hop - 1, max(least, 1)
-        samples = least if self.samples is None else self.samples
+        most = frames * hop + front_end.length - added - 1
+        require(most > 0, f"its padding alone gives more than the model's {frames} frames")
+        least = max(most - hop + 1, 1)
+        samples = (most - most % hop or most) if self.samples is None else self.samples
         require(
             least <= samples <= most,
             f"samples is {samples}, and the model's {frames} frames take {least} to {most}",
@@ -115,17 +122,12 @@ class AudioStep(Before):
 
 
 def _open(inlet: Inlet, front_end: FrontEnd, samples: int) -> Tensor:
+    require(
+        samples <= MAX_SAMPLES, f"a run takes {samples} samples, above the limit of {MAX_SAMPLES}"
+    )
     details = {"sample_rate": float(front_end.sample_rate), "is_clip": not inlet.has_memory}
     pcm = inlet.open(TensorType("int16", (1, samples)), "audio", **details)
     return reshape(inlet.emit, pcm, (samples,))
-
-
-def _padded(inlet: Inlet, clip: Tensor, front_end: FrontEnd) -> Tensor:
-    if not any(front_end.padding):
-        return clip
-    if front_end.pad_mode == "constant":
-        return inlet.emit(ops.Pad((front_end.padding,)), clip)
-    return pad_from_inside(inlet.emit, clip, [front_end.padding], front_end.pad_mode)
 
 
 def _of_silence(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from micro_engine.pipeline import spectral
 from micro_engine.pipeline.boxes import DECODERS
 from micro_engine.pipeline.frame import Frame
 from micro_engine.pipeline.microfrontend import MicroSpeech, MicroWakeWord
@@ -16,6 +17,7 @@ BEFORE: dict[str, type[Before] | Mapping[str, type[Before]]] = {
     "microfrontend": {"micro_wake_word": MicroWakeWord, "micro_speech": MicroSpeech},
     "normalize": Normalize,
     "window": Window,
+    **spectral.STEPS,
 }
 AFTER: dict[str, type[After] | Mapping[str, type[After]]] = {
     "boxes": DECODERS,

@@ -17,7 +17,9 @@ def with_edges(edge="float32", transposes=False):
     sketch, shape = Sketch(), (1, 2, 4, 6) if transposes else (1, 4, 6, 2)
     x = variable(shape, edge, *[0.25, 120] * (edge == "uint8"))
     x = sketch.add(ops.Transpose((0, 2, 3, 1)), x) if transposes else x
-    x = sketch.add(ops.MaxPool2D((2, 2), (2, 2)), sketch.add(ops.Quantize(), x, scale=0.25, zero_point=-8))
+    x = sketch.add(
+        ops.MaxPool2D((2, 2), (2, 2)), sketch.add(ops.Quantize(), x, scale=0.25, zero_point=-8)
+    )
     if edge == "uint8":
         x = sketch.add(ops.Quantize(edge), x, scale=0.25, zero_point=120)
     else:

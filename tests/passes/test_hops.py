@@ -117,8 +117,16 @@ def test_an_int8_model_keeps_its_bits_in_c_and_computes_only_new_rows(tmp_path):
 @pytest.mark.parametrize(
     ("layers", "hop", "message"),
     [
-        (lambda n, x: conv(n, conv(n, x), pads=[1, 1]), None, r"node 2 .*Conv2D\) pads after the end"),
-        (lambda n, x: n.GlobalMaxPool(conv(n, x)), None, "node 2 .* reads all rows.* padding that node 0"),
+        (
+            lambda n, x: conv(n, conv(n, x), pads=[1, 1]),
+            None,
+            r"node 2 .*Conv2D\) pads after the end",
+        ),
+        (
+            lambda n, x: n.GlobalMaxPool(conv(n, x)),
+            None,
+            "node 2 .* reads all rows.* padding that node 0",
+        ),
         (lambda n, x: rows(n, conv(n, x, 3, 30), -1, LENGTH), None, "padding that node 0"),
         (lambda n, x: conv(n, conv(n, x, pads=[0, 0]), 3, 30), None, "padding that node 2"),
         (lambda n, x: conv(n, x, 3, 30, stride=5), None, "padding that node 0"),

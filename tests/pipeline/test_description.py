@@ -46,7 +46,11 @@ def test_a_manifest_stands_for_a_microfrontend_and_a_trigger(tmp_path, version, 
     ("name", "text", "message"),
     [
         ("p.toml", TOML.replace("window", "windw"), "no step 'windw'; the nearest is 'window'"),
-        ("p.toml", TOML.replace("hop", "hops"), "1, window: it has no key 'hops'; the nearest is 'hop'"),
+        (
+            "p.toml",
+            TOML.replace("hop", "hops"),
+            "1, window: it has no key 'hops'; the nearest is 'hop'",
+        ),
         ("p.toml", TOML.replace("cutoff = 0.5", ""), "trigger: it needs the key 'cutoff'"),
         ("p.toml", TOML.replace("2", '"2"'), "hop: '2' is not int"),
         ("p.toml", TOML.replace("after", "before"), "'trigger' belongs on the model's other side"),

@@ -147,7 +147,9 @@ def test_normalising_and_quantising_become_one_table(layout):
 def test_a_constant_that_differs_within_a_channel_stays_in_the_model():
     sketch, mask = Sketch(), np.arange(44, dtype=np.float32)[:, None]
     sketch.add(ops.Add(), variable((1, 30, 44, 3), "float32"), Tensor.constant("mask", mask))
-    assert (stream(with_steps(sketch.graph(), step(COLOURS)), COLOURS)[0, 0] == COLOURS + mask).all()
+    assert (
+        stream(with_steps(sketch.graph(), step(COLOURS)), COLOURS)[0, 0] == COLOURS + mask
+    ).all()
 
 
 def test_the_frames_rows_stream_into_the_first_layer():

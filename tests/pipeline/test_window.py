@@ -33,7 +33,9 @@ def test_the_model_sees_the_latest_rows(shape, keys, hop):
     graph = with_steps(passing(shape), {"step": "window", "hop": hop, **keys})
     assert graph.inputs[0].tensor.shape == (1, hop, 3)
     right = windows(ROWS, 10, hop)
-    assert (stream(graph, ROWS) == (right.mT if "layout" in keys else right).reshape(-1, *shape)).all()
+    assert (
+        stream(graph, ROWS) == (right.mT if "layout" in keys else right).reshape(-1, *shape)
+    ).all()
 
 
 def quantizing():
