@@ -110,8 +110,8 @@ class FixedFft:
         real, imaginary = self._divide(spectrum[:, 0], 2).T
         bins[:, 0, 0], bins[:, -1, 0] = real + imaginary, real - imaginary
         even, odd = self._mirror(spectrum[:, 1 : half + 1], spectrum[:, : -half - 1 : -1])
-        bins[:, 1 : half + 1] = (even + odd) >> 1
-        bins[:, -2 : -half - 2 : -1] = _conjugate(even - odd) >> 1
+        bins[:, 1 : half + 1] = (even + odd).astype(np.int32) >> 1  # the sum is a C int
+        bins[:, -2 : -half - 2 : -1] = _conjugate(even - odd).astype(np.int32) >> 1
         return bins
 
     def _merge(self, bins: Array) -> Array:

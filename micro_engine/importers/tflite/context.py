@@ -1,14 +1,28 @@
 """What a rule is given. A rule is a function that translates one kind of node."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from micro_engine.errors import require
-from micro_engine.graph import Draft, Emitter, Operator, Origin, Quantization, SourceOutput, Tensor
+import numpy as np
+from flatbuffers import flexbuffers
+
+from micro_engine.errors import Error, require
+from micro_engine.graph import (
+    Draft,
+    Emitter,
+    Operator,
+    Origin,
+    Quantization,
+    Shape,
+    SourceOutput,
+    Tensor,
+)
+from micro_engine.importers.catalog import construct
 from micro_engine.importers.node_inputs import NodeInputs
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, default_options
 from micro_engine.importers.tflite.tensors import quantization_of
+from micro_engine.importers.tflite.unsigned import HELD_AS
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import requantize
 from micro_engine.ops.movement import Reshape
@@ -16,6 +30,7 @@ from micro_engine.ops.product import InFloat32
 from micro_engine.ops.window import Pair
 
 Outputs = tuple[Tensor, ...]
+_Record = TypeVar("_Record")
 
 
 class Batched(NamedTuple):
@@ -72,6 +87,7 @@ class NodeContext(NodeInputs):
     declared: tuple[FileTensor, ...]  # its outputs, whose stored shapes may be wrong
     scope: Scope
     name: str  # for its nodes; inside a subgraph, `origin` is the main graph's node
+    input_dtypes: tuple[str, ...]  # as the file states them, of those that are present
 
     def present(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor]
@@ -95,6 +111,46 @@ class NodeContext(NodeInputs):
 
     def options(self, table: str) -> dict[str, Any]:
         return default_options(table) | self.operator.options
+
+    def custom_options(self, kind: type[_Record]) -> _Record:
+        """A dataclass of numbers, from a CUSTOM operator's FlexBuffers map.
+
+        Only its own keys are decoded, so a damaged map cannot take long.
+        """
+        try:
+            stored = flexbuffers.GetRoot(self.operator.custom_options).AsMap
+            keys = stored.Keys
+            names = {keys[index].AsKey for index in range(min(len(keys), 256))}
+            given = {f.name: stored[f.name] for f in fields(cast(Any, kind)) if f.name in names}
+            values = {
+                name: v.Value if v.IsNumeric or v.IsBool else None for name, v in given.items()
+            }
+        except Exception as error:  # the library raises many kinds for damaged data
+            raise Error("its options are not a FlexBuffers map") from error
+        return construct(kind, values, noun="option")
+
+    def expect_dtypes(self, inputs: str, outputs: str) -> None:
+        """Refuses unless the file has exactly these operands: names of types, parted by spaces."""
+        given = " ".join(self.input_dtypes), " ".join(each.dtype for each in self.declared)
+        require(
+            given == (inputs, outputs),
+            f"it takes ({inputs}) to ({outputs}), and the file has ({given[0]}) to ({given[1]})",
+        )
+
+    def state(
+        self, role: str, dtype: str, shape: Shape, quantization: Quantization | None = None
+    ) -> Tensor:
+        """A value of this node's that lasts from run to run, and starts as stored zeros."""
+        require(
+            not self.scope.depth, "it keeps state, which is not supported inside a loop or a branch"
+        )
+        self.emit.reserve(dtype, *shape)
+        initial = Tensor.constant(f"{self.name}/{role}", np.zeros(shape, dtype), quantization)
+        return self.scope.variables.declare((self.origin.node, role), initial)
+
+    def keep(self, role: str, value: Tensor) -> None:
+        """Gives a `state` its value for the next run."""
+        self.scope.variables.assign((self.origin.node, role), value)
 
     @property
     def quantization(self) -> Quantization | None:
@@ -156,7 +212,8 @@ class NodeContext(NodeInputs):
     def _label(self, port: int | None) -> tuple[str, SourceOutput | None]:
         if port is None:
             return f"{self.name}/state", None
-        source = None if self.scope.depth else SourceOutput(self.origin.node, port)
+        is_shown = not (self.scope.depth or self.declared[port].dtype in HELD_AS)
+        source = SourceOutput(self.origin.node, port) if is_shown else None
         return self.declared[port].name, source
 
 

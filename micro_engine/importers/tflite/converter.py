@@ -19,18 +19,21 @@ from micro_engine.importers.tflite import (
     reductions,
     refusals,
     shapes,
+    signal,
+    signal_buffers,
     slicing,
     spatial,
 )
 from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
 from micro_engine.importers.tflite.tensors import constant, model_input, variable
+from micro_engine.importers.tflite.unsigned import HELD_AS
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
 
 _FAMILIES = (
     *(control, detection, elementwise, layers, movement, recurrent, reductions, shapes, slicing),
-    spatial,
+    *(signal, signal_buffers, spatial),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
@@ -127,6 +130,8 @@ class _Scope:
             len(arguments) == len(subgraph.inputs),
             f"it takes {len(subgraph.inputs)} inputs, and is given {len(arguments)}",
         )
+        for stored in (subgraph.tensors[index] for index in (*subgraph.inputs, *subgraph.outputs)):
+            refusals.expect_signed(stored)
         tensors = dict(zip(subgraph.inputs, arguments, strict=True))
 
         def find(index: int) -> Tensor:
@@ -149,8 +154,9 @@ class _Scope:
             with about(f"{own} ({operator.kind})"):
                 operands = tuple(find(index) if index >= 0 else None for index in operator.inputs)
                 declared = tuple(subgraph.tensors[index] for index in operator.outputs)
+                dtypes = tuple(subgraph.tensors[i].dtype for i in operator.inputs if i >= 0)
                 context = NodeContext(
-                    draft, operator, self.caller or own, operands, declared, self, own.name
+                    draft, operator, self.caller or own, operands, declared, self, own.name, dtypes
                 )
                 tensors.update(zip(operator.outputs, self._apply(operator, context), strict=True))
         outputs = tuple(map(find, subgraph.outputs))
@@ -167,7 +173,9 @@ class _Scope:
         )
         outputs = self.rules[refusals.title(operator)](context)
         declared = [tensor.dtype for tensor in context.declared]
-        wanted = ["int32" if dtype == "resource" else dtype for dtype in declared]
+        wanted = [
+            "int32" if dtype == "resource" else HELD_AS.get(dtype, dtype) for dtype in declared
+        ]
         require(
             [tensor.dtype for tensor in outputs] == wanted,
             f"outputs of type {', '.join(declared)} are not supported here",

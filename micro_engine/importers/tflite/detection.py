@@ -1,14 +1,11 @@
 """Rules for top-k, non-maximum suppression, and SSD's post-processing. Unused rows are zeros."""
 
 import math
-from dataclasses import dataclass, fields
-
-from flatbuffers import flexbuffers
+from dataclasses import dataclass
 
 from micro_engine import ops
-from micro_engine.errors import Error, require
+from micro_engine.errors import require
 from micro_engine.graph import Emitter, Tensor
-from micro_engine.importers.catalog import construct
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.ops.composite import expand, reshape
@@ -100,21 +97,6 @@ class _PostProcess:
         require(not math.isnan(self.nms_score_threshold), "its score threshold is not a number")
         require(all(0 < each < math.inf for each in self.scales), "its scales must be positive")
 
-    @classmethod
-    def read(cls, data: bytes) -> "_PostProcess":
-        """Only the known keys are decoded, so a damaged map cannot take long."""
-        try:
-            stored = flexbuffers.GetRoot(data).AsMap
-            keys = stored.Keys
-            names = {keys[index].AsKey for index in range(min(len(keys), 256))}
-            given = {each.name: stored[each.name] for each in fields(cls) if each.name in names}
-            values = {
-                name: v.Value if v.IsNumeric or v.IsBool else None for name, v in given.items()
-            }
-        except Exception as error:  # the library raises many kinds for damaged data
-            raise Error("its options are not a FlexBuffers map") from error
-        return construct(cls, values, noun="option")
-
     @property
     def rows(self) -> int:
         return self.max_detections * self.max_classes_per_detection
@@ -132,7 +114,7 @@ class _PostProcess:
 
 def detection_post_process(context: NodeContext) -> Outputs:
     """Outputs: boxes, classes, scores and the count. Quantised scores are compared as stored."""
-    emit, options = context.emit, _PostProcess.read(context.operator.custom_options)
+    emit, options = context.emit, context.custom_options(_PostProcess)
     offsets, scores, anchors = _stored(context, 0), _stored(context, 1), context.input(2)
     require(len(context.declared) == 4, "it must have 4 outputs")
     require(

@@ -3,9 +3,10 @@
 from functools import partial, reduce
 
 from micro_engine import ops
-from micro_engine.graph import Operator
+from micro_engine.graph import Operator, Tensor
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.layers import activation
+from micro_engine.importers.tflite.unsigned import HELD_AS
 from micro_engine.ops import composite
 from micro_engine.ops.arithmetic import EXTREMES
 from micro_engine.ops.conversion import from_bfloat16
@@ -84,11 +85,28 @@ def dequantize(context: NodeContext) -> Outputs:
     return (result,)
 
 
-def convert(kind: type[ops.Quantize | ops.Cast], context: NodeContext) -> Outputs:
+def quantize(context: NodeContext) -> Outputs:
+    return context.finish(ops.Quantize(context.declared[0].dtype), context.input(0))
+
+
+def cast(context: NodeContext) -> Outputs:
+    """A uint32 passes through an int64, wherever its sign bit could matter."""
+    emit, source, dtype = context.emit, context.input(0), context.declared[0].dtype
+    if context.input_dtypes[0] == "uint32" and dtype not in ("int32", "uint32"):
+        span = emit.constant(1 << 32, "int64")
+        source = emit(ops.Binary("floor_mod"), emit(ops.Cast("int64"), source), span)
+    elif dtype == "uint32" and source.dtype != "int32":
+        source = emit(ops.Cast("int64"), _decoded(context))
+    else:
+        source = _decoded(context)
+    return context.finish(ops.Cast(HELD_AS.get(dtype, dtype)), source)
+
+
+def _decoded(context: NodeContext) -> Tensor:
     source = context.input(0)
     if source in context.scope.notes.bfloat16:
-        source = context.emit.constant(from_bfloat16(source.value), "float32")
-    return context.finish(kind(context.declared[0].dtype), source)
+        return context.emit.constant(from_bfloat16(source.value), "float32")
+    return source
 
 
 RULES: dict[str, Rule] = {
@@ -96,14 +114,14 @@ RULES: dict[str, Rule] = {
     **{kind: partial(binary, kind.lower()) for kind in _BINARY},
     "ADD": add,
     "ADD_N": add_n,
-    "CAST": partial(convert, ops.Cast),
+    "CAST": cast,
     "DEQUANTIZE": dequantize,
     "GELU": gelu,
     "LEAKY_RELU": leaky_relu,
     "LOGICAL_AND": partial(binary, "and"),
     "LOGICAL_NOT": partial(direct, ops.Unary("not")),
     "LOGICAL_OR": partial(binary, "or"),
-    "QUANTIZE": partial(convert, ops.Quantize),
+    "QUANTIZE": quantize,
     "RELU": partial(direct, ops.Relu()),
     "RELU6": partial(direct, ops.Relu("relu6")),
     "RELU_0_TO_1": partial(direct, ops.Relu("relu_0_to_1")),

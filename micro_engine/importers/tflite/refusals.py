@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from micro_engine.errors import Error, about
+from micro_engine.errors import Error, about, require
 from micro_engine.graph import Origin
+from micro_engine.importers.tflite import unsigned
 from micro_engine.importers.tflite.control import callees
 from micro_engine.importers.tflite.cutting import layer_name
-from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
+from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
 
 _NAMED_NODES = 3  # of each kind, in a message
 
@@ -30,6 +31,7 @@ _REMEDIES = {
     "sparse": "Sparse tensors are not supported. Export without Optimize.EXPERIMENTAL_SPARSITY.",
     "uint8": "This is the old all-uint8 scheme. Export with Optimize.DEFAULT, a representative "
     "dataset and TFLITE_BUILTINS_INT8; inputs and outputs may stay uint8.",
+    "unsigned": "Only the Signal operators compute in uint32 and uint64. CAST such a tensor first.",
     "builtin": f"Build the model from those in docs/operators.md, {_CUT}.",
 }
 
@@ -60,6 +62,13 @@ def refuse(found: dict[tuple[str, str], list[Origin]]) -> None:
         raise Error("\n".join([*lines, *dict.fromkeys(_REMEDIES[cause] for _, cause in found)]))
 
 
+def expect_signed(port: FileTensor) -> None:
+    require(
+        port.dtype not in unsigned.HELD_AS,
+        f"{port.name!r} is {port.dtype}, which no input or output can be; CAST it in the model",
+    )
+
+
 def _operators(file: File) -> Iterator[tuple[Origin, Subgraph, FileOperator]]:
     """Each reachable operator, with the first node of the main graph that reaches it."""
     main, seen = file.subgraphs[0], set()
@@ -88,6 +97,8 @@ def _fault(subgraph: Subgraph, operator: FileOperator, has_rule: bool) -> tuple[
         return f"{heading} on strings", "string"
     if not has_rule:
         return heading, "shape" if operator.kind in _DATA_DEPENDENT_SHAPES else "builtin"
+    if dtype := unsigned.unsupported(operator, tensors):
+        return f"{heading} on {dtype}", "unsigned"
     if operator.kind in _ARITHMETIC and any(t.dtype == "uint8" and t.scales for t in tensors[-1:]):
         return f"{heading} on uint8", "uint8"
     return None

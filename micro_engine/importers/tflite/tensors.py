@@ -8,10 +8,11 @@ import numpy as np
 from micro_engine.errors import about, require
 from micro_engine.graph import Quantization, Shape, Tensor, TensorType
 from micro_engine.importers.tflite.file import FileTensor
+from micro_engine.importers.tflite.unsigned import HELD_AS
 
 
 def quantization_of(tensor: FileTensor) -> Quantization | None:
-    if not tensor.scales or not tensor.dtype.startswith(("int", "uint")):
+    if not tensor.scales or not tensor.dtype.startswith(("int", "uint")) or tensor.dtype in HELD_AS:
         return None
     points = tensor.zero_points or (0,)
     points *= len(tensor.scales) if len(points) == 1 else 1
@@ -31,8 +32,9 @@ def variable(tensor: FileTensor, shape: Shape | None = None) -> Tensor:
 
 def constant(tensor: FileTensor) -> Tensor:
     """int4 is widened to int8, and bfloat16 is kept as its bits in an int16."""
-    dtype = {"int4": "int8", "bfloat16": "int16"}.get(tensor.dtype, tensor.dtype)
-    held = replace(tensor, dtype=dtype, scales=() if tensor.dtype == "bfloat16" else tensor.scales)
+    dtype = {"int4": "int8", "bfloat16": "int16", **HELD_AS}.get(tensor.dtype, tensor.dtype)
+    is_number = tensor.dtype not in ("bfloat16", *HELD_AS)
+    held = replace(tensor, dtype=dtype, scales=tensor.scales if is_number else ())
     type_, data = variable(held).type, tensor.data or b""
     require(
         len(data) == (-(-type_.size // 2) if tensor.dtype == "int4" else type_.bytes),

@@ -176,7 +176,7 @@ def test_parts_with_other_scales_are_requantised_when_joined():
     [
         ("CUSTOM", "ethos-u", "int8", "compiled for an NPU"),
         ("CUSTOM", "FlexErf", "float32", "only TFLITE_BUILTINS"),
-        ("CUSTOM", "SignalWindow", "int16", "--plugin"),
+        ("CUSTOM", "Mystery", "int16", "--plugin"),
         ("WHERE", None, "bool", "depends on input data"),
         ("EQUAL", None, "string", "Strings are not supported"),
         ("ADD", None, "uint8", "old all-uint8 scheme"),

@@ -8,6 +8,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine.graph import Evaluator
+from micro_engine.importers.tflite import signal, signal_buffers
 from micro_engine.importers.tflite.converter import RULES
 from micro_engine.toolchain import host_compiler
 from tests.importers.tflite.case import SCHEMES, Case, load
@@ -24,6 +25,8 @@ STATEFUL = {
     **dict.fromkeys(("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE"), SCHEMES),
     **dict.fromkeys(("IF", "WHILE"), SCHEMES),
 }
+# test_signal.py has theirs, and docs/tflite.md lists them.
+SIGNAL = {*signal.RULES, *signal_buffers.RULES}
 
 
 def written(kind, scheme, seed, real=False):
@@ -64,7 +67,7 @@ def assert_near_float(case, graph, ours):
 
 
 def test_every_rule_has_cases():
-    assert {*WRITERS, *STATEFUL} == set(RULES)
+    assert {*WRITERS, *STATEFUL, *SIGNAL} == set(RULES)
 
 
 @pytest.mark.parametrize("kind", WRITERS)
