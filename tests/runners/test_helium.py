@@ -32,7 +32,7 @@ M55 = TARGETS["cortex-m55"]
 _EXAMPLES = """
     v{add,sub,mul}.i{8,16,32} q1, q2, {q4,r9}
     v{qadd,qsub}.{s,u}{8,16,32} q6, q2, {q5,r3}
-    v{max,min,shl,rshl,rhadd,mulh,rmulh}.{s,u}{8,16,32} q3, q4, q1
+    v{max,min,shl,rshl,hadd,hsub,rhadd,mulh,rmulh}.{s,u}{8,16,32} q3, q4, q1
     v{abs,neg}.s{8,16,32} q3, q4
     v{shl,rshl}.{s,u}{8,16,32} q3, {r2,r12}
     vsub.i8 q2, q2, q2; vsub.i8 q2, q2, r12; v{shl,rshl}.{s,u}{8,16,32} q3, q4, q2
@@ -40,6 +40,8 @@ _EXAMPLES = """
     vmla{,s}.s{8,16,32} q4, q1, r10
     vq{,r}dmulh.s{8,16,32} q2, q6, {q6,q1,r4}
     vq{,r}dmlah.s{8,16,32} q2, q6, r4
+    vcadd.i{8,16,32} q1, q2, q5, #{90,270}
+    vqrdml{sdh,adhx}.s{8,16} q2, q6, {q6,q1}
     vrev{64.8,64.16,64.32,32.8,32.16,16.8} q1, q6
     vdup.{8,16,32} q5, r11
     v{shl.i,shr.s,shr.u,rshr.s,rshr.u}{8,16,32} q1, q4, #{1,7}
@@ -64,10 +66,11 @@ _EXAMPLES = """
     vmovl{b,t}.{s,u}{8,16} q6, q1
     vshll{b,t}.{s,u}{8,16} q6, q1, #{1,7}
     v{movnb.i,movnt.i,qmovnb.s,qmovnt.s,qmovnb.u,qmovnt.u}{16,32} q3, {q3,q4}
-    v{shrnb.i,shrnt.i,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
+    v{shrnb.i,shrnt.i,rshrnb.i,rshrnt.i,qrshrnb.s,qrshrnt.u}{16,32} q3, q4, #{1,8}
     vcmp.{i8 eq,i32 ne,u16 cs,u32 hi,s8 ge,s16 lt,s32 gt,s8 le}, q1, {q2,r5}; vpsel q3, q4, q5
     vpte.f32 {ge,lt,gt,le}, q1, {q2,r5}; vorrt q3, q4, q4; vadde.i8 q5, q5, q6
     vmladav{,a}.{s,u}{8,16,32} {r2,lr}, q1, q6
+    vmlaldav{,a}.{s,u}32 {r2^ r11,r4^ r5}, q1, q6
     vaddv{,a}.{s,u}{8,16,32} r8, q3
     v{ldr,str}{b.u8,h.u16,w.u32} q2, [r1{],^ #12],^ #-12]!,]^ #36,]^ #-4}
     vldr{b.s16,b.u16,b.s32,b.u32,h.s32,h.u32} q2, [r1{^ #6]!,]^ #-2}
@@ -206,7 +209,7 @@ def test_the_disassembly_is_timed_as_the_source_is():
         "lsll r0, r1, #3",  # Armv8-M would take these three for others
         "csel r0, r1, r2, eq",
         "clrm {r0, r1}",
-        "vhadd.s8 q0, q1, q2",
+        "vabd.s8 q0, q1, q2",
         "vadd.f16 q0, q1, q2",
         "vadd.f16 s0, s1, s2",
         "vld20.8 {q0, q1}, [r0]",

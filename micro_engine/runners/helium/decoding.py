@@ -70,6 +70,8 @@ def _is_valid(group: Group, fields: dict[str, int]) -> bool:
         return widens and bool(fields.get("p", 1) or fields["w"])
     if group in (Group.SHIFT, Group.WIDEN, Group.NARROW):
         return fields.get("i", 8) >= 8
+    if group is Group.REDUCE and fields.get("j", 0) > 5:
+        return False
     if group is Group.PREDICATE and fields.get("k") == 0:
         return False
     return fields.get("r") != _SP and fields.get("t") not in (_SP, _PC)
@@ -98,7 +100,8 @@ def _instruction(name: str, group: Group, fields: dict[str, int]) -> Instruction
             condition = fields["c"] | 4 * (mnemonic == "vfcmp")
             return plain._replace(immediate=condition, mask=fields["k"])
         case Group.REDUCE:
-            return plain._replace(t=2 * plain.t, accumulates=fields["a"])
+            high = 2 * fields["j"] + 1 if "j" in fields else NONE
+            return plain._replace(t=2 * plain.t, r=high, accumulates=fields["a"])
         case Group.MEMORY:
             size = 1 << fields.get("e", fields["s"])
             if plain.m != NONE:  # the immediate is then what the offsets are multiplied by

@@ -45,7 +45,7 @@ def _text(each: Instruction, suffix: str) -> str:
         case Group.COMPARE:
             name = f"vpt{block}" if each.mask else "vcmp"
         case Group.REDUCE:
-            name += "a" * each.accumulates
+            name, operands = name + "a" * each.accumulates, [t, r, n, m]
         case Group.MEMORY:
             name += {1: "b", 2: "h", 4: "w"}[each.memory_bytes]
             operands = [d, f"[{r}, {m or '#0'}]{'!' * each.writes_back}"]

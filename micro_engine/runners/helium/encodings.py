@@ -23,6 +23,7 @@ class Group(Enum):
     """How the operands of an instruction are read and written."""
 
     LANES = auto()  # d = f(n, m or r, d), lane by lane
+    PAIRS = auto()  # the same, but a lane also reads its neighbour, as in a complex number
     SHIFT = auto()  # the same, by an immediate
     CONSTANT = auto()  # d = an immediate
     FLOATS = auto()  # as LANES, in float32
@@ -30,7 +31,7 @@ class Group(Enum):
     WIDEN = auto()  # from half of the lanes of n and m, to lanes of twice their size
     NARROW = auto()  # from n, to half of the lanes of d
     COMPARE = auto()  # sets the predicate from n, and m or r
-    REDUCE = auto()  # sums over the lanes, into t
+    REDUCE = auto()  # sums over the lanes, into t; in a long sum, r holds the high word
     MEMORY = auto()  # at r plus an immediate, or at r plus each lane of m
     MOVE = auto()  # between single lanes and core registers
     PREDICATE = auto()
@@ -47,6 +48,8 @@ _PATTERNS = {
         vqadd         111u 1110 00ss nnn0  ddd0 1111 0110 rrrr
         vqsub         111u 1111 00ss nnn0  ddd0 0010 0101 mmm0
         vqsub         111u 1110 00ss nnn0  ddd1 1111 0110 rrrr
+        vhadd         111u 1111 00ss nnn0  ddd0 0000 0100 mmm0
+        vhsub         111u 1111 00ss nnn0  ddd0 0010 0100 mmm0
         vrhadd        111u 1111 00ss nnn0  ddd0 0001 0100 mmm0
         vabs          1111 1111 1011 ss01  ddd0 0011 0100 nnn0
         vneg          1111 1111 1011 ss01  ddd0 0011 1100 nnn0
@@ -79,6 +82,11 @@ _PATTERNS = {
         vdup.8        1110 1110 1110 ddd0  rrrr 1011 0001 0000
         vdup.16       1110 1110 1010 ddd0  rrrr 1011 0011 0000
         vdup.32       1110 1110 1010 ddd0  rrrr 1011 0001 0000
+    """,
+    Group.PAIRS: """
+        vcadd         1111 1110 00ss nnn0  dddi 1111 0000 mmm0
+        vqrdmlsdh     1111 1110 000s nnn0  ddd0 1110 0000 mmm1
+        vqrdmladhx    1110 1110 000s nnn0  ddd1 1110 0000 mmm1
     """,
     Group.SHIFT: """
         vshl          1110 1111 10ii iiii  ddd0 0101 0101 nnn0
@@ -121,6 +129,7 @@ _PATTERNS = {
         vmovn         1111 1110 0011 0s01  dddh 1110 1000 nnn1
         vqmovn        111u 1110 0011 0s11  dddh 1110 0000 nnn1
         vshrn         1110 1110 100i iiii  dddh 1111 1100 nnn1
+        vrshrn        1111 1110 100i iiii  dddh 1111 1100 nnn1
         vqrshrn       111u 1110 100i iiii  dddh 1111 0100 nnn1
     """,
     Group.COMPARE: """
@@ -133,6 +142,7 @@ _PATTERNS = {
         vmladav.8     111u 1110 1111 nnn0  ttt0 1111 00a0 mmm0
         vmladav.16    111u 1110 1111 nnn0  ttt0 1110 00a0 mmm0
         vmladav.32    111u 1110 1111 nnn1  ttt0 1110 00a0 mmm0
+        vmlaldav.32   111u 1110 1jjj nnn1  ttt0 1110 00a0 mmm0
         vaddv         111u 1110 1111 ss01  ttt0 1111 00a0 nnn0
     """,
     Group.MEMORY: """

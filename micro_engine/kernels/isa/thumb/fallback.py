@@ -53,7 +53,7 @@ def with_fallback(code: Code, unit: str, plain: Code, **constants: int) -> Code:
         comment=comment,
         declaration=declaration,
         condition=UNITS[unit].condition,
-        plain=plain.name,
+        plain=("" if declaration.startswith("void ") else "return ") + plain.name,
         arguments=re.findall(r"(\w+)[,)]", declaration),
         constants=constants,
     )
