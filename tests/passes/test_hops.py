@@ -139,3 +139,42 @@ def test_a_refusal_names_the_layer(tmp_path, layers, hop, message):
     exported(tmp_path, layers)
     with pytest.raises(me.Error, match=f"--streaming: .*{message}"):
         loaded(tmp_path / "model.onnx", streaming=True, hop=hop)
+
+
+def random_layers(seed):
+    """Any mix of windows, paddings and crops along time, causal or not."""
+
+    def layers(net, x):
+        rng = np.random.default_rng(seed)
+        for _ in range(rng.integers(1, 5)):
+            taps, dilation, stride = rng.integers(2, 5), rng.integers(1, 3), rng.choice([1, 1, 2])
+            reach = (taps - 1) * dilation
+            pads = [int(rng.choice([0, reach, reach, 1])), int(rng.random() < 0.15)]
+            x = conv(net, x, *map(int, (taps, dilation, stride)), pads)
+            match rng.integers(6):
+                case 0:
+                    x = rows(net, x, int(rng.integers(2)), -1)
+                case 1:
+                    x = net.Pad(x, [0, 0, 2, 0, 0, 0], np.float32(1))
+                case 2:
+                    x = net.Add(x, conv(net, x))
+        return x
+
+    return layers
+
+
+def test_whatever_is_accepted_keeps_one_of_the_two_promises(tmp_path):
+    kept = []
+    for layers in map(random_layers, range(40)):
+        longer, model = exported(tmp_path, layers, 3 * LENGTH), exported(tmp_path, layers)
+        try:
+            graph = loaded(tmp_path / "model.onnx", streaming=True)
+        except me.Error:
+            continue
+        given = np.concatenate(stream(graph, in_hops(SIGNAL, graph.inputs[0].tensor.shape[2])), 2)
+        (whole,) = onnx_runtime(longer, {"x0": SIGNAL})
+        (latest,) = onnx_runtime(model, {"x0": SIGNAL[..., -LENGTH:]})
+        kept.append(whole.shape == given.shape)
+        found, right = (given, whole) if kept[-1] else (given[..., -1], latest[..., -1])
+        np.testing.assert_allclose(found, right, atol=1e-5)
+    assert min(kept.count(True), kept.count(False)) >= 5
