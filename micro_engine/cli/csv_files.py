@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,8 +32,6 @@ def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Arra
     require(first, "it holds no numbers")
     assert first is not None
     headers = [row for line, row in rows.items() if line < first]
-    if headers and not names:
-        note(f"the text above line {first} is skipped as a header; columns count by position")
     rows = {line: row for line, row in rows.items() if line >= first}
     width = len(rows[first])
     if len(rows) > 1 and width > 1 and rows[first] == list(map(str, range(width))):
@@ -43,6 +42,10 @@ def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Arra
     else:
         header = next((row for row in headers if len(row) >= width), [])
         columns = data_columns(header, list(rows.values()), _widths(shape), _value, note)
+        if headers:
+            titles = ", ".join(header[each] for each in columns if each < len(header))
+            order = f": {textwrap.shorten(titles, 80)}" if titles else ""
+            note(f"the text above line {first} is skipped as a header; columns count by position{order}")
     least, most = max(columns) + 1, max([width, *map(len, headers)])
     for line, row in rows.items():  # a label at the end of a row may be missing, but no number
         problem = f"line {line} has {len(row)} values, and line {first} {width}"
@@ -111,11 +114,13 @@ def _number(cell: str, mark: str, line: int) -> float:
 def _widths(shape: Shape) -> list[int]:
     """The counts of columns that a sample can have: all its values, or those of one row.
 
-    A row runs along the last long axis. Failing that, the input has one channel, or its channels
-    come first.
+    A row runs along the last long axis. Failing that, the input has one channel, or its channels,
+    which are fewer than its rows, come first.
     """
     sizes = [size for size in shape if size > 1] or [1]
-    others = [1] if len(sizes) == 1 else sizes[:1] if len(sizes) == 2 else []
+    others = (
+        [1] if len(sizes) == 1 else sizes[:1] if len(sizes) == 2 and sizes[0] < sizes[1] else []
+    )
     return [math.prod(shape), sizes[-1], *others]
 
 

@@ -32,7 +32,9 @@ def write_wav(path, pcm=PCM, rate=8000, channels=1):
     return path
 
 
-@pytest.mark.parametrize("kind", ["WAV PCM_16", "WAV PCM_24", "WAV FLOAT", "WAVEX PCM_32", "RF64 DOUBLE"])
+@pytest.mark.parametrize(
+    "kind", ["WAV PCM_16", "WAV PCM_24", "WAV FLOAT", "WAVEX PCM_32", "RF64 DOUBLE"]
+)
 def test_a_wav_file_gives_its_samples_however_it_stores_them(tmp_path, kind):
     container, subtype = kind.split()
     sound = PCM if "PCM" in kind else PCM / 32768
@@ -171,15 +173,24 @@ def test_run_gives_the_time_of_each_detection_and_starts_each_recording_afresh(c
     assert np.load("out.npz")["output_1"].ravel().tolist() == [0, 0, 1, 0, 1, 0, 0]
 
 
+def edges(graph):
+    return [tensor.type for _, tensor in (*graph.inputs, *graph.outputs)]
+
+
 def test_quantize_calibrates_through_the_pipeline(command, summing):
     Path("p.toml").write_text(WINDOW + '[[before]]\nstep = "normalize"\nstd = 0.5')
-    printed = command("quantize model.json --pipeline p.toml --calibration logs --io int8 -o q.json")
+    printed = command(
+        "quantize model.json --pipeline p.toml --calibration logs --io int8 -o q.json"
+    )
     assert "7 samples" in printed and "give --pipeline p.toml with it" in printed
+    windows = 2 * np.float32(
+        [[0, 0, 0], [0, 0, 3], [0, 3, 3], [3, 3, 3], [3, 3, 4], [0, 0, 4], [0, 4, 0]]
+    )
+    right = me.quantize("model.json", windows[..., None], io="int8")
+    assert edges(me.load("q.json")) == edges(right)
     readings = np.float32([0, 3, 3, 3, 4]).reshape(-1, 1, 1)
-    for graph in (me.load("q.json"), me.quantize("model.json", readings, io="int8", pipeline="p.toml")):
-        (_, given), (_, total) = *graph.inputs, *graph.outputs
-        assert given.shape == (1, 3, 1)
-        assert (given.type.scale, total.type.scale) == pytest.approx((8 / 255, 20 / 255), rel=0.01)
+    through = me.quantize("model.json", readings, io="int8", pipeline="p.toml")
+    assert edges(through) == edges(me.quantize("model.json", windows[:5, :, None], io="int8"))
 
 
 def test_run_names_the_best_classes(command):

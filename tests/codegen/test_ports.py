@@ -13,9 +13,9 @@ PROGRAM = r"""
 #include "net.h"
 static const char *const labels[NET_OUTPUT_1_LABEL_COUNT] = NET_OUTPUT_CLASSES_LABELS;
 int main(void) {
-    printf("%d %d %d %d ", NET_INPUT_0_RANK, NET_INPUT_0_DIM_0, NET_INPUT_0_DIM_1, NET_INPUT_IN0_DIM_2);
-    printf("%a %d %d ", (double)NET_OUTPUT_0_SCALE, 1-NET_OUTPUT_0_ZERO_POINT, NET_INPUT_0_SAMPLE_RATE);
-    printf("%g\n", (double)NET_OUTPUT_SCORES_SCALE);
+    printf("%d %d %d ", NET_INPUT_0_RANK, NET_INPUT_0_DIM_0, NET_INPUT_0_DIM_1);
+    printf("%d %a %d ", NET_INPUT_IN0_DIM_2, (double)NET_OUTPUT_0_SCALE, 1-NET_OUTPUT_0_ZERO_POINT);
+    printf("%d %g\n", NET_INPUT_0_SAMPLE_RATE, (double)NET_OUTPUT_SCORES_SCALE);
     for (int i = 0; i < NET_OUTPUT_1_LABEL_COUNT; i++) puts(labels[i]);
     return 0;
 }

@@ -132,6 +132,16 @@ def channelwise(node, traits, rng):
 
 
 @check
+def by_frames(node, traits, rng):
+    """The last frame does not depend on the start of the first."""
+    values = draw(rng, node)
+    before = run(node, values)
+    values[0].flat[0] = values[0].flat[0] // 2 + 3
+    after = run(node, values)
+    assert not np.array_equal(before[0], after[0]) and np.array_equal(before[-1], after[-1])
+
+
+@check
 def monotone(node, traits, rng):
     for _ in range(10):
         low = draw(rng, node)

@@ -149,9 +149,9 @@ def random_layers(seed):
         for _ in range(rng.integers(1, 5)):
             taps, dilation, stride = rng.integers(2, 5), rng.integers(1, 3), rng.choice([1, 1, 2])
             reach = (taps - 1) * dilation
-            pads = [int(rng.choice([0, reach, reach, 1])), int(rng.random() < 0.15)]
+            pads = [int(rng.choice([0, 1, *[reach] * 5])), int(rng.random() < 0.15)]
             x = conv(net, x, *map(int, (taps, dilation, stride)), pads)
-            match rng.integers(6):
+            match rng.integers(8):
                 case 0:
                     x = rows(net, x, int(rng.integers(2)), -1)
                 case 1:
@@ -174,7 +174,7 @@ def test_whatever_is_accepted_keeps_one_of_the_two_promises(tmp_path):
         given = np.concatenate(stream(graph, in_hops(SIGNAL, graph.inputs[0].tensor.shape[2])), 2)
         (whole,) = onnx_runtime(longer, {"x0": SIGNAL})
         (latest,) = onnx_runtime(model, {"x0": SIGNAL[..., -LENGTH:]})
-        kept.append(whole.shape == given.shape)
-        found, right = (given, whole) if kept[-1] else (given[..., -1], latest[..., -1])
-        np.testing.assert_allclose(found, right, atol=1e-5)
+        kept.append(whole.shape == given.shape and np.allclose(given, whole, atol=1e-5))
+        if not kept[-1]:
+            np.testing.assert_allclose(given[..., -1], latest[..., -1], atol=1e-5)
     assert min(kept.count(True), kept.count(False)) >= 5

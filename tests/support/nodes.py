@@ -16,6 +16,7 @@ from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
 from tests.support.families import (
     elementwise,
+    frames,
     microfrontend,
     movement,
     reductions,
@@ -179,7 +180,7 @@ GROUPS = {
     "int8": int8_layers,
     "int16": int16_layers,
     "float32": float_layers,
-    "windows": partial(_family, windows),
+    "windows": lambda rng: _family(windows, rng) + _family(frames, rng),
     "elementwise": partial(_family, elementwise),
     "reductions": _reductions,
     "movement": partial(_family, movement),

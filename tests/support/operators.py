@@ -75,6 +75,8 @@ def _operations(dtype):
     yield ops.Quantize("int16" if dtype == "int16" else "int8"), x()
     yield ops.RealFft(8), x(3, 6)
     yield ops.RealFft(8, inverse=True), x(3, 5, 2)
+    levels = constant(np.arange(256)[:, None] // 2, dtype)
+    yield ops.ReadFrame("rgb565", (0, 1, 4, 3), (2, 5)), variable((1, 5, 4, 2), "uint8"), levels
     yield ops.Relu("relu_0_to_1"), x()
     yield ops.Reshape((20, 3)), x()
     yield ops.Reshape((5, 12)), x()
