@@ -101,6 +101,7 @@ _VECTOR = {
     **_each("vmov", "vector move", Form.MOVE),
     **_each("vdup vmvn vabs vneg vmovl{b,t} vshll{b,t} vrev{16,32,64}", "vector", Form.UNARY),
     **_each("v{,q,h}{add,sub} vand vbic veor vorn vorr vmax vmin vsh{l,r}", "vector", Form.BINARY),
+    **_each("vclz", "vector", Form.UNARY),
     **_each("vcadd", "vector", Form.BINARY),
     **_each("vs{l,r}i", "vector", Form.MODIFY),
     **_each("vpsel", "vector", Form.BINARY, reads="vpr"),

@@ -33,6 +33,7 @@ _EXAMPLES = """
     v{add,sub,mul}.i{8,16,32} q1, q2, {q4,r9}
     v{qadd,qsub}.{s,u}{8,16,32} q6, q2, {q5,r3}
     v{max,min,shl,rshl,hadd,hsub,rhadd,mulh,rmulh}.{s,u}{8,16,32} q3, q4, q1
+    vclz.i{8,16,32} q3, q4
     v{abs,neg}.s{8,16,32} q3, q4
     v{shl,rshl}.{s,u}{8,16,32} q3, {r2,r12}
     vsub.i8 q2, q2, q2; vsub.i8 q2, q2, r12; v{shl,rshl}.{s,u}{8,16,32} q3, q4, q2

@@ -8,10 +8,8 @@ from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.drivers.driver import Drivers, bind
 from micro_engine.kernels.layers.normalization import Normalization
 from micro_engine.kernels.layers.reduction import Fold, Rowwise, Softmax
-from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft, Framing, Scaling
+from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft, Framing
 from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
-from micro_engine.kernels.prototypes.scaling import Scaler
-from micro_engine.kernels.reference.microfrontend import auto_scale
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.program import title_of
 
@@ -36,11 +34,5 @@ def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candida
     )
 
 
-def scale(layer: Scaling, scaler: Scaler) -> Iterator[Candidate]:
-    """Its driver is the reference kernel, with other loops."""
-    return auto_scale(layer.node, scaler)
-
-
 _KINDS = Softmax, Fold, Normalization, Framing, Fft, Energy, Bank
 DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in _KINDS}
-DRIVERS[Scaling, Scaler] = scale

@@ -6,6 +6,7 @@ from micro_engine.graph import Node
 from micro_engine.kernels.layers import (
     elementwise,
     matmul,
+    microfrontend,
     movement,
     normalization,
     recurrent,
@@ -25,6 +26,7 @@ _FAMILIES = (
     movement,
     recurrent,
     spectrum,
+    microfrontend,
     elementwise,
 )
 

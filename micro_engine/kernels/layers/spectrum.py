@@ -30,13 +30,6 @@ class Framing(Rowwise):
         return self.length <= self.hop and self.rows * self.hop == self.input.size
 
 
-class Scaling(Rowwise):
-    """Rows of an `AutoScale`."""
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node, last_axis_rows(node.inputs[0]))
-
-
 class Fft(Rowwise):
     """Rows of `samples`, which are padded with zeros to `length`. The `inverse` writes them."""
 
@@ -73,8 +66,6 @@ def layers(node: Node) -> Iterator[Layer]:
     if isinstance(op, ops.WindowFrames):
         if last_axis_rows(node.inputs[0]) == 1 or node.output.shape[-2] == 1:
             yield Framing(node, op)  # its frames are evenly spaced
-    elif isinstance(op, ops.AutoScale):
-        yield Scaling(node)
     elif isinstance(op, ops.RealFft):
         yield Fft(node, op)
     elif isinstance(op, ops.Energy):

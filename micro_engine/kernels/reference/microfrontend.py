@@ -1,15 +1,18 @@
 """The integer stages before an FFT and after a filter bank."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from typing import cast
 
 from micro_engine import ops
 from micro_engine.graph import Node
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.prototypes.scaling import MAGNITUDES, SHIFT_LEFT, Scaler
+from micro_engine.kernels.layers.microfrontend import BandStage
+from micro_engine.kernels.microkernel import Microkernel
+from micro_engine.kernels.prototypes.microfrontend import BANDS, MAGNITUDES, SHIFT_LEFT, Scaler
 from micro_engine.kernels.rows import last_axis_rows, matching_rows
 from micro_engine.kernels.source import C_TYPES, c_function
-from micro_engine.ops.microfrontend import LN_2, LOG_CORRECTIONS
-from micro_engine.program import title_of
+from micro_engine.ops.microfrontend import LN_2
+from micro_engine.program import title_of, unique_name
 
 
 def plain_scaler(samples: int, suffix: str = "c") -> Scaler:
@@ -38,64 +41,36 @@ def auto_scale(node: Node, scaler: Scaler | None = None) -> Iterator[Candidate]:
     )
 
 
-def integer_sqrt(node: Node) -> Iterator[Candidate]:
-    yield Candidate.of(
-        "reference/integer_sqrt",
-        "integer_sqrt",
-        {"bands": node.output.shape[-1]},
-        node.inputs,
-        cycles=80 * node.output.type.size,
-        rows=matching_rows(last_axis_rows(node.output), node.inputs, node.output),
-    )
-
-
-def spectral_subtraction(node: Node) -> Iterator[Candidate]:
-    """The counts of bits are in its text, since a 64-bit shift by a variable is slow."""
-    op, (frames, bands) = node.op, node.inputs[0].shape
-    assert isinstance(op, ops.SpectralSubtraction)
-    weights = {"smoothing": op.smoothing, "retention": op.retention, "floor": op.floor}
-    yield Candidate.of(
-        "reference/spectral_subtraction",
-        f"spectral_subtraction_q{op.weight_bits}_q{op.noise_bits}{'_clamping' * op.clamps_noise}",
-        {"frames": frames, "bands": bands, **weights},
-        node.inputs,
-        cycles=32 * frames * bands,
-        weight_bits=op.weight_bits,
-        noise_bits=op.noise_bits,
-        clamps_noise=op.clamps_noise,
-    )
-
-
-def pcan(node: Node) -> Iterator[Candidate]:
-    assert isinstance(node.op, ops.Pcan)
-    rows = last_axis_rows(node.output)
-    yield Candidate.of(
-        "reference/pcan",
-        f"pcan_shift_{node.op.shift}",
-        {"bands": node.output.shape[-1]},
-        node.inputs,
-        cycles=40 * node.output.type.size,
-        rows=matching_rows(rows, node.inputs[:2], node.output, reads_first=True),
-        shift=node.op.shift,
-    )
-
-
-def integer_log(node: Node) -> Iterator[Candidate]:
-    op, output = node.op, node.output
-    assert isinstance(op, ops.IntegerLog)
-    yield Candidate.of(
-        "reference/integer_log",
-        f"integer_log_{'lowered_' * (op.shift < 0)}{output.dtype}",
-        {
-            "bands": output.shape[-1],
-            "shift": abs(op.shift),
-            "scale": op.scale,
-            "maximum": op.maximum,
-        },
-        [node.inputs[0], LOG_CORRECTIONS],
-        cycles=36 * output.type.size,
-        rows=matching_rows(last_axis_rows(output), node.inputs, output, reads_first=True),
-        operator=">>" if op.shift < 0 else "<<",
-        result=C_TYPES[output.dtype],
+def plain_stage(layer: BandStage, suffix: str = "c") -> Microkernel:
+    """The operator's fields are in its text, since a 64-bit shift by a variable is slow."""
+    code = c_function(
+        f"reference/{layer.name}",
+        f"{layer.name}_k{layer.bands}_{suffix}",
+        BANDS,
+        op=cast(Hashable, layer.node.op),
+        bands=layer.bands,
+        result=C_TYPES[layer.output.dtype],
         ln_2=LN_2,
+    )
+    return Microkernel(code, layer.input.size * (65 if layer.name == "integer_sqrt" else 32))
+
+
+def band_stage(node: Node, loop: Microkernel | None = None) -> Iterator[Candidate]:
+    layer, output = BandStage(node), node.outputs[0]
+    loop, rows = loop or plain_stage(layer), 1 if layer.is_recurrent else layer.frames
+    operands = {"BANDS": node.inputs[0], "SECOND": layer.second, "TABLE": layer.table}
+    present = {role: tensor for role, tensor in operands.items() if tensor}
+    walked = {"input": node.inputs[0], "second": layer.second, "output": output}
+    yield Candidate.of(
+        "reference/bands",
+        unique_name(title_of(loop.code.name).replace(f"_k{layer.bands}", ""), loop.code.name),
+        {"frames": layer.frames // rows}
+        | {f"{role}_row_bytes": each.type.bytes // rows for role, each in walked.items() if each},
+        list(present.values()),
+        cycles=60 + loop.cycles,
+        rows=matching_rows(rows, node.inputs[:2], output, reads_first=not layer.second),
+        needs=(loop.code,),
+        function=loop.code.name,
+        operands=" ".join(present),
+        has_second_output=len(node.outputs) > 1,
     )

@@ -53,6 +53,7 @@ _PATTERNS = {
         vrhadd        111u 1111 00ss nnn0  ddd0 0001 0100 mmm0
         vabs          1111 1111 1011 ss01  ddd0 0011 0100 nnn0
         vneg          1111 1111 1011 ss01  ddd0 0011 1100 nnn0
+        vclz          1111 1111 1011 ss00  ddd0 0100 1100 nnn0
         vmax          111u 1111 00ss nnn0  ddd0 0110 0100 mmm0
         vmin          111u 1111 00ss nnn0  ddd0 0110 0101 mmm0
         vand          1110 1111 0000 nnn0  ddd0 0001 0101 mmm0

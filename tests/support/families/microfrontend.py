@@ -102,7 +102,7 @@ def _stages(rng):
     wide = ops.SpectralSubtraction((2**31 - 1, 5), (9, 2**30), 2**29, 31, 0, clamps_noise=True)
     yield wide, words(3, 8), words(8)
     gains = Tensor.constant("gains", random_values(rng, "int16", (125,)))
-    for shift in (6, 40):
+    for shift in (0, 6, 32, 40):
         yield ops.Pcan(shift), words(4, 37), words(4, 37), gains
     for log in [(64, 3, 666), (5000, -2, 65535)]:
         yield ops.IntegerLog(*log), words(4, 37)

@@ -21,9 +21,9 @@ class Stack:
     def __getitem__(self, name: str) -> str:
         return f"[sp, #{self._offsets[name]}] /* {name} */"
 
-    def argument(self, index: int) -> str:
-        """The address of an argument after the fourth, counting from 0, without saved vectors."""
-        return f"[sp, #{self._bytes + 36 + 4 * (index - 4)}]"
+    def argument(self, index: int, saves_vectors: bool = False) -> str:
+        """The address of an argument after the fourth, counting from 0."""
+        return f"[sp, #{self._bytes + 36 + 64 * saves_vectors + 4 * (index - 4)}]"
 
     def around(self, body: Iterable[str], saves_vectors: bool = False) -> Lines:
         """A whole function. It needs `saves_vectors` to use s16-s31, which are also q4-q7."""

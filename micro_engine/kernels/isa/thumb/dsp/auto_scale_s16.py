@@ -5,8 +5,8 @@ from functools import cache
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, count_off
 from micro_engine.kernels.isa.thumb.elementwise import saving_used
-from micro_engine.kernels.layers.spectrum import Scaling
-from micro_engine.kernels.prototypes.scaling import MAGNITUDES, SHIFT_LEFT, Scaler
+from micro_engine.kernels.layers.microfrontend import Scaling
+from micro_engine.kernels.prototypes.microfrontend import MAGNITUDES, SHIFT_LEFT, Scaler
 from micro_engine.kernels.source import Lines, asm_function
 from micro_engine.program import Code
 

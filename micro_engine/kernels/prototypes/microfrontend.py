@@ -1,4 +1,4 @@
-"""The prototypes of the two loops with which `AutoScale` walks a row, and their record."""
+"""The prototypes of the loops of `AutoScale`, and of the stages after an integer filter bank."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,12 @@ SHIFT_LEFT = Prototype(
     "me_shift_left_fn",
     "const int16_t *input, int16_t *output, int32_t count, int32_t shift",
     "Shifts one sample or more left by 0 to 15, and wraps. `output` may be at or below `input`.",
+)
+BANDS = Prototype(
+    "me_bands_fn",
+    "const void *input, void *output, int32_t frames, const void *second, const void *table, "
+    "void *second_output",
+    "Computes one frame of bands or more. An operand that the stage lacks is NULL.",
 )
 
 
