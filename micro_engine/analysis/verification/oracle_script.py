@@ -103,13 +103,18 @@ def _onnxruntime(path: Path, layers: bool) -> _Run:
     return run
 
 
+def _held(value: Any) -> Any:
+    """A copy, with complex numbers as the compiler holds them: pairs along one more axis."""
+    return np.stack([value.real, value.imag], -1) if np.iscomplexobj(value) else np.array(value)
+
+
 def _main(oracle: str, model: str, inputs: str, results: str, layers: str = "") -> None:
     start = {"tflite-micro": _tflite_micro, "litert": _litert, "onnxruntime": _onnxruntime}[oracle]
     run, samples = start(Path(model), bool(layers)), dict[str, list[Any]]()
     for key, value in np.load(inputs).items():
         samples.setdefault(key.partition("/")[0], []).append(value)
     values: _Values = {
-        f"{number}/{key}": np.array(value)
+        f"{number}/{key}": _held(value)
         for number, sample in samples.items()
         for key, value in run(sample).items()
     }

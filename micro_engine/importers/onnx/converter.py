@@ -26,13 +26,14 @@ from micro_engine.importers.onnx import (
     reductions,
     resize,
     shapes,
+    spectra,
 )
 from micro_engine.importers.onnx.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
 
 _FAMILIES = (
     *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
-    *(normalization, pooling, quantized, recurrent, reductions, resize, shapes),
+    *(normalization, pooling, quantized, recurrent, reductions, resize, shapes, spectra),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 

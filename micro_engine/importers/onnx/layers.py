@@ -19,8 +19,6 @@ from micro_engine.importers.onnx.images import (
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_dtype
 
-MAX_FRAME = 1024  # of an STFT, whose weights grow with its square
-
 
 def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
     """A layer's weights. `values` is `source`, rearranged to have the filters on axis 0.
@@ -161,29 +159,9 @@ def gemm(context: NodeContext) -> Tensor:
     return result
 
 
-def short_time_fourier(context: NodeContext) -> Tensor:
-    """The STFT of a real signal, as a convolution with a cosine and a sine for each frequency."""
-    signal, window = context.input(0), context.optional(2)
-    is_real = signal.type.rank >= 2 and signal.shape[2:] in ((), (1,))
-    require(is_real, f"{signal.type} is not a batch of real signals")
-    step = int(context.scalar(1))
-    length = window.type.size if window and not context.optional(3) else int(context.scalar(3))
-    require(0 < length <= MAX_FRAME, f"a frame of {length} is outside 1 to {MAX_FRAME}")
-    require(not window or window.shape == (length,), "its window is not as long as a frame")
-    count = length // 2 + 1 if context.attribute("onesided", 1) else length
-    context.emit.reserve("float32", 2 * count, length)
-    angles = -2 * np.pi / length * np.outer(range(count), range(length))
-    waves = np.stack([np.cos(angles), np.sin(angles)], 1) * (context.value(2) if window else 1)
-    line = composite.reshape(context.emit, signal, (signal.shape[0], 1, signal.shape[1], 1))
-    weights = context.emit.constant(waves.reshape(-1, 1, length, 1), "float32")
-    frames = context.emit(ops.Conv2D((1, step), padding=((0, 0), (0, 0))), line, weights)
-    return context.emit(ops.Reshape((signal.shape[0], -1, count, 2)), frames)
-
-
 RULES: dict[str, Rule] = {
     "Conv": convolution,
     "ConvTranspose": transposed_convolution,
     "Gemm": gemm,
     "MatMul": matmul,
-    "STFT": short_time_fourier,
 }

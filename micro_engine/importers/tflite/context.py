@@ -56,6 +56,7 @@ class Notes:
 
     compact: dict[Tensor, Tensor] = field(default_factory=dict)  # dequantised weights, as stored
     bfloat16: set[Tensor] = field(default_factory=set)  # constants held as bits in an int16
+    complex: set[Tensor] = field(default_factory=set)  # held as float32 with a last axis of 2
     batched: dict[Tensor, Batched] = field(default_factory=dict)
     open_slices: dict[Tensor, OpenSlice] = field(default_factory=dict)
     variables: set[Tensor] = field(default_factory=set)  # the first values of variable tensors

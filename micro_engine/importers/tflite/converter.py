@@ -10,6 +10,7 @@ from micro_engine.graph import Draft, Emitter, Graph, Origin, Port, Tensor
 from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
+    complex_numbers,
     control,
     detection,
     elementwise,
@@ -33,7 +34,7 @@ from micro_engine.ops.control import MAX_NESTING
 
 _FAMILIES = (
     *(control, detection, elementwise, layers, movement, recurrent, reductions, shapes, slicing),
-    *(signal, signal_buffers, spatial),
+    *(complex_numbers, signal, signal_buffers, spatial),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
@@ -161,6 +162,7 @@ class _Scope:
                 tensors.update(zip(operator.outputs, self._apply(operator, context), strict=True))
         outputs = tuple(map(find, subgraph.outputs))
         self._expect_shapes(outputs)
+        require(not self.depth or self.notes.complex.isdisjoint(outputs), "a result is complex")
         return outputs
 
     def _apply(self, operator: FileOperator, context: NodeContext) -> Outputs:
@@ -171,15 +173,16 @@ class _Scope:
             operator.kind in _ON_BFLOAT16 or self.notes.bfloat16.isdisjoint(context.present()),
             "it does not take bfloat16",
         )
-        outputs = self.rules[refusals.title(operator)](context)
+        rule = self.rules[refusals.title(operator)]
+        if not self.notes.complex.isdisjoint(context.present()):
+            rule = complex_numbers.rule_on_complex(operator.kind, rule)
+        outputs = rule(context)
         declared = [tensor.dtype for tensor in context.declared]
         wanted = [
             "int32" if dtype == "resource" else HELD_AS.get(dtype, dtype) for dtype in declared
         ]
-        require(
-            [tensor.dtype for tensor in outputs] == wanted,
-            f"outputs of type {', '.join(declared)} are not supported here",
-        )
+        given = ["complex64" if each in self.notes.complex else each.dtype for each in outputs]
+        require(given == wanted, f"outputs of type {', '.join(declared)} are not supported here")
         return outputs
 
     def _expect_shapes(self, tensors: Sequence[Tensor]) -> None:

@@ -1,4 +1,4 @@
-"""What PyTorch writes for indexing, assignment to slices, einsum, attention and spectra."""
+"""What PyTorch writes for indexing, assignment to slices, einsum and attention."""
 
 import numpy as np
 import pytest
@@ -69,8 +69,6 @@ CASES = {
     "attention, masked": attention(MASK),
     "attention, biased": attention(np.eye(3), is_causal=1),
     "attention with shared heads": shared_heads,
-    "spectra": lambda n, x: n.STFT(n.Reshape(x, [2, -1, 1]), 5, np.hanning(16)),
-    "spectra, both sides": lambda n, x: n.STFT(n.Reshape(x, [2, -1, 1]), 9, "", 7, onesided=0),
 }
 REFUSED = {
     "takes a diagonal": einsum("aacd->a"),
@@ -82,9 +80,6 @@ REFUSED = {
     "do not fit": lambda n, x: n.GatherElements(x, picks(n, 3, 1, 1, 1), axis=1),
     "cannot take 7 of 6": lambda n, x: n.TopK(x, [7], outputs=2)[0],
     "cache of keys": lambda n, x: n.Attention(x, x, x, "", x, x),
-    "real signals": lambda n, x: n.STFT(n.Reshape(x, [2, -1, 2]), 4, "", 8),
-    "as long as a frame": lambda n, x: n.STFT(n.Flatten(x), 4, np.ones(6), 8),
-    "stride": lambda n, x: n.STFT(n.Flatten(x), 0, "", 8),
     "the mask": attention(MASK[:, :2]),
 }
 

@@ -524,3 +524,13 @@ def post_process(c):
     if c.scheme in QUANTIZED:
         inputs = [dequantized(c.file, each) for each in inputs]
     write_post_process(c.file, *inputs, random_anchors(c.rng, 30), use_regular_nms=bool(c.seed))
+
+
+@cases(3, "RFFT2D", "COMPLEX_ABS", "IMAG", "REAL")
+def spectrum(c):
+    """No input or output of a case is complex, so each of these needs another."""
+    shape, lengths = c.pick(((2, 3, 1, 16), (1, 16)), ((3, 11), (4, 8)), ((2, 5, 3), (2, 4)))
+    bins = c.file.tensor((), "complex64")
+    c.file.operator("RFFT2D", [c.input(*shape), c.ints(lengths)], [bins])
+    c.file.operator(c.kind.replace("RFFT2D", "IMAG"), [bins], [c.file.output((), "float32")])
+    c.without_tflite_micro()

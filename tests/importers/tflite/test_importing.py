@@ -181,7 +181,7 @@ def test_parts_with_other_scales_are_requantised_when_joined():
         ("EQUAL", None, "string", "Strings are not supported"),
         ("ADD", None, "uint8", "old all-uint8 scheme"),
         ("MUL", None, "float32", "EXPERIMENTAL_SPARSITY"),
-        ("RFFT2D", None, "float32", "docs/operators.md"),
+        ("LSH_PROJECTION", None, "float32", "docs/operators.md"),
         ("RESHAPE", None, "int32", "export the model with fixed sizes"),
         ("SLICE", None, "int32", "export the model with fixed sizes"),
     ],
