@@ -1,4 +1,4 @@
-"""The README and docs/ as a new user follows them. Every model that they name is the example's."""
+"""The README and docs/ as a new user follows them. Every model that they name is an example's."""
 
 import re
 import shlex
@@ -65,9 +65,12 @@ def test_python_snippets_run(snippets, clone):
 
 @pytest.mark.parametrize("snippets", pages_with(r'^```c\n(#include "\w+\.h".*?)^```'))
 def test_c_snippets_compile(snippets, clone):
-    for name in ("kws", "digits"):
-        me.compile("model.tflite", name=name).save("library")
     for snippet in snippets:
+        name = re.match(r'#include "(\w+)', snippet)[1]
+        if (pipeline := clone / f"examples/{name}/{name}.toml").exists():
+            me.compile(pipeline.with_suffix(".tflite"), pipeline=pipeline).save("library")
+        else:
+            me.compile("model.tflite", name=name).save("library")
         (clone / "snippet.c").write_text(snippet)
         run("gcc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-Ilibrary/src", "-c", "snippet.c")
 

@@ -11,7 +11,7 @@ from micro_engine.analysis.meters import Spent, Trace
 from micro_engine.analysis.pairing import control_flow_nodes, leaves, pair_steps
 from micro_engine.analysis.reports import ModelReport
 from micro_engine.compiler import Model
-from micro_engine.graph import BuiltIn, Node, Shape
+from micro_engine.graph import BuiltIn, Graph, Node, Shape
 from micro_engine.lowering.liveness import live_bytes
 from micro_engine.program import Instruction, Program, Step, flatten
 
@@ -59,12 +59,13 @@ class LayerProfile:
 def layer_profiles(model: Model, trace: Trace, source: ModelReport) -> tuple[LayerProfile, ...]:
     """`source` describes the model's file, and titles the layers."""
     program, live = model._program, live_bytes(model._program)
+    answers = _answer_titles(model._graph)
     groups: dict[object, list[_Call]] = defaultdict(list)
     positions = _called(program.schedule, len(flatten(program.init)), trace)
     for position, reading in zip(positions, trace.readings, strict=True):
         step = program.schedule[position].step
         call = _Call(step, position, program.kernel_name(step), reading.spent, live[position])
-        groups[step.origins[:1] or step].append(call)
+        groups[step.origins[:1] or answers.get(step.name.partition("/")[0], step)].append(call)
 
     titles = _titles(source)
     inner_nodes = control_flow_nodes(model._graph)
@@ -77,8 +78,11 @@ def layer_profiles(model: Model, trace: Trace, source: ModelReport) -> tuple[Lay
         macs.update({origin.node: node_macs(node) for origin in node.origins[:1]})
 
     layers, leading = [], {step.origins[0].node for step in program.steps if step.origins}
-    for calls in groups.values():
+    for key, calls in groups.items():
         step = calls[0].step
+        if isinstance(key, _Title):
+            layers.append(replace(_layer(key, calls, 0), name=key.label))
+            continue
         if step in unnumbered:
             layers.append(replace(_parts("", calls, unnumbered)[0], label=step.name))
             continue
@@ -105,6 +109,15 @@ def _titles(source: ModelReport) -> dict[int | None, _Title]:
         outputs = _main_shape(each.shape for each in layer.outputs)
         if layer.index is not None:
             titles.setdefault(layer.index, _Title(layer.label, layer.operator, inputs, outputs))
+    return titles
+
+
+def _answer_titles(graph: Graph) -> dict[str, _Title]:
+    """A pipeline's step after the model is one row. Its name opens those of all its nodes."""
+    titles, ports = dict[str, _Title](), {answer.port for answer in graph.answers}
+    for tensor in (tensor for port, tensor in graph.outputs if port in ports):
+        name = tensor.name.partition("/")[0]
+        titles.setdefault(name, _Title(name, name.title().replace("_", ""), None, tensor.shape))
     return titles
 
 
