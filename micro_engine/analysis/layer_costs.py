@@ -65,7 +65,8 @@ def layer_profiles(model: Model, trace: Trace, source: ModelReport) -> tuple[Lay
     for position, reading in zip(positions, trace.readings, strict=True):
         step = program.schedule[position].step
         call = _Call(step, position, program.kernel_name(step), reading.spent, live[position])
-        groups[step.origins[:1] or answers.get(step.name.partition("/")[0], step)].append(call)
+        answer = answers.get(step.name.partition("/")[0])
+        groups[step.origins[:1] or answer or step].append(call)
 
     titles = _titles(source)
     inner_nodes = control_flow_nodes(model._graph)

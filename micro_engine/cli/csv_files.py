@@ -46,7 +46,8 @@ def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Arra
             titles = ", ".join(header[each] for each in columns if each < len(header))
             order = f": {textwrap.shorten(titles, 80)}" if titles else ""
             note(
-                f"the text above line {first} is skipped as a header; columns count by position{order}"
+                f"the text above line {first} is skipped as a header; "
+                f"columns count by position{order}"
             )
     least, most = max(columns) + 1, max([width, *map(len, headers)])
     for line, row in rows.items():  # a label at the end of a row may be missing, but no number
