@@ -63,6 +63,8 @@ class Plan:
         # ones where they touch integer arithmetic or an integer input or output of the model.
         edges = [port.tensor for port in (*graph.inputs, *graph.outputs) if io != "float32"]
         self._in_use = {self._group(tensor) for tensor in edges}
+        exact = rules.around_suppression(nodes)
+        nodes = [node for node in nodes if node not in exact]
         for node in filter(rules.signals, nodes):
             if rules.role_of(node) in (Role.COMPUTES, Role.FLOAT) and self._attempt(node):
                 self._in_use.update(map(self._group, (*rules.signals(node), *node.outputs)))

@@ -3,6 +3,7 @@
 Which integer types an operator supports is not listed here: its `infer` refuses the others.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from micro_engine import ops
@@ -49,6 +50,22 @@ def function_of(node: Node) -> str:
 def is_embedding(node: Node) -> bool:
     """Whether the node picks rows of a table, of which calibration may have seen only some."""
     return isinstance(node.op, ops.Gather)
+
+
+def around_suppression(nodes: Sequence[Node]) -> set[Node]:
+    """The nodes that decode a suppression's boxes or handle its results, which all stay float.
+
+    Rounding would move the boxes, and blur class numbers and the marks of unused rows.
+    """
+    suppressions = [node for node in nodes if isinstance(node.op, ops.NonMaxSuppression)]
+    origins = {origin for node in suppressions for origin in node.origins}
+    results, found = {node.output for node in suppressions}, set()
+    for node in nodes:
+        follows = not (results.isdisjoint(node.inputs) or traits_of(node).has_filters)
+        results.update(node.outputs if follows else ())
+        if (follows or not origins.isdisjoint(node.origins)) and node not in suppressions:
+            found.add(node)
+    return found
 
 
 def role_of(node: Node) -> Role:
