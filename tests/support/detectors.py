@@ -1,7 +1,15 @@
-"""Writes TFLite_Detection_PostProcess, the oracle for SSD's decoding."""
+"""The ends of detectors: TFLite's post-processing, and models that only pass on their scores."""
+
+from dataclasses import replace
 
 import numpy as np
 from flatbuffers import flexbuffers
+
+from micro_engine import ops
+from micro_engine.graph import Evaluator, Port
+from micro_engine.loading import import_model
+from micro_engine.options import Options
+from tests.support.graphs import variable
 
 
 def random_anchors(rng, count):
@@ -32,3 +40,21 @@ def write_post_process(file, offsets, scores, anchors, **changes):
     operator = file.operator("CUSTOM", inputs, outputs, custom="TFLite_Detection_PostProcess")
     operator.customOptions = list(flexbuffers.Dumps(options))
     return operator
+
+
+def ending(sketch, *outputs, picture=(1, 32, 64, 3)):
+    """A model that makes its outputs from inputs, which follow a picture that it ignores."""
+    results = [sketch.add(ops.Reshape(each.shape), each) for each in outputs]
+    graph = sketch.graph(*results)
+    unread = Port("picture", variable(picture, "int8", 1 / 255, -128))
+    return replace(graph, inputs=(unread, *graph.inputs))
+
+
+def with_steps(model, *after, before=()):
+    return import_model(model, Options(pipeline={"before": list(before), "after": list(after)}))
+
+
+def run(graph, *inputs):
+    """The outputs of a graph made by `ending`."""
+    picture = graph.inputs[0].tensor
+    return Evaluator(graph)(np.zeros(picture.shape, picture.dtype), *inputs)

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from micro_engine.analysis.verification.differences import Difference, Run, are_near
 from micro_engine.analysis.verification.oracles import Oracle
 from micro_engine.graph import Graph
 from micro_engine.importers import read_model
+from micro_engine.importers.tflite.context import custom_options
+from micro_engine.importers.tflite.detection import POST_PROCESS, PostProcess
 from micro_engine.importers.tflite.file import FileOperator, FileTensor, Subgraph, read_file
 
 _WRONG_SHAPES = "it trusts shapes that the file stores wrongly"
@@ -44,6 +48,8 @@ def known_fault(
     run = theirs[difference.sample]
     if oracle.key == "tflite-micro" and _has_wrong_shapes(graph, run, max(suspects, default=0)):
         return _WRONG_SHAPES
+    if oracle.key == "litert" and any(_suppresses_ties(main, each, run) for each in suspects):
+        return "its suppression takes equal scores in no fixed order"
     operators = [(main, main.operators[number]) for number in suspects]
     if any(operator.kind in ("WHILE", "IF") for _, operator in operators):
         operators += [(other, operator) for other in others for operator in other.operators]
@@ -62,6 +68,15 @@ def _has_wrong_shapes(graph: Graph, run: Run, last: int) -> bool:
     )
 
 
+def _suppresses_ties(main: Subgraph, number: int, run: Run) -> bool:
+    operator = main.operators[number]
+    return operator.kind.startswith("NON_MAX_SUPPRESSION") and any(
+        np.unique(scores).size < scores.size
+        for (node, port), scores in run.layers.items()
+        if main.operators[node].outputs[port] == operator.inputs[1]
+    )
+
+
 def _fault(
     oracle: Oracle, subgraph: Subgraph, operator: FileOperator, difference: Difference
 ) -> str | None:
@@ -72,6 +87,9 @@ def _fault(
     changes_batch = kind in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
     if oracle.key == "tflite-micro" and changes_batch and inputs[0].shape[:1] == output.shape[:1]:
         return _WRONG_SHAPES
+    if oracle.key == "tflite-micro" and operator.custom_name == POST_PROCESS:
+        has_groups = custom_options(operator, PostProcess).group > 1
+        return "it misplaces the rows of several classes for a box" if has_groups else None
     if output.dtype == "float32":
         is_hybrid = kind != "DEQUANTIZE" and any(t.scales and t.data for t in inputs)
         return "it does not compute in floats with dynamic-range weights" if is_hybrid else None

@@ -19,6 +19,7 @@ from micro_engine.analysis.verification.differences import (
 from micro_engine.analysis.verification.faults import known_fault
 from micro_engine.analysis.verification.oracles import Oracle, OracleFailed
 from micro_engine.analysis.verification.stepping import run_library
+from micro_engine.analysis.verification.unused_rows import define_unused_rows
 from micro_engine.compiler import Model, compile_for_debugging
 from micro_engine.graph import Evaluator
 from micro_engine.progress import tracked
@@ -51,7 +52,7 @@ class Judge:
         dissenters = []
         for oracle in oracles:
             try:
-                theirs = oracle.run(self.path, self.samples)
+                theirs = self._ask(oracle)
             except OracleFailed as error:
                 self.notes.append(f"{oracle.title} cannot run this model: {error}")
                 continue
@@ -65,6 +66,10 @@ class Judge:
             return self._against_reference() or Verdict(True, REFERENCE)
         verdicts = [verdict for each in dissenters if (verdict := self._weigh(*each))]
         return max(verdicts, key=lambda each: each.passed, default=Verdict(True, REFERENCE))
+
+    def _ask(self, oracle: Oracle, layers: bool = False) -> list[Run]:
+        runs = oracle.run(self.path, self.samples, layers=layers)
+        return define_unused_rows(oracle.suffix, self.path, self.model._graph, runs)
 
     def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:
         graph = self.model._graph
@@ -108,7 +113,7 @@ class Judge:
         None if the difference is a known fault of that oracle, which is then set aside.
         """
         try:
-            theirs = oracle.run(self.path, self.samples, layers=True)
+            theirs = self._ask(oracle, layers=True)
         except OracleFailed as error:
             self.notes.append(f"{oracle.title} cannot show its layers: {error}")
         graph = self.model._graph

@@ -114,21 +114,7 @@ class NodeContext(NodeInputs):
         return default_options(table) | self.operator.options
 
     def custom_options(self, kind: type[_Record]) -> _Record:
-        """A dataclass of numbers, from a CUSTOM operator's FlexBuffers map.
-
-        Only its own keys are decoded, so a damaged map cannot take long.
-        """
-        try:
-            stored = flexbuffers.GetRoot(self.operator.custom_options).AsMap
-            keys = stored.Keys
-            names = {keys[index].AsKey for index in range(min(len(keys), 256))}
-            given = {f.name: stored[f.name] for f in fields(cast(Any, kind)) if f.name in names}
-            values = {
-                name: v.Value if v.IsNumeric or v.IsBool else None for name, v in given.items()
-            }
-        except Exception as error:  # the library raises many kinds for damaged data
-            raise Error("its options are not a FlexBuffers map") from error
-        return construct(kind, values, noun="option")
+        return custom_options(self.operator, kind)
 
     def expect_dtypes(self, inputs: str, outputs: str) -> None:
         """Refuses unless the file has exactly these operands: names of types, parted by spaces."""
@@ -219,3 +205,19 @@ class NodeContext(NodeInputs):
 
 
 Rule = Callable[[NodeContext], Outputs]
+
+
+def custom_options(operator: FileOperator, kind: type[_Record]) -> _Record:
+    """A dataclass of numbers, from a CUSTOM operator's FlexBuffers map.
+
+    Only its own keys are decoded, so a damaged map cannot take long.
+    """
+    try:
+        stored = flexbuffers.GetRoot(operator.custom_options).AsMap
+        keys = stored.Keys
+        names = {keys[index].AsKey for index in range(min(len(keys), 256))}
+        given = {f.name: stored[f.name] for f in fields(cast(Any, kind)) if f.name in names}
+        values = {name: v.Value if v.IsNumeric or v.IsBool else None for name, v in given.items()}
+    except Exception as error:  # the library raises many kinds for damaged data
+        raise Error("its options are not a FlexBuffers map") from error
+    return construct(kind, values, noun="option")

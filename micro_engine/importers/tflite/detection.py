@@ -21,10 +21,12 @@ from micro_engine.ops.detection import (
     real,
     stored_threshold,
 )
+from micro_engine.ops.fixed_point import single
 from micro_engine.ops.operands import expect_constant, expect_dtype
 from micro_engine.ops.ranking import SCORE_TYPES
 from micro_engine.ops.traits import dequantizes
 
+POST_PROCESS = "TFLite_Detection_PostProcess"
 MAX_ROWS = 1 << 16  # of the outputs of a suppression
 
 
@@ -73,7 +75,7 @@ def _results(context: NodeContext, *tensors: Tensor) -> Outputs:
 
 
 @dataclass(frozen=True)
-class _PostProcess:
+class PostProcess:
     """The options of TFLite_Detection_PostProcess."""
 
     max_detections: int
@@ -95,11 +97,18 @@ class _PostProcess:
         )
         require(0 < self.nms_iou_threshold <= 1, f"its IoU threshold is {self.nms_iou_threshold}")
         require(not math.isnan(self.nms_score_threshold), "its score threshold is not a number")
-        require(all(0 < each < math.inf for each in self.scales), "its scales must be positive")
+        require(
+            all(0 < single(each) < math.inf for each in self.scales), "its scales must be positive"
+        )
 
     @property
     def rows(self) -> int:
         return self.max_detections * self.max_classes_per_detection
+
+    @property
+    def group(self) -> int:
+        """The rows of one kept box."""
+        return 1 if self.use_regular_nms else self.max_classes_per_detection
 
     @property
     def scales(self) -> tuple[float, ...]:
@@ -114,7 +123,7 @@ class _PostProcess:
 
 def detection_post_process(context: NodeContext) -> Outputs:
     """Outputs: boxes, classes, scores and the count. Quantised scores are compared as stored."""
-    emit, options = context.emit, context.custom_options(_PostProcess)
+    emit, options = context.emit, context.custom_options(PostProcess)
     offsets, scores, anchors = _stored(context, 0), _stored(context, 1), context.input(2)
     require(len(context.declared) == 4, "it must have 4 outputs")
     require(
@@ -139,8 +148,7 @@ def detection_post_process(context: NodeContext) -> Outputs:
     # Each kept box has a row for each of its classes, in a group of a fixed size.
     used, (detections, each) = is_used(emit, kept), best.shape
     corners = reshape(emit, pick(emit, boxes, kept, axis=1), (detections, 1, 4))
-    group = 1 if options.use_regular_nms else options.max_classes_per_detection
-    results = []
+    group, results = options.group, []
     for table in (emit(ops.BroadcastTo((detections, each, 4)), corners), classes, best):
         rows, values = masked(emit, real(emit, table), used), table.shape[2:]
         amounts = (
@@ -162,7 +170,7 @@ def _stored(context: NodeContext, index: int) -> Tensor:
     return tensor
 
 
-def _by_best_class(emit: Emitter, options: _PostProcess, boxes: Tensor, scores: Tensor) -> Outputs:
+def _by_best_class(emit: Emitter, options: PostProcess, boxes: Tensor, scores: Tensor) -> Outputs:
     """The fast form. It gives the kept boxes [n], and their best classes and scores [n, k]."""
     greatest = emit(ops.Reduce("max", (1,), skips_nan=True), scores)
     kept = options.suppress(emit, boxes, expand(emit, greatest, 0), options.max_detections)
@@ -172,7 +180,7 @@ def _by_best_class(emit: Emitter, options: _PostProcess, boxes: Tensor, scores: 
     return kept, classes, best
 
 
-def _by_class(emit: Emitter, options: _PostProcess, boxes: Tensor, scores: Tensor) -> Outputs:
+def _by_class(emit: Emitter, options: PostProcess, boxes: Tensor, scores: Tensor) -> Outputs:
     """The regular form: each class is suppressed alone, and the best of them all are kept."""
     each = min(options.detections_per_class, options.max_detections, scores.shape[0])
     lists = emit(ops.Transpose((1, 0)), scores)
@@ -186,7 +194,7 @@ def _by_class(emit: Emitter, options: _PostProcess, boxes: Tensor, scores: Tenso
 
 
 RULES: dict[str, Rule] = {
-    "CUSTOM 'TFLite_Detection_PostProcess'": detection_post_process,
+    f"CUSTOM {POST_PROCESS!r}": detection_post_process,
     "NON_MAX_SUPPRESSION_V4": non_max_suppression,
     "NON_MAX_SUPPRESSION_V5": non_max_suppression,
     "TOPK_V2": top_k,
