@@ -88,7 +88,7 @@ class _Search:
                 Tile(tuple(tile.start[axis] for axis in order), self._emit(node.op, tile.tensor))
                 for tile in self.tiles(node.inputs[0])
             ]
-        if not isinstance(node.op, ops.Concatenate):
+        if not isinstance(node.op, ops.Concatenate) or len(node.inputs) > self._nodes_left:
             return []
         found, corner = [], np.zeros(tensor.type.rank, int)
         for part in (each for each in node.inputs if each.type.size):

@@ -1,5 +1,6 @@
 """What all decoders share: their common keys, and the way from their boxes to the answer."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,9 +94,9 @@ def _in_frame(
 
 
 def has_grid(picture: Picture, height: int, width: int) -> bool:
-    """Whether one stride gives a grid of that size, if a part of a cell may count or not."""
-    sides = (picture.height, height), (picture.width, width)
+    """Whether one stride gives a grid of that size, with or without the cells that overhang."""
     return any(
-        all(abs(pixels / stride - cells) < 1 for pixels, cells in sides)
+        (whole(picture.height / stride), whole(picture.width / stride)) == (height, width)
         for stride in range(1, max(picture.height, picture.width) + 1)
+        for whole in (math.floor, math.ceil)
     )

@@ -31,9 +31,9 @@ class Fomo(Decoder):
             grid = emit(ops.Transpose((1, 2, 0)), grid)
         height, width, channels = grid.shape
         require(
-            has_grid(picture, height, width),
+            self.layout or has_grid(picture, height, width),
             f"the output {output.type} would be a grid of {width}x{height} cells, which does not "
-            f"fit a picture of {picture.width}x{picture.height}; see the key layout",
+            f"fit a picture of {picture.width}x{picture.height}; set layout",
         )
         require(channels > self.background, "its one channel is no class; set background = false")
         expect_labels(

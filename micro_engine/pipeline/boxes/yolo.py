@@ -50,6 +50,13 @@ class Yolo(Suppressing):
         classes = self._classes(width, labels)
         heads = heads_of(emit, blocks_of(outlet, output, anchors, axis))
         extent = self._extent([b for head in heads for b in head.within(range(4))], picture)
+        for block in (each for head in heads for each in head.within(classes)):
+            step = block.tensor.type.scale if block.tensor.type.quantization else 0
+            require(
+                step <= 1,
+                f"the scores are stored in steps of {step:.3g}, so they are lost; export the model "
+                "with normalised boxes, or leave its last concatenation in float",
+            )
         decode, bar = partial(self._decode, classes), self.least_probability()
         searches = [Search(head, self._ranks(emit, head, classes), bar, decode) for head in heads]
         return self.select(emit, searches, self.score, extent)
