@@ -305,3 +305,14 @@ def test_the_c_of_a_saved_graph_follows_the_reference_from_many_boxes_to_none(tm
     assert_matches_reference(
         loaded, [[picture, *many], [picture, *(np.full_like(x, -128) for x in many)]]
     )
+
+
+def test_keypoints_that_a_model_appends_are_not_taken_for_classes():
+    def pose(**keys):
+        sketch = Sketch()
+        table = sketch.add(ops.Concatenate(1), *(floats(1, n, ANCHORS) for n in (4, 1, 6)))
+        return boxes(table, sketch=sketch, decoder="yolo_v8", coordinates="pixels", **keys)
+
+    with pytest.raises(me.Error, match="set extra = 6"):
+        pose()
+    assert pose(extra=6).answers and pose(labels=list("abcdefg")).answers

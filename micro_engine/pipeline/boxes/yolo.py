@@ -48,6 +48,12 @@ class Yolo(Suppressing):
         axis = self._anchors_axis(output, picture, labels)
         anchors, width = output.shape[-2:][axis], output.shape[-2:][1 - axis]
         classes = self._classes(width, labels)
+        joined = _last_joined(outlet, output, width)
+        require(
+            labels or self.extra or joined >= len(classes),
+            f"the model appends an anchor's last {joined} values to its scores, as one with "
+            f"keypoints or masks does; set extra = {joined}, or give labels if they are classes",
+        )
         heads = heads_of(emit, blocks_of(outlet, output, anchors, axis))
         extent = self._extent([b for head in heads for b in head.within(range(4))], picture)
         for block in (each for head in heads for each in head.within(classes)):
@@ -257,3 +263,14 @@ class YoloV5(Yolo):
             binary(emit, "mul", factors, pick(emit, emit.constant(priors, "float32"), which)),
         )
         return Boxes(boxes, *self._scores(emit, rows, classes))
+
+
+def _last_joined(outlet: Outlet, output: Tensor, width: int) -> int:
+    """How many of an anchor's `width` values the model's last concatenation appends."""
+    producers = {tensor: node for node in outlet.graph.nodes for tensor in node.outputs}
+    node = producers.get(output)
+    while node and len(node.inputs) == 1:
+        node = producers.get(node.inputs[0])
+    if node and isinstance(node.op, ops.Concatenate) and node.output.shape[node.op.axis] == width:
+        return node.inputs[-1].shape[node.op.axis]
+    return width
