@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Array, Tensor
+from micro_engine.graph import Array, Emitter, Tensor
 from micro_engine.ops.composite import reshape, take
 from micro_engine.ops.spectrum import MAX_FFT_LENGTH
 from micro_engine.pipeline import microfrontend_tables as tables
@@ -15,6 +15,8 @@ from micro_engine.pipeline.audio import AudioStep, FrontEnd
 from micro_engine.pipeline.splicing import Inlet
 
 _MOST_FEATURE = 0xFFFF
+# A table up to this size is not cut short, so that an update may bring another scale.
+_WHOLE_TABLE = 2048
 _SMOOTHING_ONE = 1 << 14
 # Both projects train on the features times this, and expect those to range from 0 to 26.
 _REAL_FEATURE, _REAL_RANGE = 10 / 256, 26
@@ -109,31 +111,24 @@ class MicroWakeWord(AudioStep):
             require(least <= value <= most, f"{key} is {value}, and must be from {least} to {most}")
 
     def _features(self, inlet: Inlet, signal: Tensor) -> Tensor:
+        emit, wanted = inlet.emit, inlet.type
         bands = self._without_noise(inlet, self._bands(inlet, signal))
-        emit, dtype = inlet.emit, inlet.type.dtype
-        table = _stored_features(inlet) if inlet.type.quantization or dtype == "int8" else None
-        require(
-            table is not None or dtype in ("float32", "int16", "int32"),
-            f"it gives real values, and the model's input is {inlet.type} without a scale",
-        )
-        most = _MOST_FEATURE if dtype != "int16" else 0x7FFF
+        most = _MOST_FEATURE
         if self.enable_log:
             most = min(most, math.ceil(32 * math.log(2) * 2**self.scale_shift))
-        if table is not None:  # its end is cut off from where it saturates
-            most = min(most, int(np.argmax(table == table[-1])))
-        if self.enable_log:
-            features = emit(
-                ops.IntegerLog(1 << self.scale_shift, self._correction_bits, most), bands
-            )
-        else:  # no band reaches the sign bit
-            features = emit(ops.Binary("minimum"), bands, emit.constant(most))
-        if table is not None:
-            stored = emit.constant(table[: most + 1], dtype, inlet.type.quantization)
-            return emit(ops.Gather(), stored, features)
-        features = emit(ops.Cast(dtype), features)
-        if dtype != "float32":
+        if wanted.quantization or wanted.dtype not in ("float32", "int16", "int32"):
+            table = emit.constant(_stored_features(inlet, most), wanted.dtype, wanted.quantization)
+            return emit(ops.Gather(), table, self._compressed(emit, bands, table.type.size - 1))
+        most = min(most, 0x7FFF) if wanted.dtype == "int16" else most
+        features = emit(ops.Cast(wanted.dtype), self._compressed(emit, bands, most))
+        if wanted.dtype != "float32":
             return features
-        return emit(ops.Binary("mul"), features, emit.constant(_REAL_FEATURE, dtype))
+        return emit(ops.Binary("mul"), features, emit.constant(_REAL_FEATURE, "float32"))
+
+    def _compressed(self, emit: Emitter, bands: Tensor, most: int) -> Tensor:
+        if self.enable_log:
+            return emit(ops.IntegerLog(1 << self.scale_shift, self._correction_bits, most), bands)
+        return emit(ops.Binary("minimum"), bands, emit.constant(most))  # none has its sign bit set
 
     def _bands(self, inlet: Inlet, signal: Tensor) -> Tensor:
         emit, length = inlet.emit, 1 << self._fft_bits
@@ -171,16 +166,17 @@ class MicroSpeech(MicroWakeWord):
     hop_ms: int = 20
 
 
-def _stored_features(inlet: Inlet) -> Array:
-    """What a quantised input holds for each feature.
+def _stored_features(inlet: Inlet, most: int) -> Array:
+    """What a quantised input holds for each feature up to `most`, or until that saturates.
 
     The projects' firmware has one formula for int8, whatever the model's scale. It is taken for a
     model that it suits, and any other gets the real values in its own quantisation.
     """
-    wanted, features = inlet.type, np.arange(_MOST_FEATURE + 1)
+    wanted, features = inlet.type, np.arange(most + 1)
     if wanted.dtype == "int8" and (
         not wanted.quantization
         or (wanted.zero_point == -128 and abs(255 * wanted.scale / _REAL_RANGE - 1) < 0.05)
     ):
-        return np.minimum((256 * features + 333) // 666 - 128, 127)
-    return inlet.stored(inlet.emit.constant(features * _REAL_FEATURE, "float32")).value
+        return np.minimum((256 * features[:667] + 333) // 666 - 128, 127)
+    table = inlet.stored(inlet.emit.constant(features * _REAL_FEATURE, "float32")).value
+    return table[: max(int(np.argmax(table == table[-1])) + 1, _WHOLE_TABLE)]
