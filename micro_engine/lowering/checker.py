@@ -124,7 +124,7 @@ class _Run:
             self.read(Place(shared), *self.written[shared])
         writes = []
         for index, tensor in enumerate(step.outputs):
-            size = 0 if index else rows.output_bytes
+            size = rows.bytes_written(index)
             bounds = (first * size, (last + 1) * size) if size else (0, tensor.type.bytes)
             pieces = self.write(places[tensor], *bounds, when)
             self._prove_layout(tensor, pieces, size, may_wrap=False)

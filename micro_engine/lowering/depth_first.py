@@ -62,14 +62,13 @@ def run_depth_first(
                 shift = places[tensor].offset - places[output].offset
                 if not -tensor.type.bytes < shift < output.type.bytes:
                     continue  # they are different parts of the buffer
-                is_first = output is producer.step.outputs[0]
-                receptive = step.rows.receptive_field(index) if is_first else None
-                feed = _Feed.of(worker, producer, receptive, shift)
+                made = producer.step.rows.bytes_written(producer.step.outputs.index(output))
+                feed = _Feed.of(worker, producer, made, step.rows.receptive_field(index), shift)
                 worker.feeds.append(feed)
                 readers[places[tensor].buffer].append(feed)
                 if feed.row_bytes and not step.rows.output_bytes:
                     # A step that accumulates its input takes as many rows as one call produces.
-                    arriving = producer.rows_per_call * producer.step.rows.output_bytes
+                    arriving = producer.rows_per_call * made
                     worker.rows_per_call = max(arriving // feed.row_bytes, 1)
         # Ask the latest producer first. The operands' own order may depend on their scales.
         worker.feeds.sort(key=lambda feed: -order[feed.producer.step])
@@ -138,14 +137,20 @@ class _Feed:
 
     @classmethod
     def of(
-        cls, reader: _Worker, producer: _Worker, receptive: ReceptiveField | None, shift: int
+        cls,
+        reader: _Worker,
+        producer: _Worker,
+        made_bytes: int,
+        receptive: ReceptiveField | None,
+        shift: int,
     ) -> "_Feed":
-        """The reader's input starts `shift` bytes after the start of the producer's output."""
+        """The reader's input starts `shift` bytes after the start of one of the producer's outputs,
+        of which each row writes `made_bytes`."""
         rows, made = np.arange(reader.step.rows.count), producer.step.rows
-        if not receptive or not made.output_bytes:
+        if not receptive or not made_bytes:
             return cls(reader, producer, 0, [0] * len(rows), [made.count] * len(rows))
         starts, ends = shift + receptive.start(rows), shift + receptive.end(rows)
-        awaited = np.clip(-(-ends // made.output_bytes), 0, made.count)
+        awaited = np.clip(-(-ends // made_bytes), 0, made.count)
         awaited[-1] = max(awaited[-1], 1)  # every step runs, even if only padding is read
         return cls(reader, producer, receptive.row_bytes, starts.tolist(), awaited.tolist())
 

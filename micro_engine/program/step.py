@@ -71,11 +71,17 @@ class Rows:
     reads_first: bool = False  # it reads each part of an input row before writing that part
     keeps_scratch: bool = True  # from call to call; if not, other steps may use it in between
     has_gaps: bool = False  # it leaves some bytes of each output row as other steps write them
+    # What a row writes of output 1, or 0 as for output 0. That output is never in a ring.
+    second_output_bytes: int = 0
 
     @property
     def ahead_bytes(self) -> int:
         """What it writes beyond the present row. That cannot overlap the input, so it costs RAM."""
         return (self.block - 1) * self.output_bytes
+
+    def bytes_written(self, index: int) -> int:
+        """By one row, of that output; 0 if any row may write all of it."""
+        return {0: self.output_bytes, 1: self.second_output_bytes}.get(index, 0)
 
     def receptive_field(self, index: int) -> ReceptiveField | None:
         return self.inputs[index] if index < len(self.inputs) else None

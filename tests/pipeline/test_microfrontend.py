@@ -45,6 +45,13 @@ def test_each_clip_starts_without_noise():
     np.testing.assert_array_equal(given[:, 0], [FEATURES, FEATURES])
 
 
+def test_a_clip_goes_through_the_spectrum_a_few_frames_at_a_time():
+    clip = np.pad(PCM, (320, 0))[None]
+    graph = front_end(passing((1, 30, 40), "int16"), samples=clip.size)
+    model = assert_matches_reference(graph, [[clip]])
+    assert model.arena_bytes < 30 * 2 * 480  # which the windowed frames alone would take
+
+
 FIRMWARE = np.clip((256 * FEATURES + 333) // 666 - 128, -128, 127)
 
 

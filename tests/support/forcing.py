@@ -181,6 +181,8 @@ class Bench:
                 machine.write(operands[index].start, ring.tobytes())
                 memory[self._within(operands[index])] = ring.tobytes()
             self.call(step, at, first, end)
+            if done := end * step.rows.second_output_bytes:
+                assert machine.read(at.outputs[1].start, done) == stored[count + 1][:done].tobytes()
             if count in held:
                 ringed_output += machine.read(at.outputs[0].start, len(held[count]))
 

@@ -12,6 +12,8 @@ from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.ops.composite import expand, reshape, take
 from micro_engine.ops.operands import expect_constant
 
+MAX_BANDS = 1 << 12
+
 
 @dataclass(frozen=True)
 class _Window:
@@ -86,6 +88,7 @@ def filter_bank(context: NodeContext) -> Outputs:
         0 < bands < min(map(len, lists)),
         f"its num_channels is {bands}, and it lists {min(map(len, lists))} runs of bins",
     )
+    require(bands <= MAX_BANDS, f"it has {bands} bands, above the limit of {MAX_BANDS:,}")
     emit.reserve("int32", bands + 2, bins)
     weights = np.zeros((bands + 2, bins), np.int32)
     for run, (first, at, width) in enumerate(np.stack([x[: bands + 1] for x in lists], 1).tolist()):
@@ -94,9 +97,8 @@ def filter_bank(context: NodeContext) -> Outputs:
             f"run {run} of its bins has weights that are not in its tables",
         )
         both, inside = np.stack([each[at : at + width] for each in (falls, rises)]), bins - first
-        require(
-            inside >= 0 and not both[:, inside:].any(), f"run {run} is beyond the {bins} bins"
-        )  # zeros that round a run up may be
+        # Zeros that round a run up may be past the end.
+        require(inside >= 0 and not both[:, inside:].any(), f"run {run} is beyond the {bins} bins")
         weights[run : run + 2, first : first + width] += both[:, :inside]
     narrow = weights[1:-1].astype(np.int16)
     require(np.array_equal(narrow, weights[1:-1]), "the weights of a bin add up to more than int16")

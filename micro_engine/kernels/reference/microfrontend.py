@@ -1,6 +1,7 @@
 """The integer stages before an FFT and after a filter bank."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import cast
 
 from micro_engine import ops
@@ -27,13 +28,14 @@ def auto_scale(node: Node, scaler: Scaler | None = None) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.AutoScale)
     source, rows = node.inputs[0], last_axis_rows(node.inputs[0])
     scaler = scaler or plain_scaler(source.type.size)
+    promise = matching_rows(rows, [source], node.outputs[0], reads_first=True)
     yield Candidate.of(
         "reference/auto_scale",
         f"auto_scale_{node.op.library}_{title_of(scaler.code.name).partition('_')[2]}",
         {"samples": source.shape[-1]},
         [source],
         cycles=60 * rows + scaler.cycles,
-        rows=matching_rows(rows, [source], node.outputs[0], reads_first=True),
+        rows=replace(promise, second_output_bytes=4),
         needs=(scaler.code, scaler.shift_left),
         library=node.op.library,
         magnitudes=scaler.code.name,
