@@ -5,6 +5,7 @@ twiddle factor, and stores their discrete Fourier transform.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -96,6 +97,23 @@ def _odd(write: _Writer, values: Sequence[str]) -> Iterator[tuple[int, str]]:
         odd = weighted(differences, [math.sin(each) for each in angles])
         yield leg, write("sub_turned", even, odd)
         yield radix - leg, write("add_turned", even, odd)
+
+
+def in_registers(steps: Sequence[Step], registers: Sequence[str]) -> Iterator[Step]:
+    """The steps with registers for their values. Helium's complex instructions may not overwrite an
+    operand, so only a scale_add does. A register rests as long as it can, which leaves a scheduler
+    free to reorder."""
+    last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
+    free, held = deque(registers), {"": ""}
+    for at, step in enumerate(steps):
+        operands = tuple(held[value] for value in step.operands)
+        if step.action == "scale_add":
+            held[step.result] = held.pop(step.operands[1])
+        elif step.result:
+            held[step.result] = free.popleft()
+        yield step._replace(result=held[step.result], operands=operands)
+        ended = (value for value in dict.fromkeys(step.operands) if last_use[value] == at)
+        free.extend([held.pop(value) for value in ended if value in held])
 
 
 def on_real_numbers(steps: Sequence[Step]) -> list[Step]:

@@ -6,7 +6,13 @@ from functools import cache
 import numpy as np
 
 from micro_engine.kernels.candidate import Candidate
-from micro_engine.kernels.layers.butterflies import RADICES, Step, butterfly, on_real_numbers
+from micro_engine.kernels.layers.butterflies import (
+    RADICES,
+    Step,
+    butterfly,
+    in_registers,
+    on_real_numbers,
+)
 from micro_engine.kernels.layers.fft_plan import FftPlan, Pass
 from micro_engine.kernels.layers.spectrum import Fft
 from micro_engine.kernels.prototypes.rowwise import ROWWISE
@@ -70,9 +76,11 @@ def _steps(each: Pass) -> int:
 
 @cache
 def _pass(radix: int, has_twiddles: bool, lanes: int, suffix: str) -> Code:
+    """Its values share a few variables, since each takes stack in a build without optimisation."""
     if radix not in RADICES:
         return c_code("reference/fft_prime_pass_f32", f"fft_prime_pass_f32_{suffix}")
-    steps = on_real_numbers(butterfly(radix, has_twiddles))
+    variables = [f"v{number}" for number in range(2 * radix + 8)]
+    steps = list(in_registers(on_real_numbers(butterfly(radix, has_twiddles)), variables))
     title = f"fft_{'pass' if has_twiddles else 'first_pass'}_f32_r{radix}_{suffix}"
     return c_code(
         "reference/fft_pass_f32",
@@ -80,6 +88,7 @@ def _pass(radix: int, has_twiddles: bool, lanes: int, suffix: str) -> Code:
         radix=radix,
         lanes=lanes,
         has_twiddles=has_twiddles,
+        variables=", ".join(dict.fromkeys(step.result for step in steps if step.result)),
         statements=tuple(_statement(step, lanes) for step in steps),
     )
 
@@ -95,4 +104,4 @@ def _statement(step: Step, lanes: int) -> str:
         "multiply": "{} * {}",
         "scale": f"{np.float32(step.factor):#.9g}f * {{}}",
     }
-    return f"const float {step.result} = {formulas[step.action].format(*step.operands)}"
+    return f"{step.result} = {formulas[step.action].format(*step.operands)}"

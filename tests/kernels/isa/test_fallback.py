@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from micro_engine import ops
+from micro_engine.graph import Tensor
 from micro_engine.passes.small_weights import shrink_weights
 from micro_engine.runners import machine, qemu
 from micro_engine.toolchain import Compiler
@@ -20,6 +21,15 @@ from tests.support.libraries import WARNINGS
 from tests.support.vectors import as_float, gate
 
 GCC = "arm-none-eabi-gcc"
+
+
+def add_front_end(sketch, rng, signal):
+    """In float. Helium's FFT has another order of twiddle factors than the FPU's."""
+    window = Tensor.constant("window", rng.random(43, np.float32))
+    frames = sketch.add(ops.WindowFrames(20), sketch.add(ops.Cast("int16"), signal), window)
+    magnitudes = sketch.add(ops.Energy(root=True), sketch.add(ops.RealFft(48), frames))
+    filters = Tensor.constant("filters", np.triu(rng.random((6, 25), np.float32)))
+    sketch.add(ops.Unary("log"), sketch.add(ops.FilterBank(), magnitudes, filters))
 
 
 def both_types():
@@ -63,6 +73,7 @@ def both_types():
     sketch.add(
         ops.LstmCell(3.0, "int8"), terms, terms, variable((2, 11), "int16", 2**-11), scale=0.01
     )
+    add_front_end(sketch, rng, sketch.add(ops.Reshape((88,)), terms))
     return sketch.graph()
 
 

@@ -3,12 +3,11 @@
 The FPU computes one butterfly, on real numbers. Helium computes two, with its complex instructions.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from micro_engine.kernels.isa.thumb.vfp.unit import FLOAT, Address, Unit, float_bits
-from micro_engine.kernels.layers.butterflies import Step, butterfly, on_real_numbers
+from micro_engine.kernels.layers.butterflies import Step, butterfly, in_registers, on_real_numbers
 from micro_engine.kernels.source import Lines
 
 POINT = 2 * FLOAT  # bytes
@@ -39,7 +38,7 @@ def instructions(unit: Unit, radix: int, has_twiddles: bool, places: Places) -> 
     else:
         steps = _without_stalls(on_real_numbers(butterfly(radix, has_twiddles, _BATCH)))
         write = _on_scalars
-    for step in _in_registers(steps, free):
+    for step in in_registers(steps, free):
         yield from write(step, places)
 
 
@@ -52,23 +51,6 @@ def _without_stalls(steps: list[Step]) -> list[Step]:
         if waits and not {before.result, step.result} & set(after.operands):
             steps[at : at + 2] = after, step
     return steps
-
-
-def _in_registers(steps: Sequence[Step], registers: Sequence[str]) -> Iterator[Step]:
-    """The steps with registers for their values. Helium's complex instructions may not overwrite an
-    operand, so only a scale_add does. A register rests as long as it can, which leaves a scheduler
-    free to reorder."""
-    last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
-    free, held = deque(registers), {"": ""}
-    for at, step in enumerate(steps):
-        operands = tuple(held[value] for value in step.operands)
-        if step.action == "scale_add":
-            held[step.result] = held.pop(step.operands[1])
-        elif step.result:
-            held[step.result] = free.popleft()
-        yield step._replace(result=held[step.result], operands=operands)
-        ended = (value for value in dict.fromkeys(step.operands) if last_use[value] == at)
-        free.extend([held.pop(value) for value in ended if value in held])
 
 
 def _at(address: Address, further: int = 0) -> str:
