@@ -16,6 +16,7 @@ from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.float_cells import expand_float_cells
 from micro_engine.passes.float_detours import tabulate_float_detours
+from micro_engine.passes.framing import find_frames
 from micro_engine.passes.fuse import fuse_neighbours
 from micro_engine.passes.idle_clamps import drop_idle_clamps
 from micro_engine.passes.idle_taps import crop_idle_taps
@@ -30,6 +31,7 @@ def passes_for(options: Options) -> list[Pass]:
     passes: list[Pass] = [prune, expand_float_cells]
     if options.merges_layers:
         passes += [
+            find_frames,
             fuse_neighbours,
             prune,
             drop_idle_clamps,
