@@ -1,4 +1,4 @@
-"""Finds the frames before an FFT, as tf.signal.stft writes them, and makes one WindowFrames of them.
+"""Makes one WindowFrames of the frames before an FFT, as tf.signal.stft writes them.
 
 That is a gather by a table of indices, a multiplication by the window, and often a padding. The
 table can be larger than the model's weights, and a gather cannot run a frame at a time.
