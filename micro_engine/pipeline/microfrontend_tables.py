@@ -1,7 +1,7 @@
 """The tables of TFLite Micro's microfrontend, which works them out in float32 when it starts.
 
-Each operation here is rounded to float32 as it is there. Cosines, logarithms and powers are worked
-out in float64 and then rounded, so they do not depend on this machine's float32 library.
+Each operation here is rounded to float32 as it is there. Nothing depends on this machine's float32
+functions: cosines and powers are worked out in float64 and then rounded.
 """
 
 import math
@@ -15,6 +15,11 @@ from micro_engine.ops.microfrontend import GAIN_TABLE_SIZE
 WEIGHT_BITS = 12  # the fractional bits of the window and of the filters
 
 _single = np.float32
+_LN_2_PARTS = 0.69313812256, 9.0580006145e-06
+_LOG_SERIES = (
+    *(0.66666668653, 0.40000000596, 0.28571429849, 0.22222198546),
+    *(0.18183572590, 0.15313838422, 0.14798198640),
+)
 
 
 def hann_window(length: int) -> Array:
@@ -65,8 +70,27 @@ def pcan_gains(strength: float, offset: float, gain_bits: int, noise_bits: int) 
 
 
 def _mels(hertz: Array) -> Array:
-    logarithms = [math.log1p(ratio) for ratio in (hertz / _single(700)).tolist()]
-    return np.asarray(_single(1127) * np.array(logarithms, _single))
+    return np.asarray(_single(1127) * _log1p(hertz / _single(700)))
+
+
+def _log1p(x: Array) -> Array:
+    """log(1 + x) for x from 0 up, with the roundings of the log1pf that derives from fdlibm.
+
+    That is glibc's, with which models have been trained. Its last bit is not always the nearest,
+    and the nearest would change four weights of the usual filter bank.
+
+    1 + x is 2^k (1 + f) with 1 + f near 1, and log(1 + f) is a series in s = f / (2 + f).
+    """
+    total, is_small = 1 + x, x < _single(0.41421387)
+    mantissa, exponent = np.frexp(total)
+    k = np.where(is_small, 0, exponent - (mantissa < _single(0.707107)))
+    f = np.where(is_small, x, np.ldexp(total, -k) - 1)
+    lost = np.where(k == 0, 0, np.where(total < 2, x - (total - 1), 1 - (total - x)) / total)
+    s, half_square, series = f / (2 + f), 0.5 * f * f, np.zeros_like(x)
+    for coefficient in reversed(_LOG_SERIES):
+        series = s * s * (coefficient + series)
+    high, low = (k.astype(_single) * part for part in _LN_2_PARTS)
+    return np.asarray(high - (half_square - (s * (half_square + series) + (low + lost)) - f))
 
 
 def _fixed(weights: Array) -> Array:

@@ -3,7 +3,8 @@
     python tests/pipeline/recorded/microfrontend.py TFLITE_MICRO KISSFFT
 
 The arguments are a checkout of tensorflow/tflite-micro, and one of mborgerding/kissfft at v130 with
-that project's third_party/kissfft/kissfft.patch applied. It needs gcc and g++.
+that project's third_party/kissfft/kissfft.patch applied. It needs gcc and g++. The tables
+depend on the C library: the recording was made with glibc 2.36.
 """
 
 import ctypes
@@ -25,6 +26,7 @@ DEFAULTS = {
 SETTINGS = [
     {},
     {"hop_ms": 20},
+    {"enable_pcan": False, "scale_shift": 11},  # fine enough to show the last bit of a weight
     {"window_ms": 25, "num_channels": 32, "enable_pcan": False},
     {"window_ms": 40, "hop_ms": 40, "num_channels": 13, "lower_band_limit": 0, "scale_shift": 11},
     {"sample_rate": 8000, "upper_band_limit": 3800.5, "num_channels": 80, "enable_log": False},
