@@ -22,7 +22,7 @@ from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.hops import run_in_hops
 from micro_engine.passes.layout import channels_last, propagate_layout
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
-from micro_engine.pipeline import add_pipeline, read_pipeline
+from micro_engine.pipeline import add_pipeline, read_pipeline, timing
 from micro_engine.progress import progress
 
 Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
@@ -131,7 +131,7 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
         passes = (fold_into_layers, partial(fuse_qdq, translation.dequantized), propagate_layout)
         # Not inside loops: the importer writes those itself, for recurrent layers, and canonically.
         graph = yield from apply_passes(graph, passes, inside=(ops.If,))
-    yield from apply_passes(graph, _outer_passes(options), inside=())
+    yield from apply_passes(graph, _outer_passes(graph, options), inside=())
 
 
 def _interface_passes(translation: Translation, options: Options) -> Iterator[Pass]:
@@ -145,13 +145,15 @@ def _interface_passes(translation: Translation, options: Options) -> Iterator[Pa
         yield channels_last
 
 
-def _outer_passes(options: Options) -> Iterator[Pass]:
+def _outer_passes(model: Graph, options: Options) -> Iterator[Pass]:
     """The passes that fit the finished model to the firmware around it."""
+    pipeline = None if options.pipeline is None else read_pipeline(options.pipeline)
     if options.streaming:
-        yield partial(run_in_hops, options.hop)
-    if options.input_type:
-        yield partial(type_inputs, options.input_type)
+        axis, hop = timing(pipeline, model) if pipeline else (None, None)
+        yield partial(run_in_hops, hop if options.hop is None else options.hop, axis)
     if options.output_type:
         yield partial(type_outputs, options.output_type)
-    if options.pipeline is not None:
-        yield partial(add_pipeline, read_pipeline(options.pipeline))
+    if pipeline:
+        yield partial(add_pipeline, pipeline)
+    if options.input_type:
+        yield partial(type_inputs, options.input_type)

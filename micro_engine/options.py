@@ -100,7 +100,7 @@ class Options:
                 getattr(self, option) in (None, *get_args(EdgeType)),
                 f"{option} is {getattr(self, option)!r}, and must be int8, uint8 or int16",
             )
-        require(self.streaming or self.hop is None, "hop is for streaming alone")
+        require(self.streaming or self.hop is None, "--hop needs --streaming")
         for option, kind, what in _KINDS:
             value = getattr(self, option)
             require(isinstance(value, kind), f"{option} is {value!r:.80}, and must be {what}")

@@ -33,7 +33,7 @@ def quantize(
         graph = import_model(model, Options())
         if options.pipeline is not None:
             calibration = model_inputs(
-                steps_before(read_pipeline(options.pipeline), graph), calibration
+                steps_before(read_pipeline(options.pipeline), graph, io), calibration
             )
         result = quantize_graph(graph, calibration, mode, io)
     for note in result.notes:

@@ -19,8 +19,13 @@ _Rows = dict[int, list[str]]  # by line number
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 
 
-def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Array:
-    """The file's samples in float64, stacked along a first axis. `names` picks columns."""
+def read_csv(
+    path: Path, shape: Shape, time_axis: int | None, names: Sequence[str], note: Note
+) -> Array:
+    """The file's samples in float64, stacked along a first axis. `names` picks columns.
+
+    With a `time_axis`, each row is one moment of a stream.
+    """
     text = path.read_text("utf-8-sig", errors="replace")
     require("\0" not in text, "it is not UTF-8 text; save it as CSV in UTF-8")
     lines = text.split("\n")
@@ -41,7 +46,7 @@ def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Arra
         columns = named_columns(names, headers)
     else:
         header = next((row for row in headers if len(row) >= width), [])
-        columns = data_columns(header, list(rows.values()), _widths(shape), _value, note)
+        columns = data_columns(header, list(rows.values()), _widths(shape, time_axis), _value, note)
         if headers:
             titles = ", ".join(header[each] for each in columns if each < len(header))
             order = f": {textwrap.shorten(titles, 80)}" if titles else ""
@@ -61,7 +66,7 @@ def read_csv(path: Path, shape: Shape, names: Sequence[str], note: Note) -> Arra
     table = np.array([[_number(cell, mark, line) for cell in row] for line, row in rows.items()])
     if odd := [line for line, row in zip(rows, table, strict=True) if not np.isfinite(row).all()]:
         note(not_finite("line", odd))
-    return _samples(table, shape, note)
+    return _samples(table, shape, time_axis, note)
 
 
 def _rows(lines: list[str], delimiter: str) -> _Rows:
@@ -114,12 +119,14 @@ def _number(cell: str, mark: str, line: int) -> float:
     return value
 
 
-def _widths(shape: Shape) -> list[int]:
+def _widths(shape: Shape, time_axis: int | None) -> list[int]:
     """The counts of columns that a sample can have: all its values, or those of one row.
 
     A row runs along the last long axis. Failing that, the input has one channel, or its channels,
     which are fewer than its rows, come first.
     """
+    if time_axis is not None:
+        return [math.prod(shape) // shape[time_axis]]
     sizes = [size for size in shape if size > 1] or [1]
     others = (
         [1] if len(sizes) == 1 else sizes[:1] if len(sizes) == 2 and sizes[0] < sizes[1] else []
@@ -127,21 +134,22 @@ def _widths(shape: Shape) -> list[int]:
     return [math.prod(shape), sizes[-1], *others]
 
 
-def _samples(table: Array, shape: Shape, note: Note) -> Array:
-    (height, width), (size, innermost, *others) = table.shape, _widths(shape)
-    rows = size // innermost
+def _samples(table: Array, shape: Shape, time_axis: int | None, note: Note) -> Array:
+    (height, width), size, widths = table.shape, math.prod(shape), _widths(shape, time_axis)
+    forms = (f"{size // n} rows of {n}" if n < size else f"a row of {n}" for n in widths[:2])
     require(
-        width in (size, innermost, *others) and table.size >= size,
-        f"it has {height} rows of {width} values, and a sample of {list(shape)} is a row of "
-        f"{size}{f', or {rows} rows of {innermost}' * (rows > 1)}; --columns picks columns by name",
+        width in widths and table.size >= size,
+        f"it has {height} rows of {width} values, and a sample of {list(shape)} is "
+        f"{', or '.join(dict.fromkeys(forms))}; --columns picks columns by name",
     )
     rows = size // width
     if rows > 1:
         note(f"every {rows} rows are taken as one sample")
     if left := height % rows:
         note(f"the last {left} of {height:,} rows cannot fill a sample, and are left out")
-    samples = table[: height - left].reshape(-1, rows, width)
-    if width not in (size, innermost, 1):
+    before = math.prod(shape[:time_axis]) if time_axis else 1  # channels that come before time
+    if time_axis is None and width not in (*widths[:2], 1):
         note("each column is taken as a channel, although the input has its channels first")
-        samples = samples.mT
-    return samples.reshape(-1, *shape)
+        before = width
+    samples = table[: height - left].reshape(-1, rows, before, width // before)
+    return samples.swapaxes(1, 2).reshape(-1, *shape)

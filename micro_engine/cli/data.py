@@ -71,7 +71,6 @@ def read_samples(
     infos: Sequence[TensorInfo],
     how: Reading,
     sensors: Sequence[Sensor] = (),
-    is_streaming: bool = False,
 ) -> Samples:
     """Read a file or a folder, for a model with the inputs `infos`."""
     real, pixel_range = how.real, how.pixel_range
@@ -135,7 +134,7 @@ def read_samples(
         "batched" if is_batched else forms[0] if forms else "single",
         dict(zip(files, (range(*pair) for pair in pairwise(ends)), strict=True)),
         path if is_folder else None,
-        kind == "WAV" or (kind == "CSV" and (is_streaming or bool(sensor and not is_camera))),
+        kind == "WAV" or (kind == "CSV" and bool(sensor) and not is_camera),
     )
 
 
@@ -189,15 +188,17 @@ def _read_file(
     if kind != "NumPy":
         require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
         (info,) = infos
+        time_axis = sensor.time_axis if sensor and sensor.kind in ("rows", "hops") else None
         if kind == "raw":
             array = read_raw(file, "float32" if how.real and info.scale else info.dtype, info.shape)
         elif kind == "CSV":
-            array = read_csv(file, info.shape, how.columns, note)
+            array = read_csv(file, info.shape, time_axis, how.columns, note)
         elif kind == "WAV":
             array = read_wav(file, info, sensor, note)
         elif sensor and sensor.kind == "frame":
             array = image_files.read_as_frame(file, info, sensor, note)
         else:
+            require(not sensor, "it is an image, and the input is a stream of samples")
             array = image_files.read_image(file, info)
         return [array], ["single"]
     arrays, forms = [], list[Form]()

@@ -30,7 +30,7 @@ def reading(real: Real, pixel_range: PixelRange, columns: Columns) -> Reading:
 
 def read_inputs(path: Path, model: Model, how: Reading) -> Samples:
     with about(str(path)):
-        return read_samples(path, model.inputs, how, model._graph.sensors, model._options.streaming)
+        return read_samples(path, model.inputs, how, model._graph.sensors)
 
 
 def reader(path: Path, how: Reading) -> Callable[[Model], Iterable[object]]:

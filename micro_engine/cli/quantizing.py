@@ -78,7 +78,7 @@ def quantize_command(
     options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
     graph = import_model(model, options)
     with about(str(model)):
-        steps = steps_before(read_pipeline(pipeline), graph) if pipeline else None
+        steps = steps_before(read_pipeline(pipeline), graph, io.value) if pipeline else None
     infos = [_info(name, tensor.type) for name, tensor in (steps or graph).inputs]
     with about(str(calibration)):
         read = read_samples(calibration, infos, how, (steps or graph).sensors)

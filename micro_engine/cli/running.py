@@ -47,7 +47,7 @@ def run_command(
     check_connection(board, port, emulate)
     compiled = compile_for(None if board is None else load_board(board), model, options)
     samples = read_inputs(input_, compiled, reading(real, pixel_range, columns))
-    refuse_overwriting("--output", output, model, input_)
+    refuse_overwriting("--output", output, model, input_, options.get("pipeline"))
     graph = compiled._graph
     pictures = drawing.drawing_paths(draw, graph, samples) if draw else []
     restarts = {runs.start for _, runs in samples.streams[1:]}

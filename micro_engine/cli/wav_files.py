@@ -17,8 +17,9 @@ def read_wav(path: Path, info: TensorInfo, sensor: Sensor | None, note: Note) ->
     """The runs' inputs along a first axis. Without a pipeline, the input has to be a signal."""
     length = int(np.prod(info.shape))
     is_signal = length in info.shape and info.dtype in ("int16", "float32")
+    sensor = sensor if sensor and sensor.kind == "audio" else None
     require(
-        sensor.kind == "audio" if sensor else is_signal,
+        sensor or is_signal,
         f"it is sound, and the input is {info.dtype}{list(info.shape)}; "
         "give a --pipeline that makes the model's features",
     )

@@ -12,6 +12,7 @@ from micro_engine.kernels.source import C_TYPES
 _MEANINGS = {
     "audio": "the next samples of mono PCM",
     "rows": "the next rows of the stream",
+    "hops": "the next rows of the stream",
     "trigger": "1 in the run that detects",
     "classes": "best first",
     "scores": "of those classes",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-SensorKind = Literal["audio", "frame", "rows"]
+SensorKind = Literal["audio", "frame", "rows", "hops"]  # "hops": from --streaming, not a step
 AnswerKind = Literal["trigger", "classes", "scores", "boxes", "count"]
 
 
@@ -14,6 +14,8 @@ class Sensor:
     port: str
     kind: SensorKind
     sample_rate: float = 0  # samples or rows a second; 0 if it is not known
+    time_axis: int = 1
+    window: int = 0  # for hops, the rows that the model took at once
     is_clip: bool = False  # a run takes a whole recording, and keeps nothing of it
     format: str = ""  # of a frame's pixels
     yuv_range: str = ""

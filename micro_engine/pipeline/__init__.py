@@ -9,9 +9,11 @@ from micro_engine.errors import about, require
 from micro_engine.graph import Graph
 from micro_engine.passes.prune import prune
 from micro_engine.pipeline.description import Pipeline, read_pipeline
-from micro_engine.pipeline.splicing import Inlet, Outlet
+from micro_engine.pipeline.frame import Frame
+from micro_engine.pipeline.splicing import Inlet, Outlet, find_port
+from micro_engine.pipeline.step import Timing
 
-__all__ = ["Pipeline", "add_pipeline", "read_pipeline", "steps_before"]
+__all__ = ["Pipeline", "add_pipeline", "read_pipeline", "steps_before", "timing"]
 
 
 def add_pipeline(pipeline: Pipeline, model: Graph) -> Graph:
@@ -26,8 +28,28 @@ def add_pipeline(pipeline: Pipeline, model: Graph) -> Graph:
     return replace(graph, outputs=kept)
 
 
-def steps_before(pipeline: Pipeline, model: Graph) -> Graph:
-    """A graph from the sensors' data to the model's inputs, without the model."""
+def timing(pipeline: Pipeline, model: Graph) -> Timing:
+    """For --streaming: how the steps move along the model's one input."""
+    for before in pipeline.before:
+        with about(f"{pipeline.title}: {before.place}"):
+            index = find_port("input", model.inputs, before.step.input)
+            if (found := before.step.timing(model.inputs[index].tensor.type)) != Timing():
+                return found
+    return Timing()
+
+
+def steps_before(pipeline: Pipeline, model: Graph, io: str) -> Graph:
+    """A graph from the sensors' data to the inputs of a float model, without the model.
+
+    Those inputs will have the type `io` once it is quantised.
+    """
+    last = {find_port("input", model.inputs, each.step.input): each for each in pipeline.before}
+    for before in last.values():
+        require(
+            io != "int8" or not isinstance(before.step, Frame) or before.step.pixel_range,
+            f"{pipeline.title}: {before.place}: give pixel_range, such as [0, 255]; without it, "
+            "a pixel would stand for another value in the int8 input than in the float one",
+        )
     graph = _add_before(pipeline, replace(model, outputs=model.inputs))
     own = {state.current for state in model.states}
     return prune(replace(graph, states=tuple(s for s in graph.states if s.current not in own)))
@@ -35,8 +57,10 @@ def steps_before(pipeline: Pipeline, model: Graph) -> Graph:
 
 def _add_before(pipeline: Pipeline, graph: Graph) -> Graph:
     """The last step is added first, since the model's input sets their shapes."""
-    require(not (graph.sensors or graph.answers), "it has a pipeline already")
+    has_steps = graph.answers or any(each.kind != "hops" for each in graph.sensors)
+    require(not has_steps, "it has a pipeline already")
+    has_state = bool(graph.states)
     for before in reversed(pipeline.before):
         with about(f"{pipeline.title}: {before.place}"):
-            graph = before.step.attach(Inlet(graph, before.name, before.step.input))
+            graph = before.step.attach(Inlet(graph, before.name, before.step.input, has_state))
     return graph

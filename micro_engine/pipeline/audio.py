@@ -11,7 +11,7 @@ from micro_engine.graph import Array, Graph, Tensor, TensorType
 from micro_engine.ops.composite import reshape
 from micro_engine.pipeline.padding import Padding, padded
 from micro_engine.pipeline.splicing import Inlet
-from micro_engine.pipeline.step import Before
+from micro_engine.pipeline.step import Before, Timing
 from micro_engine.pipeline.window import slide
 
 Layout = Literal["frames_first", "features_first"]
@@ -49,12 +49,26 @@ class AudioStep(Before):
         raise NotImplementedError
 
     def attach(self, inlet: Inlet) -> Graph:
-        require(not inlet.sensor, "the step after it takes a sensor's data by itself")
         front_end, emit = self.front_end(), inlet.emit
-        frames, layout = self._fit(front_end, inlet.type)
+        _, layout = self._fit(front_end, inlet.whole)
+        frames = inlet.type.size // front_end.features
+        if inlet.hops:
+            require(self.samples is None, "--streaming takes a stream, and samples is for clips")
+            require(
+                not front_end.of_all_frames,
+                'under --streaming no run has all the frames; set top_db = "none" and a fixed ref',
+            )
+        if inlet.hops or inlet.has_state:
+            require(
+                (self.frames_per_run or frames) * front_end.features == inlet.type.size,
+                f"frames_per_run is {self.frames_per_run}, and a model with state takes all of "
+                f"its input {inlet.type} in each run",
+            )
         order = (1, 0) if layout == "features_first" else ()
         hoisted = inlet.hoist((frames, front_end.features), order)
-        if clip := self._clip_samples(front_end, frames, is_streaming=bool(inlet.graph.states)):
+        if clip := self._clip_samples(
+            front_end, frames, is_streaming=inlet.has_state or bool(inlet.hops)
+        ):
             inlet.has_memory = False
             signal = _open(inlet, front_end, clip)
             for padding in front_end.paddings:
@@ -79,6 +93,10 @@ class AudioStep(Before):
         if front_end.of_all_frames:
             rows = hoisted(emit, front_end.of_all_frames(inlet, rows))
         return inlet.deliver(rows)
+
+    def timing(self, wanted: TensorType) -> Timing:
+        frames, layout = self._fit(self.front_end(), wanted)
+        return Timing.of(wanted, frames, self.frames_per_run, is_last=layout == "features_first")
 
     def _fit(self, front_end: FrontEnd, wanted: TensorType) -> tuple[int, Layout]:
         """The frames in the model's input, and its layout. Where both fit, the library's holds."""

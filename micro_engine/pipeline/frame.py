@@ -1,6 +1,5 @@
 """The step `frame`: from a camera's bytes to the model's picture."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,7 +32,7 @@ class Frame(Before):
     yuv_range: YuvRange = "limited"
 
     def attach(self, inlet: Inlet) -> Graph:
-        require(not inlet.sensor, "the step after it takes a sensor's data by itself")
+        require(not inlet.hops, "--streaming cannot take its rows from a frame")
         picture = picture_of(inlet.type)
         require(
             picture.channels in (1, 3),
@@ -45,10 +44,12 @@ class Frame(Before):
         )
         crop, size, border = self._place(picture)
         hoisted = inlet.hoist(picture[:3], (2, 0, 1) if picture.is_planar else ())
+        black, white = self.pixel_range or (0, 255)
         table = hoisted(inlet.emit, self._pixels(inlet))
         require(
-            self.pixel_range or (table.value[128:] != table.value[255]).any(),
-            "the model saturates on pixels of 0 to 255; give the pixel_range that training used",
+            not table.type.quantization or (table.value[128:] != table.type.limits[1]).any(),
+            f"the model saturates on pixels of {black:g} to {white:g}; "
+            "give the pixel_range that training used",
         )
         across, down = crop[2] / size[1], crop[3] / size[0]
         corner = crop[0] - border[1][0] * across, crop[1] - border[0][0] * down
@@ -91,7 +92,7 @@ class Frame(Before):
         if self.pixel_range:
             black, white = self.pixel_range
             require(
-                black != white and math.isfinite(black - white),
+                abs(black - white) > 1e-30 and max(abs(black), abs(white)) < 1e30,
                 "pixel_range must have two different numbers, such as [0, 1] or [-1, 1]",
             )
             return inlet.stored(

@@ -22,7 +22,7 @@ class Normalize(Before):
     axis: int | None = None  # of the channels
 
     def attach(self, inlet: Inlet) -> Graph:
-        mean, std = self._operand("mean", inlet.type), self._operand("std", inlet.type)
+        mean, std = self._operand("mean", inlet), self._operand("std", inlet)
         require(std.all(), "std has a zero")
         emit, real = inlet.emit, inlet.open(TensorType(self.dtype, inlet.type.shape))
         if self.dtype != "float32":
@@ -33,20 +33,23 @@ class Normalize(Before):
             real = emit(ops.Binary("div"), real, emit.constant(std, "float32"))
         return inlet.deliver(inlet.stored(real))
 
-    def _operand(self, key: str, wanted: TensorType) -> Array:
-        """The channels are the last axis of their length. In a flat input they take turns."""
+    def _operand(self, key: str, inlet: Inlet) -> Array:
+        """The channels are the last fitting axis but time. In a flat input they take turns."""
         with np.errstate(over="ignore"):
             values = np.array(getattr(self, key), np.float32, ndmin=1)
         require(values.size and np.isfinite(values).all(), f"{key} must have finite numbers")
         if values.size == 1:
             return values
-        shape, axes = wanted.shape, range(wanted.rank)
+        wanted, time = inlet.type, inlet.sensor and inlet.sensor.time_axis
+        shape, axes = wanted.shape, [axis for axis in range(wanted.rank) if axis != time]
         fitting = [axis for axis in axes if shape[axis] == values.size]
         fitting = [axis for axis in fitting if self.axis in (None, axis, axis - wanted.rank)]
         if fitting:
             return values.reshape(-1, *[1] * (wanted.rank - 1 - fitting[-1]))
         require(
-            self.axis is None and wanted.size in shape and wanted.size % values.size == 0,
+            self.axis is None
+            and inlet.whole.size in inlet.whole.shape
+            and wanted.size % values.size == 0,
             f"{key} has the shape [{values.size}], and the model's input is {wanted}",
         )
         return np.resize(values, shape)

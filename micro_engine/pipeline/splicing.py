@@ -69,19 +69,30 @@ class Splice:
 class Inlet(Splice):
     """A step before the model `open`s a new input, and `deliver`s what the old one held."""
 
-    def __init__(self, graph: Graph, step: str, input_: str | int) -> None:
+    def __init__(self, graph: Graph, step: str, input_: str | int, has_state: bool) -> None:
         super().__init__(graph, step)
         self._index = find_port("input", graph.inputs, input_)
         self._port = graph.inputs[self._index]
         self._sensors, self._hoisted = graph.sensors, Hoisted.nothing(self._port.tensor)
         self.type = self._port.tensor.type  # of what the model, or the step after this, takes
+        self.has_state = has_state  # whether the model itself has any
         self.sensor = next((each for each in graph.sensors if each.port == self._port.name), None)
+        self.hops = self.sensor if self.sensor and self.sensor.kind == "hops" else None
+
+    @property
+    def whole(self) -> TensorType:
+        """`type`, with all the rows that the model took before --streaming."""
+        shape = list(self.type.shape)
+        if self.hops:
+            shape[self.hops.time_axis] = self.hops.window
+        return replace(self.type, shape=tuple(shape))
 
     def open(self, type_: TensorType, kind: SensorKind | None = None, **details: Any) -> Tensor:
         """The new input, which keeps the old one's name. `details` are fields of `Sensor`."""
         name = self._port.name
         self._port = Port(name, Tensor(f"{self.emit.name}/input", type_))
         if kind:
+            require(self.sensor is self.hops, "the step after it takes a sensor's data by itself")
             others = (each for each in self._sensors if each is not self.sensor)
             self._sensors = (*others, Sensor(name, kind, **details))
         return self._port.tensor

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import micro_engine as me
+from micro_engine import ops
 from micro_engine.analysis.verification import differences, oracles
 from micro_engine.cli import main
 from micro_engine.importers.tflite import converter
 from tests.support.commands import ROOT
+from tests.support.pipelines import passing
 from tests.support.samples import accumulator, classifier
 from tests.support.tflite_files import TfliteFile
 
@@ -230,3 +232,15 @@ def test_rounding_excuses_no_gross_fault_in_a_quantised_onnx_model(verify, monke
     assert "ONNX Runtime is set aside" in verify("net.onnx")  # it rounds halves to even
     monkeypatch.setitem(RULES, "Relu", RULES["Abs"])
     assert "DIFFERS from ONNX Runtime" in verify("net.onnx", 1)
+
+
+def test_a_pipelines_stages_are_each_held_to_their_own_inputs(monkeypatch):
+    """Beside a loud tone, the logarithm of an almost empty band magnifies the FFT's rounding."""
+    step = {"step": "log_mel", "like": "torchaudio", "n_mels": 40, "frames_per_run": 2}
+    tone = np.rint(32000 * np.sin(np.arange(1200) * np.pi / 8.1)).astype(np.int16).reshape(3, 400)
+    result = me.verify(passing((1, 2, 40)), tone, pipeline={"before": [step]})
+    assert result.passed and "rounding in the pipeline adds up" in result.notes[0]
+
+    right = ops.Energy.evaluate
+    monkeypatch.setattr(ops.Energy, "evaluate", lambda *given: (right(*given)[0] * 1.01,))
+    assert not me.verify(passing((1, 2, 40)), tone, pipeline={"before": [step]})

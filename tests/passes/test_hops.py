@@ -5,9 +5,12 @@ import onnx
 import pytest
 
 import micro_engine as me
+from tests.cli.conftest import command
 from tests.importers.onnx.models import Net, onnx_runtime
 from tests.support.graphs import assert_matches_reference
 from tests.support.pipelines import loaded, stream
+
+__all__ = ["command"]
 
 LENGTH = 48
 
@@ -178,3 +181,60 @@ def test_whatever_is_accepted_keeps_one_of_the_two_promises(tmp_path):
         if not kept[-1]:
             np.testing.assert_allclose(given[..., -1], latest[..., -1], atol=1e-5)
     assert min(kept.count(True), kept.count(False)) >= 5
+
+
+WINDOW = {"step": "window", "hop": 4, "layout": "channels_first"}
+NORMALIZE = {"step": "normalize", "mean": [1, 2, 3, 4]}
+
+
+@pytest.mark.parametrize(("name", "hop"), [("flattened", 4), ("flattened", 8), ("last row", 1)])
+def test_steps_before_it_set_the_hop_and_keep_their_meaning(tmp_path, name, hop):
+    """A hop of 4 has as many rows as channels, and one of 1 has a single long axis."""
+    exported(tmp_path, WINDOWS[name][0])
+    pipeline = {"before": [WINDOW | {"hop": hop}, NORMALIZE]}
+    whole, streamed = (
+        stream(loaded(tmp_path / "model.onnx", pipeline=pipeline, streaming=each), SIGNAL[0].T)
+        for each in (False, True)
+    )
+    np.testing.assert_allclose(streamed[LENGTH // hop :], whole[LENGTH // hop :], atol=1e-4)
+
+
+def test_a_table_has_a_row_for_each_moment_whatever_the_hop(tmp_path, command):
+    (right,) = onnx_runtime(exported(tmp_path, temporal), {"x0": SIGNAL[..., :LENGTH]})
+    np.savetxt("a.csv", SIGNAL[0, :, :LENGTH].T, delimiter=",")
+    command("run model.onnx --streaming --hop 4 --input a.csv --output out.npz")
+    np.testing.assert_allclose(np.hstack(np.load("out.npz")["output_0"]), right[0], atol=1e-5)
+
+
+def spectrogram_model(path):
+    """[1, 1, mels, frames], as PyTorch has it, with a window along both."""
+    net = Net()
+    x = net.conv(net.input(1, 1, 8, 16), 1, 2, pads=[0] * 4)
+    return net.save(path, dense(net, x, 2 * 6 * 14))
+
+
+LOG_MEL = {"step": "log_mel", "like": "torchaudio", "n_fft": 64, "n_mels": 8, "frames_per_run": 2}
+
+
+def test_an_audio_step_says_which_axis_is_time(tmp_path):
+    path, pcm = spectrogram_model(tmp_path), np.random.default_rng(0).integers(-999, 999, 64 * 12)
+    whole, streamed = (
+        stream(loaded(path, pipeline={"before": [LOG_MEL]}, streaming=each), pcm)
+        for each in (False, True)
+    )
+    np.testing.assert_allclose(streamed[8:], whole[8:], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("step", "hop", "message"),
+    [
+        (None, None, r"two axes of float32\[1, 1, 8, 16\] could be time"),
+        (LOG_MEL, 4, r"frames_per_run is 2, and a model with state takes all of .*\[1, 1, 8, 4\]"),
+        (LOG_MEL | {"top_db": 80}, None, "no run has all the frames"),
+        (WINDOW, 8, "hop is 4, and --hop gives"),
+    ],
+)
+def test_steps_that_would_change_the_results_are_refused(tmp_path, step, hop, message):
+    pipeline = step and {"before": [step]}
+    with pytest.raises(me.Error, match=message):
+        loaded(spectrogram_model(tmp_path), pipeline=pipeline, streaming=True, hop=hop)

@@ -11,7 +11,7 @@ from micro_engine.ops.pixels import PIXEL_BYTES, encode
 from tests.importers.onnx.models import Net, onnx_runtime
 from tests.support.graphs import Sketch, assert_matches_reference, variable
 from tests.support.libraries import DIGITS
-from tests.support.pipelines import passing, stream, with_steps
+from tests.support.pipelines import loaded, passing, stream, with_steps
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (30, 44, 3), np.uint8)
 
@@ -182,8 +182,19 @@ def test_a_picture_survives_the_way_to_the_cameras_format_and_back(format):
         (passing((1, 8, 8, 4)), {}, r"1 or 3\], and the model's input is float32\[1, 8, 8, 4\]"),
         (passing((8, 8), "uint8"), {"pixel_range": [0, 1]}, "without a scale"),
         (normalizing(False), {}, "saturates on pixels of 0 to 255; give the pixel_range"),
+        (normalizing(False), {"pixel_range": [0, 100]}, "saturates on pixels of 0 to 100"),
     ],
 )
 def test_refusals(model, keys, message):
     with pytest.raises(me.Error, match=message):
         with_steps(model, step(COLOURS) | keys)
+
+
+def test_an_integer_input_type_changes_no_pixels_meaning():
+    sketch = Sketch()
+    sketch.add(ops.Quantize(), variable((1, 30, 44, 3), "float32"), scale=2, zero_point=-128)
+    pipeline = {"before": [step(COLOURS)]}
+    graph = loaded(sketch.graph(), pipeline=pipeline, input_type="int8")
+    assert (stream(graph, COLOURS) == (COLOURS.astype(int) + 1) // 2 - 128).all()
+    with pytest.raises(me.Error, match="give pixel_range"):
+        me.quantize(passing((1, 30, 44, 3)), [COLOURS], io="int8", pipeline=pipeline)

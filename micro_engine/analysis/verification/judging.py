@@ -4,7 +4,7 @@ Where the two differ, the graph's NumPy reference shows which is wrong, and at w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from micro_engine.analysis.verification.differences import (
@@ -18,7 +18,7 @@ from micro_engine.analysis.verification.differences import (
 )
 from micro_engine.analysis.verification.faults import known_fault
 from micro_engine.analysis.verification.oracles import Oracle, OracleFailed
-from micro_engine.analysis.verification.stepping import run_library
+from micro_engine.analysis.verification.stepping import run_library, with_all_sources
 from micro_engine.analysis.verification.unused_rows import define_unused_rows
 from micro_engine.compiler import Model, compile_for_debugging
 from micro_engine.graph import Evaluator
@@ -94,6 +94,9 @@ class Judge:
         if not (found := first_difference(graph, self.samples, runs)):
             self.notes.append(f"rounding in floats adds up: in {outputs[0]}, {outputs[1]}")
             return None
+        if graph.sensors and self._is_rounding_in_steps():
+            self.notes.append(f"rounding in the pipeline adds up: in {outputs[0]}, {outputs[1]}")
+            return None
         remarks = []
         if len(found.suspects) > 1:
             debugged = run_library(compile_for_debugging(self.model), self.samples, layers=True)
@@ -106,6 +109,14 @@ class Judge:
         return Verdict(
             False, REFERENCE, [*_describe(found), *remarks, "in {}, {}".format(*outputs)]
         )
+
+    def _is_rounding_in_steps(self) -> bool:
+        """Whether a build that shows a pipeline's layers gives the same outputs, with each layer
+        right on its own inputs. A logarithm magnifies the rounding of the FFT before it."""
+        graph = with_all_sources(self.model._graph)
+        debugging = compile_for_debugging(replace(self.model, _graph=graph))
+        runs = run_library(debugging, self.samples, layers=True)
+        return not self._output_gap(runs) and not first_difference(graph, self.samples, runs)
 
     def _weigh(self, oracle: Oracle, theirs: list[Run]) -> Verdict | None:
         """The verdict on an oracle that differs from both the C and the NumPy reference.

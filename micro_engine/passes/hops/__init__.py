@@ -12,7 +12,18 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import Error, about, require
-from micro_engine.graph import Array, Draft, Emitter, Graph, Node, Port, State, Tensor, trace
+from micro_engine.graph import (
+    Array,
+    Draft,
+    Emitter,
+    Graph,
+    Node,
+    Port,
+    Sensor,
+    State,
+    Tensor,
+    trace,
+)
 from micro_engine.graph.graph import Operator
 from micro_engine.ops.composite import take
 from micro_engine.ops.traits import traits_of, with_layout
@@ -21,37 +32,60 @@ from micro_engine.passes.hops.timelines import Moved, Timeline, follow
 from micro_engine.passes.prune import prune
 
 
-def run_in_hops(hop: int | None, graph: Graph) -> Graph:
+def run_in_hops(hop: int | None, axis: int | None, graph: Graph) -> Graph:
+    """`axis` is that of time in the input. Without it, just one axis must allow streaming."""
     with about("--streaming"):
         require(not graph.states, "the model has state already")
+        require(not graph.sensors, "the model has a pipeline already")
         require(len(graph.inputs) == 1, f"it takes one input, and there are {len(graph.inputs)}")
-        graph = prune(graph)
-        timelines, moved = _along_time(graph)
-        source = graph.inputs[0].tensor
-        length = timelines[source].rows
-        least = math.lcm(*(line.step for line in timelines.values()))
-        hop = least if hop is None else hop
+        graph, streamed, refusals = prune(graph), [], []
+        for each in _sliding_axes(graph, axis):
+            try:
+                streamed.append(_along(graph, each, hop))
+            except Error as error:
+                refusals.append(error)
+        if not streamed:
+            raise refusals[0]
         require(
-            0 < hop <= length and hop % least == 0,
-            f"the hop is {hop}, and must be a multiple of {least}, the stride of all its layers, "
-            f"up to the input's {length} rows",
+            len(streamed) == 1,
+            f"two axes of {graph.inputs[0].tensor.type} could be time; "
+            "an audio step or a window step in a --pipeline says which",
         )
-        return _Rewriter(graph, timelines, hop).rewrite(moved)
+        return streamed[0]
 
 
-def _along_time(graph: Graph) -> tuple[dict[Tensor, Timeline], dict[Node, Moved]]:
-    """Time is the first axis of the input along which some layer's window slides."""
+def _sliding_axes(graph: Graph, time_axis: int | None) -> list[int]:
+    """The axes of the input along which some layer's window slides."""
     source = graph.inputs[0].tensor
-    axes = [axis for axis, size in enumerate(source.shape) if size > 1]
+    axes = [
+        axis for axis, size in enumerate(source.shape) if size > 1 and time_axis in (None, axis)
+    ]
     require(axes, f"its input is {source.type}, which has no axis of time")
-    for axis in axes:
-        timelines, moved = follow(graph, axis)
-        if any(each.window and each.window.taps > 1 for each in moved.values()):
-            return timelines, moved
-    _, moved = follow(graph, max(axes, key=source.shape.__getitem__))
-    whole = next((node for node in graph.nodes if node not in moved), None)
-    cause = f"{whole} reads all of its input at once, and no" if whole else "no"
-    raise Error(f"{cause} convolution slides along time; a `window` step may serve instead")
+    moved = {axis: follow(graph, axis)[1] for axis in axes}
+    sliding = [
+        axis
+        for axis in axes
+        if any(each.window and each.window.taps > 1 for each in moved[axis].values())
+    ]
+    longest = moved[max(axes, key=source.shape.__getitem__)]
+    whole = next((node for node in graph.nodes if node not in longest), None)
+    cause = f"{whole} reads all of its input at once, before any" if whole else "there is no"
+    require(sliding, f"{cause} convolution along time; a window step alone may serve instead")
+    return sliding
+
+
+def _along(graph: Graph, axis: int, hop: int | None) -> Graph:
+    timelines, moved = follow(graph, axis)
+    name, source = graph.inputs[0]
+    length, least = source.shape[axis], math.lcm(*(line.step for line in timelines.values()))
+    hop = least if hop is None else hop
+    require(
+        0 < hop <= length and hop % least == 0,
+        f"the hop is {hop}, and must be a multiple of {least}, the stride of all its layers, "
+        f"up to the input's {length} rows",
+    )
+    stream = Sensor(name, "hops", time_axis=axis, window=length)
+    return replace(_Rewriter(graph, timelines, hop).rewrite(moved), sensors=(stream,))
 
 
 class _Rewriter:
