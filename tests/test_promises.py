@@ -7,6 +7,7 @@ never written again: a new format version adds files beside them.
 import dataclasses
 import inspect
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,10 @@ from micro_engine.image.decoding import decode
 from micro_engine.image.layout import declarations
 from micro_engine.image.reader import Image
 from micro_engine.options import Options
+from micro_engine.pipeline import catalog
 from micro_engine.resources import runtime_files
 from micro_engine.targets import TARGETS
+from tests.support.graphs import assert_same
 
 STORED = Path(__file__).parent / "stored"
 
@@ -78,6 +81,14 @@ def command_surface():
     yield from (f"target {name}" for name in TARGETS)
 
 
+def pipeline_surface():
+    for name, kinds in (catalog.BEFORE | catalog.AFTER).items():
+        for choice, kind in kinds.items() if isinstance(kinds, Mapping) else [("", kinds)]:
+            for field in dataclasses.fields(kind):
+                default = "" if field.default is dataclasses.MISSING else f" = {field.default!r}"
+                yield f"step {name}{f' ({choice})' * bool(choice)} {field.name}{default}"
+
+
 def c_surface():
     text = re.sub(r"/\*.*?\*/", "", declarations(runtime_files()["micro_engine.h"]), flags=re.S)
     text = re.sub(r"#define \w+_ \d+", "", text)  # a name that ends so is private
@@ -96,7 +107,7 @@ def c_surface():
 
 
 def surface():
-    return sorted({*python_surface(), *command_surface(), *c_surface()})
+    return sorted({*python_surface(), *command_surface(), *pipeline_surface(), *c_surface()})
 
 
 def test_the_public_surface_is_the_recorded_one():
@@ -108,6 +119,20 @@ def test_a_stored_graph_gives_its_recorded_outputs():
     with me.Engine(me.compile(STORED / "graph_v1.json")) as engine:
         for x, right in zip(recorded["input_0"], recorded["output_0"], strict=True):
             np.testing.assert_array_equal(engine(x), right)
+
+
+@pytest.mark.parametrize(
+    ("file", "pipeline"),
+    [("pipeline_v1_model.json", STORED / "pipeline_v1.toml"), ("graph_v1_pipeline.json", None)],
+)
+def test_a_stored_pipeline_gives_its_recorded_outputs(file, pipeline):
+    recorded, graph = np.load(STORED / "pipeline_v1.npz"), me.load(STORED / file, pipeline=pipeline)
+    assert [each.labels for each in graph.answers[:2]] == [("loud",), tuple("abcdef")]
+    with me.Engine(me.compile(graph)) as engine:
+        for run, inputs in enumerate(zip(*(recorded[f"input_{n}"] for n in range(4)), strict=True)):
+            for index, output in enumerate(engine(*inputs)):
+                assert_same(output, recorded[f"output_{index}"][run])
+    assert f"output_{index + 1}" not in recorded
 
 
 @pytest.mark.parametrize(
