@@ -24,6 +24,9 @@ _SELF_TEST_STACK_BYTES = 192  # its own frames, above those of a run
 # RAM budgets to plan for, as multiples of the least RAM that is estimated to be possible.
 _SMALLEST = (1.0, 0.8, 1.1, 0)  # with the last, every section is as small as it can be
 _ROOMIER = (1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 8)
+# A signal's frames and their spectra can take many times the RAM of the model after them, so RAM
+# counts for more there than it otherwise does by default.
+_FRAMES_EXPONENT = 0.3
 
 
 def lower(graph: Graph, options: Options) -> Program:
@@ -62,19 +65,17 @@ class Plans:
     def fastest(self) -> Plan:
         exponent, streaming = RAM_EXPONENTS["speed"], self._streaming
         plans = [self._budgeting.plan(streaming.unstreamed, exponent)]
-        framewise = streaming.unstreamed if self._options.debug else streaming.by_frames(exponent)
-        if framewise != streaming.unstreamed:
-            plans.append(self._budgeting.plan(framewise, exponent))
-        if not self._options.debug and (
-            joined := join_directly(streaming.program, streaming.selection)
-        ):
-            streaming = Streaming(joined, streaming.selection)
-            plans.append(
-                Budgeting(streaming, self._graph, keep_all=False).plan(
-                    streaming.unstreamed, exponent
-                )
-            )
-        return min(plans, key=lambda plan: plan.weigh(exponent))
+        if self._options.debug:
+            return plans[0]
+        if joined := join_directly(streaming.program, streaming.selection):
+            direct = Streaming(joined, streaming.selection)
+            budgeting = Budgeting(direct, self._graph, keep_all=False)
+            plans.append(budgeting.plan(direct.unstreamed, exponent))
+        best = min(plans, key=lambda plan: plan.weigh(exponent))
+        if (framewise := streaming.by_frames(_FRAMES_EXPONENT)) == streaming.unstreamed:
+            return best
+        plans = [best, self._budgeting.plan(framewise, exponent)]
+        return min(plans, key=lambda plan: plan.weigh(_FRAMES_EXPONENT))
 
     @cached_property
     def smallest(self) -> Plan:

@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Graph, Tensor, TensorType
 from micro_engine.ops.composite import reshape
-from micro_engine.pipeline.padding import Padding, padded
+from micro_engine.pipeline.padding import Padding, after_history, padded
 from micro_engine.pipeline.splicing import Inlet
 from micro_engine.pipeline.step import Before, Timing
 from micro_engine.pipeline.window import slide
@@ -81,7 +81,7 @@ class AudioStep(Before):
             )
             signal = _open(inlet, front_end, new * front_end.hop)
             history = max(front_end.length - front_end.hop, 0)
-            signal = slide(inlet, signal, history + signal.shape[0], np.zeros((), np.int16))
+            signal = after_history(inlet, signal, history)
 
         def of_signal(inlet: Inlet, signal: Tensor) -> Tensor:
             rows = front_end.of_signal(inlet, signal)

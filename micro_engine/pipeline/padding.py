@@ -1,12 +1,17 @@
-"""Pads a clip of audio, without a second copy of it in RAM or a table of its length in flash."""
+"""Pads a clip or a run of audio, with no second copy in RAM and no table of its length in flash."""
 
 from typing import NamedTuple
+
+import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Emitter, Tensor
 from micro_engine.ops.composite import pad_from_inside, reshape, take
+from micro_engine.pipeline.splicing import Splice
+from micro_engine.pipeline.window import slide
 
 _LINE_SAMPLES = range(512, 31, -1)
+_LEAST_PADDED_SAMPLES = 4096
 
 
 class Padding(NamedTuple):
@@ -29,6 +34,23 @@ def padded(emit: Emitter, clip: Tensor, padding: Padding) -> Tensor:
     for end, place in zip(ends, (start - before, start + size), strict=False):
         signal = emit(ops.UpdateSlice(0), signal, end, emit.constant(place))
     return take(emit, signal, {0: range(start - before, start + size + after)})
+
+
+def after_history(splice: Splice, new: Tensor, kept: int) -> Tensor:
+    """The last `kept` samples of the runs before, and then the `new` ones.
+
+    A sliding state would hold a copy of all new samples, so many of them are padded in place.
+    """
+    emit, (size,) = splice.emit, new.shape
+    if size < max(_LEAST_PADDED_SAMPLES, kept) or not kept:
+        return slide(splice, new, kept + size, np.zeros((), np.int16))
+    # It is kept backwards. A forward slice is a view, which would keep all samples until the end.
+    history = splice.state("history", np.zeros(kept, np.int16))
+    splice.keep(history, take(emit, new, {0: range(size - 1, size - 1 - kept, -1)}))
+    signal, start = _among_zeros(emit, new, kept, 0)
+    earlier = take(emit, history, {0: range(kept - 1, -1, -1)})
+    signal = emit(ops.UpdateSlice(0), signal, earlier, emit.constant(start - kept))
+    return take(emit, signal, {0: range(start - kept, start + size)})
 
 
 def _ends(emit: Emitter, clip: Tensor, padding: Padding) -> list[Tensor]:

@@ -7,7 +7,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Tensor
-from tests.support.graphs import Sketch, assert_matches_reference, assert_same, variable
+from tests.support.graphs import (
+    Sketch,
+    assert_matches_reference,
+    assert_same,
+    random_inputs,
+    variable,
+)
 from tests.support.pipelines import passing, stream, with_steps
 
 PCM = np.random.default_rng(0).integers(-32768, 32768, 480).astype(np.int16)
@@ -140,3 +146,22 @@ def test_what_does_not_fit_the_model_is_refused(shape, keys, message):
 def test_an_integer_input_without_a_scale_is_refused():
     with pytest.raises(me.Error, match="without a scale"):
         with_steps(passing((7, BINS), "int8"), PLAIN | {"frame_step": 4})
+
+
+@pytest.mark.parametrize("hop", [96, 101])
+def test_a_long_run_follows_the_one_before_it(hop):
+    step = PLAIN | {"frame_length": 128, "frame_step": hop}
+    graph = with_steps(passing((1, 50, 65)), step)
+    pcm = np.random.default_rng(1).integers(-32768, 32768, 3 * 50 * hop)
+    frames = sliding_window_view(np.pad(pcm, (128 - hop, 0)) / 32768, 128)[::hop]
+    right = np.abs(np.fft.rfft(frames)).astype(np.float32)
+    assert_same(stream(graph, pcm), right.reshape(3, 1, 50, 65))
+
+
+def test_a_second_of_sound_is_held_once_and_its_frames_never_whole():
+    step = {"step": "microfrontend", "like": "micro_speech"}
+    graph = with_steps(passing((1, 49, 40), "int8"), step)
+    rng = np.random.default_rng(0)
+    model = assert_matches_reference(graph, [random_inputs(rng, graph) for _ in range(2)])
+    samples, frames = 2 * 49 * 320, 2 * 49 * 480
+    assert model.arena_bytes + model.state_bytes < min(2 * samples, samples + frames // 2)
