@@ -1,13 +1,22 @@
 """What a linked ELF file holds."""
 
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from micro_engine.errors import Error
 
 _ALLOCATED = 2  # SHF_ALLOC
+_ELF32_SYMBOL = struct.Struct("<II6xH")  # every core has 32 bits, and is little-endian
+
+
+class _Symbol(NamedTuple):
+    name: str
+    value: int
+    section: int
 
 
 @dataclass(frozen=True)
@@ -27,24 +36,31 @@ def load_elf(path: Path) -> Elf:
     with path.open("rb") as file:
         elf = ELFFile(file)
         tables = elf.iter_sections("SHT_SYMTAB")
-        symbols = [each for table in tables for each in table.iter_symbols()]
+        symbols = [each for table in tables for each in _symbols(table)]
         stored = elf.iter_sections("SHT_PROGBITS")
         return Elf(
             [(segment["p_paddr"], segment.data()) for segment in elf.iter_segments("PT_LOAD")],
-            {each.name: each["st_value"] for each in symbols},
+            {each.name: each.value for each in symbols},
             sum(section["sh_size"] for section in stored if section["sh_flags"] & _ALLOCATED),
             _thumb_code(elf, symbols),
         )
 
 
-def _thumb_code(elf: Any, symbols: list[Any]) -> list[tuple[int, bytes]]:
+def _symbols(table: Any) -> Iterator[_Symbol]:
+    """pyelftools' own iterator takes longer for these than a small model takes to build."""
+    names = table.stringtable.data()
+    for name, value, section in _ELF32_SYMBOL.iter_unpack(table.data()):
+        yield _Symbol(names[name : names.index(0, name)].decode(errors="replace"), value, section)
+
+
+def _thumb_code(elf: Any, symbols: list[_Symbol]) -> list[tuple[int, bytes]]:
     """Arm's mapping symbols tell code from data: `$t` starts Thumb code, and `$d` ends it."""
     marks = [each for each in symbols if each.name.partition(".")[0] in ("$t", "$d")]
     runs = []
-    for index in sorted({each["st_shndx"] for each in marks if each.name[1] == "t"}):
+    for index in sorted({each.section for each in marks if each.name[1] == "t"}):
         section = elf.get_section(index)
         base, data = section["sh_addr"], section.data()
-        inside = sorted((m["st_value"] - base, m.name[1]) for m in marks if m["st_shndx"] == index)
+        inside = sorted((m.value - base, m.name[1]) for m in marks if m.section == index)
         for (start, kind), (end, _) in pairwise([*inside, (len(data), "d")]):
             if kind == "t":
                 runs.append((base + start, data[start:end]))

@@ -8,7 +8,7 @@ import ctypes
 import re
 import struct
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -93,20 +93,27 @@ def _new_instructions(elf: Elf) -> dict[int, Instruction]:
     """Each Armv8.1-M instruction, by its address."""
     found = {}
     for start, code in elf.thumb_code:
-        conditional = 0  # the instructions that are left of an IT block
-        for offset, word in split(code):
-            if is_new(word):
-                instruction = decode(word)
-                if instruction is None or conditional:
-                    raise NeedsQemu(
-                        f"{_place(elf, start + offset)} has the Armv8.1-M instruction {word:#x}, "
-                        f"which cannot be interpreted{' in an IT block' * bool(conditional)}; "
-                        + _ADVICE
-                    )
-                found[start + offset] = instruction
-            opened = block_length(word & 0xF) if word >> 8 == 0xBF else 0
-            conditional = opened or max(conditional - 1, 0)
+        for offset, word, is_conditional in _new_words(code):
+            instruction = decode(word)
+            if instruction is None or is_conditional:
+                raise NeedsQemu(
+                    f"{_place(elf, start + offset)} has the Armv8.1-M instruction {word:#x}, "
+                    f"which cannot be interpreted{' in an IT block' * is_conditional}; {_ADVICE}"
+                )
+            found[start + offset] = instruction
     return found
+
+
+@lru_cache(maxsize=4096)  # most of each build is the compiler's own library, and the runtime
+def _new_words(code: bytes) -> tuple[tuple[int, int, bool], ...]:
+    """The offset and the bits of each Armv8.1-M instruction, and whether it is in an IT block."""
+    found, conditional = [], 0  # the instructions that are left of that block
+    for offset, word in split(code):
+        if is_new(word):
+            found.append((offset, word, conditional > 0))
+        opened = block_length(word & 0xF) if word >> 8 == 0xBF else 0
+        conditional = opened or max(conditional - 1, 0)
+    return tuple(found)
 
 
 def _place(elf: Elf, address: int) -> str:

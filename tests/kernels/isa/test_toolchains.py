@@ -5,6 +5,7 @@ The Cortex-M55 has the candidates of the other Thumb instruction sets too.
 
 import re
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -45,14 +46,14 @@ def each_kind():
     return list({id(each): each for each in found.values()}.values())
 
 
-def write(candidates, folder):
+def write(candidates, folder, target=M55):
     frames = (
         Frame(""),
         Frame("main", tuple(Call.whole(each.step) for each in candidates)),
         Frame(""),
     )
     for name, text in codegen.generate(
-        Program("model", M55, (), (), (), *frames, {}, {}), b""
+        Program("model", target, (), (), (), *frames, {}, {}), b""
     ).items():
         (folder / Path(name).name).write_bytes(text)
 
@@ -67,8 +68,11 @@ def test_each_kind_builds_without_a_warning(abi, tmp_path):
 
 
 def test_both_assemblers_give_every_microkernel_the_same_vector_instructions(tmp_path):
-    """They are free to choose the lengths of others, and so the distances of loops."""
-    write(every_candidate(), tmp_path)
+    """They are free to choose the lengths of others, and so the distances of loops.
+
+    Reordering changes no instruction and takes long, so it is left to the test above.
+    """
+    write(every_candidate(), tmp_path, replace(M55, core=replace(M55.core, pipeline=None)))
     found = []
     for compiler in COMPILERS:
         run(*compiler, "-mcpu=cortex-m55", "-mfloat-abi=hard", "-c", "model_loops.S", cwd=tmp_path)
