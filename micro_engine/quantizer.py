@@ -11,7 +11,7 @@ from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Edges, Mode, quantize_graph
 from micro_engine.passes.quantization.samples import checked
-from micro_engine.pipeline import read_pipeline, steps_before
+from micro_engine.pipeline import int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress
 
 
@@ -28,14 +28,14 @@ def quantize(
     `calibration` gives typical samples: each an array, or a tuple with an array for each input.
     With a `pipeline` they are the sensor's, and go through its steps, which the result is without.
     """
-    options = Options(pipeline=pipeline)
+    options, prescribed = Options(pipeline=pipeline), {}
     with progress("Quantising"):
         graph = import_model(model, Options())
         if options.pipeline is not None:
-            calibration = model_inputs(
-                steps_before(read_pipeline(options.pipeline), graph, io), calibration
-            )
-        result = quantize_graph(graph, calibration, mode, io)
+            steps = read_pipeline(options.pipeline)
+            calibration = model_inputs(steps_before(steps, graph), calibration)
+            prescribed = int8_inputs(steps, graph)
+        result = quantize_graph(graph, calibration, mode, io, prescribed)
     for note in result.notes:
         logging.getLogger("micro_engine").warning("note: %s", note)
     return result.graph

@@ -29,7 +29,7 @@ from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
 from micro_engine.passes.quantization import Quantized, quantize_graph
-from micro_engine.pipeline import read_pipeline, steps_before
+from micro_engine.pipeline import int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress, tracked
 from micro_engine.quantizer import model_inputs
 
@@ -78,7 +78,9 @@ def quantize_command(
     options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
     graph = import_model(model, options)
     with about(str(model)):
-        steps = steps_before(read_pipeline(pipeline), graph, io.value) if pipeline else None
+        described = read_pipeline(pipeline) if pipeline else None
+        steps = steps_before(described, graph) if described else None
+        prescribed = int8_inputs(described, graph) if described else {}
     infos = [_info(name, tensor.type) for name, tensor in (steps or graph).inputs]
     with about(str(calibration)):
         read = read_samples(calibration, infos, how, (steps or graph).sensors)
@@ -90,7 +92,7 @@ def quantize_command(
     say(f"Calibrating on {len(samples):,} sample{'s' * (len(samples) > 1)}")
     with progress("Quantising"):
         with about(str(model)):
-            quantized = quantize_graph(graph, samples, mode.value, io.value)
+            quantized = quantize_graph(graph, samples, mode.value, io.value, prescribed)
             with tracked(samples, "Measuring the noise") as followed:
                 found = measure(quantized, followed)
         dump(quantized.graph, output)

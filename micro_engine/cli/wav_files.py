@@ -38,6 +38,8 @@ def read_wav(path: Path, info: TensorInfo, sensor: Sensor | None, note: Note) ->
     elif len(sound) % length:
         note(
             f"the end of a recording is left out where it does not fill a run of {length:,} samples"
+            + "; an audio step's key samples sets the length of a clip"
+            * bool(sensor and sensor.is_clip)
         )
     runs = sound[: len(sound) // length * length].reshape(-1, *info.shape)
     if info.dtype == "float32" or info.scale:

@@ -6,14 +6,13 @@ Each step adds ordinary nodes and states to the graph, so nothing after loading 
 from dataclasses import replace
 
 from micro_engine.errors import about, require
-from micro_engine.graph import Graph
+from micro_engine.graph import Graph, Quantization
 from micro_engine.passes.prune import prune
 from micro_engine.pipeline.description import Pipeline, read_pipeline
-from micro_engine.pipeline.frame import Frame
 from micro_engine.pipeline.splicing import Inlet, Outlet, find_port
 from micro_engine.pipeline.step import Timing
 
-__all__ = ["Pipeline", "add_pipeline", "read_pipeline", "steps_before", "timing"]
+__all__ = ["Pipeline", "add_pipeline", "int8_inputs", "read_pipeline", "steps_before", "timing"]
 
 
 def add_pipeline(pipeline: Pipeline, model: Graph) -> Graph:
@@ -38,18 +37,14 @@ def timing(pipeline: Pipeline, model: Graph) -> Timing:
     return Timing()
 
 
-def steps_before(pipeline: Pipeline, model: Graph, io: str) -> Graph:
-    """A graph from the sensors' data to the inputs of a float model, without the model.
-
-    Those inputs will have the type `io` once it is quantised.
-    """
+def int8_inputs(pipeline: Pipeline, model: Graph) -> dict[int, Quantization]:
+    """For `quantize`: by index, the scales and zero points that the steps prescribe."""
     last = {find_port("input", model.inputs, each.step.input): each for each in pipeline.before}
-    for before in last.values():
-        require(
-            io != "int8" or not isinstance(before.step, Frame) or before.step.pixel_range,
-            f"{pipeline.title}: {before.place}: give pixel_range, such as [0, 255]; without it, "
-            "a pixel would stand for another value in the int8 input than in the float one",
-        )
+    return {at: found for at, each in last.items() if (found := each.step.int8_quantization())}
+
+
+def steps_before(pipeline: Pipeline, model: Graph) -> Graph:
+    """A graph from the sensors' data to the model's inputs, without the model."""
     graph = _add_before(pipeline, replace(model, outputs=model.inputs))
     own = {state.current for state in model.states}
     return prune(replace(graph, states=tuple(s for s in graph.states if s.current not in own)))

@@ -104,8 +104,17 @@ def _steps(
         with about(place):
             if isinstance(kind, Mapping):
                 kind = kind[_choose(keys, CHOOSERS[side], kind)]
+            _refuse_other_rate(keys, kind)
             steps.append(Listed(str(name), place, construct(kind, keys, noun="key")))
     return tuple(steps)
+
+
+def _refuse_other_rate(keys: Mapping[str, Any], kind: type) -> None:
+    """librosa calls it `sr`, and the key that is nearest by its letters is another one."""
+    require(
+        not ("sample_rate" in keys and hasattr(kind, "sr")),
+        "it has no key 'sample_rate'; librosa's is 'sr'",
+    )
 
 
 def _choose(keys: dict[str, Any], key: str, known: Mapping[str, object]) -> str:

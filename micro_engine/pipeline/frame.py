@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Graph, Tensor, TensorType
+from micro_engine.graph import Graph, Quantization, Tensor, TensorType
 from micro_engine.ops.frame import Method, check_crop
 from micro_engine.ops.pixels import PIXEL_BYTES, Format, YuvRange
 from micro_engine.ops.window import Pair
@@ -71,6 +71,9 @@ class Frame(Before):
             self.yuv_range,
         )
         return inlet.deliver(inlet.emit(read, frame, table))
+
+    def int8_quantization(self) -> Quantization | None:
+        return None if self.pixel_range else Quantization.per_tensor(1, -128)
 
     def _place(self, picture: Picture) -> tuple[Rectangle, Pair, tuple[Pair, Pair]]:
         """The part of the frame that is used, its size in the picture, and the border around it."""

@@ -7,11 +7,12 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Array, Emitter, Tensor
+from micro_engine.graph import Array, Emitter, Quantization, Tensor
 from micro_engine.ops.composite import reshape, take
 from micro_engine.ops.spectrum import MAX_FFT_LENGTH
 from micro_engine.pipeline import microfrontend_tables as tables
 from micro_engine.pipeline.audio import AudioStep, FrontEnd
+from micro_engine.pipeline.spectral.keys import within
 from micro_engine.pipeline.splicing import Inlet
 
 _MOST_FEATURE = 0xFFFF
@@ -67,6 +68,10 @@ class MicroWakeWord(AudioStep):
             of_signal=self._features,
         )
 
+    def int8_quantization(self) -> Quantization | None:
+        is_usual = self.enable_log and self.scale_shift == MicroWakeWord.scale_shift
+        return Quantization.per_tensor(666 / 256 * _REAL_FEATURE, -128) if is_usual else None
+
     @property
     def _length(self) -> int:
         return self.window_ms * self.sample_rate // 1000
@@ -107,8 +112,7 @@ class MicroWakeWord(AudioStep):
 
     def _check_ranges(self, ranges: dict[str, tuple[float, float]]) -> None:
         for key, (least, most) in ranges.items():
-            value = getattr(self, key)
-            require(least <= value <= most, f"{key} is {value}, and must be from {least} to {most}")
+            within(key, getattr(self, key), least, most)
 
     def _features(self, inlet: Inlet, signal: Tensor) -> Tensor:
         emit, wanted = inlet.emit, inlet.type

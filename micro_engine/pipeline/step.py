@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from micro_engine.graph import Graph, TensorType
+from micro_engine.graph import Graph, Quantization, TensorType
 from micro_engine.pipeline.splicing import Inlet, Outlet
 
 
@@ -33,6 +33,10 @@ class Before:
 
     def timing(self, wanted: TensorType) -> Timing:
         return Timing()
+
+    def int8_quantization(self) -> Quantization | None:
+        """What an int8 input must have, if the step stores its values by a rule of its own."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

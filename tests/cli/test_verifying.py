@@ -239,7 +239,7 @@ def test_a_pipelines_stages_are_each_held_to_their_own_inputs(monkeypatch):
     step = {"step": "log_mel", "like": "torchaudio", "n_mels": 40, "frames_per_run": 2}
     tone = np.rint(32000 * np.sin(np.arange(1200) * np.pi / 8.1)).astype(np.int16).reshape(3, 400)
     result = me.verify(passing((1, 2, 40)), tone, pipeline={"before": [step]})
-    assert result.passed and "rounding in the pipeline adds up" in result.notes[0]
+    assert result.passed and "rounding in the features adds up" in result.notes[0]
 
     right = ops.Energy.evaluate
     monkeypatch.setattr(ops.Energy, "evaluate", lambda *given: (right(*given)[0] * 1.01,))

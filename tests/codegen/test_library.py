@@ -7,7 +7,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine.codegen import generate
-from tests.support.commands import run
+from tests.support.commands import ROOT, run
 from tests.support.libraries import DIGITS, WARNINGS, contents, residual_block, running_sum, sources
 
 
@@ -17,6 +17,8 @@ def folder(tmp_path_factory):
     me.compile(DIGITS).save(folder)
     me.compile(residual_block(), name="block").save(folder)
     me.compile(running_sum(), name="sum").save(folder)
+    keyword = ROOT / "examples/keyword/keyword.toml"
+    me.compile(keyword.with_suffix(".tflite"), pipeline=keyword).save(folder)
     return folder
 
 
@@ -28,7 +30,7 @@ def test_it_builds_without_warnings_variables_or_libc(folder, compiler, tmp_path
     assert {name for name, kind in symbols if kind == "U"} <= {"memcpy", "memmove", "memset"}
     assert not [name for name, kind in symbols if kind in "bBdDC"]
     public = [name for name, kind in symbols if kind in "TR"]
-    assert all(name.startswith(("me_", "digits_", "block_", "sum_")) for name in public)
+    assert all(name.startswith(("me_", "digits_", "block_", "sum_", "keyword_")) for name in public)
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

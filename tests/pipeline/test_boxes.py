@@ -268,6 +268,9 @@ V8, SSD = {"decoder": "yolo_v8"}, {"decoder": "ssd", "anchors": [[0.5, 0.5, 1, 1
         ([floats(1, 6, ANCHORS)], V8, 'set coordinates to "normalized" or "pixels"'),
         ([shares(1, 6, ANCHORS)], {**V8, "coordinates": "pixels"}, "so are not pixels"),
         ([variable((1, 6, ANCHORS), "int8", 2.5, -128)], V8, "in steps of 2.5, so they are lost"),
+        ([variable((1, 6, ANCHORS), "int8", 0.25, -128)], V8, "in steps of 0.25"),
+        ([variable((1, 4, 8, 2), "int8", 0.1)], {"decoder": "fomo"}, "so they are logits"),
+        ([floats(1, 9, 4), shares(1, 9, 2)], SSD | {"activation": "sigmoid"}, "sigmoid already"),
         ([shares(1, 6, 50)], V8, "either axis"),
         ([shares(1, 6, ANCHORS)], {**V8, "labels": ["a"]}, "1 labels, and the model has 2"),
         ([shares(1, 6, ANCHORS)], {**V8, "candidates": 3}, "at least max"),
@@ -316,3 +319,11 @@ def test_keypoints_that_a_model_appends_are_not_taken_for_classes():
     with pytest.raises(me.Error, match="set extra = 6"):
         pose()
     assert pose(extra=6).answers and pose(labels=list("abcdefg")).answers
+
+
+def test_mediapipes_sigmoid_is_not_applied_to_probabilities():
+    graph = boxes(floats(1, 9, 4), shares(1, 9, 1), **SSD, like="mediapipe")
+    scores = np.full((1, 9, 1), -128, np.int8)
+    scores[0, 3] = 122
+    (found,), (count,) = run(graph, np.ones((1, 9, 4), np.float32), scores)
+    assert (count, found[0, 4]) == (1, 250 / 256)

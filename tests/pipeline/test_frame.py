@@ -196,5 +196,8 @@ def test_an_integer_input_type_changes_no_pixels_meaning():
     pipeline = {"before": [step(COLOURS)]}
     graph = loaded(sketch.graph(), pipeline=pipeline, input_type="int8")
     assert (stream(graph, COLOURS) == (COLOURS.astype(int) + 1) // 2 - 128).all()
-    with pytest.raises(me.Error, match="give pixel_range"):
-        me.quantize(passing((1, 30, 44, 3)), [COLOURS], io="int8", pipeline=pipeline)
+    dark = COLOURS // 3
+    quantized = me.quantize(passing((1, 30, 44, 3)), [dark], io="int8", pipeline=pipeline)
+    output = quantized.outputs[0].tensor.type
+    stored = stream(loaded(quantized, pipeline=pipeline), dark).astype(int)
+    np.testing.assert_allclose((stored[0, 0] - output.zero_point) * output.scale, dark, atol=0.5)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from micro_engine.analysis.verification.differences import Difference, Run, are_near
+from micro_engine.analysis.verification.differences import Difference, Run, Sample, are_near
 from micro_engine.analysis.verification.oracles import Oracle
 from micro_engine.graph import Graph
 from micro_engine.importers import read_model
@@ -35,6 +35,7 @@ def known_fault(
     path: Path,
     graph: Graph,
     difference: Difference,
+    samples: Sequence[Sample],
     ours: Sequence[Run],
     theirs: Sequence[Run],
 ) -> str | None:
@@ -45,10 +46,12 @@ def known_fault(
         return "it rounds quantised layers otherwise than TFLite Micro" if is_rounding else None
     main, *others = read_file(read_model(path)).subgraphs
     suspects = sorted(origin.node for origin in difference.suspects)
-    run = theirs[difference.sample]
+    sample, run = samples[difference.sample], theirs[difference.sample]
     if oracle.key == "tflite-micro" and _has_wrong_shapes(graph, run, max(suspects, default=0)):
         return _WRONG_SHAPES
-    if oracle.key == "litert" and any(_suppresses_ties(main, each, run) for each in suspects):
+    if oracle.key == "litert" and any(
+        _suppresses_ties(main, each, sample, run) for each in suspects
+    ):
         return "its suppression takes equal scores in no fixed order"
     operators = [(main, main.operators[number]) for number in suspects]
     if any(operator.kind in ("WHILE", "IF") for _, operator in operators):
@@ -68,13 +71,14 @@ def _has_wrong_shapes(graph: Graph, run: Run, last: int) -> bool:
     )
 
 
-def _suppresses_ties(main: Subgraph, number: int, run: Run) -> bool:
+def _suppresses_ties(main: Subgraph, number: int, sample: Sample, run: Run) -> bool:
     operator = main.operators[number]
-    return operator.kind.startswith("NON_MAX_SUPPRESSION") and any(
-        np.unique(scores).size < scores.size
-        for (node, port), scores in run.layers.items()
-        if main.operators[node].outputs[port] == operator.inputs[1]
-    )
+    if not operator.kind.startswith("NON_MAX_SUPPRESSION"):
+        return False
+    known = dict(zip(main.inputs, sample, strict=False))
+    known |= {main.operators[node].outputs[port]: x for (node, port), x in run.layers.items()}
+    scores = known.get(operator.inputs[1])
+    return scores is not None and np.unique(scores).size < scores.size
 
 
 def _fault(

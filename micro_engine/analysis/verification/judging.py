@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from micro_engine import ops
 from micro_engine.analysis.verification.differences import (
     Difference,
     Gap,
@@ -94,8 +95,9 @@ class Judge:
         if not (found := first_difference(graph, self.samples, runs)):
             self.notes.append(f"rounding in floats adds up: in {outputs[0]}, {outputs[1]}")
             return None
-        if graph.sensors and self._is_rounding_in_steps():
-            self.notes.append(f"rounding in the pipeline adds up: in {outputs[0]}, {outputs[1]}")
+        has_fft = any(isinstance(node.op, ops.RealFft) for node in graph.nodes)
+        if (graph.sensors or has_fft) and self._is_rounding_in_steps():
+            self.notes.append(f"rounding in the features adds up: in {outputs[0]}, {outputs[1]}")
             return None
         remarks = []
         if len(found.suspects) > 1:
@@ -111,7 +113,7 @@ class Judge:
         )
 
     def _is_rounding_in_steps(self) -> bool:
-        """Whether a build that shows a pipeline's layers gives the same outputs, with each layer
+        """Whether a build that shows all inner stages gives the same outputs, with each layer
         right on its own inputs. A logarithm magnifies the rounding of the FFT before it."""
         graph = with_all_sources(self.model._graph)
         debugging = compile_for_debugging(replace(self.model, _graph=graph))
@@ -130,7 +132,7 @@ class Judge:
         graph = self.model._graph
         if not (found := first_difference(graph, self.samples, theirs)):
             return Verdict(True, oracle.title, ["each layer is within rounding error"])
-        if reason := known_fault(oracle, self.path, graph, found, self.runs, theirs):
+        if reason := known_fault(oracle, self.path, graph, found, self.samples, self.runs, theirs):
             self.notes.append(
                 f"{oracle.title} is set aside: {reason}. At {found.layer}, {found.gap}"
             )

@@ -139,10 +139,13 @@ def fully_connected(context: NodeContext) -> Outputs:
             "none" if own and own.scales[1:] else "product"
         ),
     )
-    if all(tensor.data is not None for tensor in (filters, *biases)):
+    has_bias = any(each.data is None or each.value.any() for each in biases)
+    # The converter gives weights a zero point if it took them for computed, as after tf.tensordot.
+    is_offset = source.dtype == "int8" and own and any(own.zero_points) and not has_bias
+    if all(tensor.data is not None for tensor in (filters, *biases)) and not is_offset:
         return context.finish(op, source, filters, *biases)
     require(
-        source.dtype == "float32" or not any(b.data is None or b.value.any() for b in biases),
+        source.dtype == "float32" or not has_bias,
         "a quantised layer with a bias must have constant weights and a constant bias",
     )
     rows = source if op.keep_dims else context.emit(ops.Reshape((-1, filters.shape[1])), source)

@@ -1,12 +1,13 @@
 """Turns a float graph into an integer one, by the values that it takes on some samples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
 from typing import Any, Literal, get_args
 
 from micro_engine.errors import require
-from micro_engine.graph import Graph, verify
+from micro_engine.graph import Graph, Quantization, verify
+from micro_engine.graph.element_type import ElementType
 from micro_engine.passes.quantization.calibration import calibrate
 from micro_engine.passes.quantization.planning import Plan
 from micro_engine.passes.quantization.preparation import prepare
@@ -29,13 +30,25 @@ class Quantized:
         return [f"{each.node} stays float: {each.note}" for each in self.layers if each.note]
 
 
-def quantize_graph(graph: Graph, samples: Iterable[Any], mode: str, io: str) -> Quantized:
+def quantize_graph(
+    graph: Graph,
+    samples: Iterable[Any],
+    mode: str,
+    io: str,
+    int8_inputs: Mapping[int, Quantization] | None = None,
+) -> Quantized:
+    """`int8_inputs` has, by index, the quantisation that some inputs must get as int8."""
     for option, value, choices in (("mode", mode, get_args(Mode)), ("io", io, get_args(Edges))):
         require(value in choices, f"{option} is {value!r}, and must be {' or '.join(choices)}")
     reference = prepare(graph)
     with tracked(checked(samples, reference), "Calibrating", length_hint(samples)) as followed:
         statistics = calibrate(reference, followed)
-    plan = Plan(reference, statistics, dtype=mode.removesuffix("x8"), io=io)
+    edges = {
+        reference.inputs[index].tensor: ElementType("int8", quantization)
+        for index, quantization in (int8_inputs or {}).items()
+        if io == "int8"
+    }
+    plan = Plan(reference, statistics, dtype=mode.removesuffix("x8"), io=io, edges=edges)
     quantized, layers = rewrite(reference, plan)
     verify(quantized)
     return Quantized(quantized, reference, layers)

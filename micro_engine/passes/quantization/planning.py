@@ -31,7 +31,17 @@ class Plan:
     right types, which `rewriting` connects. `notes` says why a node stays float.
     """
 
-    def __init__(self, graph: Graph, statistics: Statistics, *, dtype: str, io: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        statistics: Statistics,
+        *,
+        dtype: str,
+        io: str,
+        edges: dict[Tensor, ElementType],
+    ) -> None:
+        """`edges` prescribes the element types of some inputs."""
+        self._edges = edges
         self.ranges = needed_ranges(graph, statistics)
         self.integer: dict[Node, Node] = {}
         self.notes: dict[Node, str] = {}
@@ -53,6 +63,10 @@ class Plan:
                 self._kept_float[group] = "its values are not all finite"
         for node in nodes:
             self._constrain(node)
+        for tensor, element_type in edges.items():
+            seen = self._spans.get(self._group(tensor))
+            if seen and element_type.dtype == dtype and seen.fits(element_type):
+                self._prescribed[self._group(tensor)] = element_type
         for node in nodes:
             self._prescribe(node)
         for _, tensor in graph.outputs:
@@ -61,8 +75,8 @@ class Plan:
 
         # Arithmetic is decided first. Operators that only move or compare values become integer
         # ones where they touch integer arithmetic or an integer input or output of the model.
-        edges = [port.tensor for port in (*graph.inputs, *graph.outputs) if io != "float32"]
-        self._in_use = {self._group(tensor) for tensor in edges}
+        ports = [port.tensor for port in (*graph.inputs, *graph.outputs) if io != "float32"]
+        self._in_use = {self._group(tensor) for tensor in ports}
         exact = rules.around_suppression(nodes)
         nodes = [node for node in nodes if node not in exact]
         for node in filter(rules.signals, nodes):
@@ -86,7 +100,7 @@ class Plan:
         """The element type of an input or an output of the model."""
         if tensor.dtype != "float32" or self._io == "float32":
             return ElementType.of(tensor.type)
-        return self._in(self._io, tensor)
+        return self._edges.get(tensor) or self._in(self._io, tensor)
 
     def _group(self, tensor: Tensor) -> Group:
         return self._groups.get(tensor) or frozenset([tensor])

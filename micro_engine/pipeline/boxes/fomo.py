@@ -39,6 +39,12 @@ class Fomo(Decoder):
         expect_labels(
             labels, channels - self.background, " beside the background" * self.background
         )
+        if grid.type.quantization:
+            least = (grid.type.limits[0] - grid.type.zero_point) * grid.type.scale
+            require(
+                least > -1.01,
+                f"the scores reach down to {least:.3g}, so they are logits; add a softmax",
+            )
         grid = columns(emit, grid, int(self.background), channels)
         threshold = stored_threshold(grid.type, just_below(self.score))
         scores, regions = emit.several(ops.ConnectedRegions(self.max, threshold), grid)

@@ -41,7 +41,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         **_COMMON,
         "order": "xy",
         "sizes": "linear",
-        "activation": "sigmoid",
         "background": False,
         "strides": (8, 16, 16, 16),
         "min_scale": 0.1484375,
@@ -214,12 +213,19 @@ class Ssd(Suppressing):
         """Scores that are quantised from 0 to 1 are known to be probabilities."""
         reach = real_range(head.within(scores))
         are_probabilities = reach and reach[0] > -0.01 and reach[1] < 1.01
+        if are_probabilities:
+            require(
+                self.activation in (None, "none"),
+                f"the scores run from 0 to 1, so the model has its {self.activation} already",
+            )
+            return "none"
+        activation = self.activation or ("sigmoid" if self.like == "mediapipe" else None)
         require(
-            self.activation or are_probabilities,
+            activation,
             'set activation to "sigmoid" or "softmax" if the scores are logits, and else to "none"',
         )
         require(self.activation != "softmax" or self.background, "softmax needs a background class")
-        return self.activation or "none"
+        return activation or "none"
 
     def _ranks(self, emit: Emitter, head: Head, classes: range) -> tuple[Tensor, float]:
         best = head.greatest(emit, classes)

@@ -25,6 +25,7 @@ from micro_engine.pipeline.splicing import Outlet
 from micro_engine.pipeline.tiles import stored
 
 _STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)  # of the published models
+_COARSEST_STEP = 1 / 32  # of scores. Beside boxes in pixels, int8 has far coarser ones.
 _MOST_NORMALIZED = 4.0  # a YOLOv5 box can be four times as large as its anchor
 
 
@@ -59,7 +60,7 @@ class Yolo(Suppressing):
         for block in (each for head in heads for each in head.within(classes)):
             step = block.tensor.type.scale if block.tensor.type.quantization else 0
             require(
-                step <= 1,
+                step <= _COARSEST_STEP,
                 f"the scores are stored in steps of {step:.3g}, so they are lost; export the model "
                 "with normalised boxes, or leave its last concatenation in float",
             )

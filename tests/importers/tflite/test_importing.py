@@ -225,3 +225,16 @@ def test_a_pad_of_bools_can_be_edited():
     file.operator("PADV2", operands, [file.output((2,), "bool")])
     graph = me.GraphBuilder.from_graph(load(file)).build()
     assert Evaluator(graph)(np.array([False]))[0].tolist() == [False, True]
+
+
+def test_a_dense_layer_without_a_bias_may_have_weights_with_a_zero_point():
+    file, rng = TfliteFile(), np.random.default_rng(0)
+    x = file.input((3, 20), scale=0.05, zero_point=-9)
+    weights = file.constant(rng.integers(-128, 128, (6, 20), np.int8), scale=0.004, zero_point=-128)
+    y = file.output((3, 6), scale=0.3, zero_point=4)
+    file.operator("FULLY_CONNECTED", [x, weights, -1], [y], "FullyConnectedOptions")
+    sample = [rng.integers(-128, 128, (3, 20), np.int8)]
+    ((right,),) = oracles.tflite_micro(file.bytes(), [sample])
+    assert len(np.unique(right)) > 10
+    assert_same(Evaluator(load(file))(*sample)[0], right)
+    assert_matches_reference(load(file), [sample])
