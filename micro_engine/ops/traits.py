@@ -5,6 +5,7 @@ that declares no traits, as every plug-in, is left as it is. tests/ops/test_trai
 declared trait to the operator's NumPy reference.
 """
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -118,6 +119,25 @@ def with_layout(node: Node, places: Places, shape: Shape) -> Operator:
 
 def data_inputs(node: Node) -> tuple[Tensor, ...]:
     return node.inputs[: traits_of(node).data_count]
+
+
+def axis_after(node: Node, source: Shape, axis: int) -> int | None:
+    """Where an axis of its data is in the output, if the node just moves or ignores it."""
+    traits, output = traits_of(node), node.outputs[0].shape
+    if traits.permutation:
+        return traits.permutation.index(axis)
+    if traits.keeps_order:
+        return same_axis(source, axis, output)
+    if traits.axes is None or axis in traits.axes:
+        return None
+    return axis if len(output) == len(source) else axis - sum(each < axis for each in traits.axes)
+
+
+def same_axis(source: Shape, axis: int, output: Shape) -> int | None:
+    """The axis of `output` that has the same size, and as many elements before it."""
+    wanted = math.prod(source[:axis]), source[axis]
+    found = (at for at, size in enumerate(output) if (math.prod(output[:at]), size) == wanted)
+    return next(found, None)
 
 
 def quantizes(node: Node) -> bool:

@@ -9,6 +9,7 @@ from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph, Node, Port, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
+from micro_engine.graph.rewiring import substitute
 from micro_engine.ops.traits import dequantizes, quantizes, traits_of
 from micro_engine.passes.prune import prune
 
@@ -97,20 +98,10 @@ def _type_input(graph: Graph, index: int, dtype: str) -> Graph:
         given = Tensor(name, _shifted(element, dtype).type(old.shape))
         nodes.append(Node(name, ops.Quantize(element.dtype), (given,), (new[old],)))
 
-    def swap(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(new.get(tensor, tensor) for tensor in tensors)
-
-    kept = (node for node in graph.nodes if node not in conversions)
-    nodes += [replace(node, inputs=swap(node.inputs), outputs=swap(node.outputs)) for node in kept]
-    return replace(
-        graph,
-        inputs=(*graph.inputs[:index], Port(name, given), *graph.inputs[index + 1 :]),
-        outputs=tuple(Port(port, new.get(tensor, tensor)) for port, tensor in graph.outputs),
-        nodes=tuple(nodes),
-        states=tuple(
-            state._replace(next=new.get(state.next, state.next)) for state in graph.states
-        ),
-    )
+    kept = tuple(node for node in graph.nodes if node not in conversions)
+    graph = substitute(replace(graph, nodes=kept), new)
+    inputs = (*graph.inputs[:index], Port(name, given), *graph.inputs[index + 1 :])
+    return replace(graph, inputs=inputs, nodes=(*nodes, *graph.nodes))
 
 
 def _stored_result(tensor: Tensor, producers: dict[Tensor, Node], nodes: list[Node]) -> Tensor:

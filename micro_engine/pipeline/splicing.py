@@ -13,7 +13,6 @@ from micro_engine.graph import (
     Draft,
     Emitter,
     Graph,
-    Node,
     Port,
     Quantization,
     Sensor,
@@ -21,6 +20,7 @@ from micro_engine.graph import (
     Tensor,
     TensorType,
 )
+from micro_engine.graph.rewiring import substitute
 from micro_engine.graph.roles import AnswerKind, SensorKind
 from micro_engine.ops.composite import reshape
 from micro_engine.pipeline.hoisting import Hoisted, hoist
@@ -124,20 +124,13 @@ class Inlet(Splice):
         tensor = reshape(self.emit, tensor, end.shape)
         assert tensor.type == end.type, f"{tensor.type} stands for {end.type}"
 
-        def swap(each: Tensor) -> Tensor:
-            return tensor if each is end else each
-
-        def rewired(node: Node) -> Node:
-            return replace(node, inputs=tuple(map(swap, node.inputs)))
-
-        graph, index = self.graph, self._index
-        kept = (rewired(node) for node in graph.nodes if node not in self._hoisted.nodes)
+        kept = tuple(node for node in self.graph.nodes if node not in self._hoisted.nodes)
+        graph, index = substitute(replace(self.graph, nodes=kept), {end: tensor}), self._index
         return replace(
             graph,
             inputs=(*graph.inputs[:index], self._port, *graph.inputs[index + 1 :]),
-            outputs=tuple(Port(name, swap(each)) for name, each in graph.outputs),
-            nodes=(*self.emit.draft.nodes, *kept),
-            states=(*self._states, *(s._replace(next=swap(s.next)) for s in graph.states)),
+            nodes=(*self.emit.draft.nodes, *graph.nodes),
+            states=(*self._states, *graph.states),
             sensors=self._sensors,
         )
 

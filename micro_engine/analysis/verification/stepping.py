@@ -12,7 +12,8 @@ from dataclasses import replace
 from micro_engine.analysis.verification.differences import Run, Sample
 from micro_engine.compiler import Model
 from micro_engine.errors import Error
-from micro_engine.graph import Array, Graph, Origin, Port, SourceOutput, Tensor
+from micro_engine.graph import Array, Graph, Origin, SourceOutput, Tensor
+from micro_engine.graph.rewiring import substitute
 from micro_engine.image import Image
 from micro_engine.image.layout import constant
 from micro_engine.progress import tracked
@@ -73,25 +74,14 @@ def run_apart(model: Model, samples: Iterable[Sample]) -> list[Run]:
 def with_all_sources(graph: Graph) -> Graph:
     """Numbers the nodes whose outputs are none of the source model's, so that they can be read."""
     counts, new, nodes = list(graph.source_outputs), dict[Tensor, Tensor](), []
-
-    def swap(tensor: Tensor) -> Tensor:
-        return new.get(tensor, tensor)
-
     for node in graph.nodes:
         if not any(each.source for each in node.outputs):
             for port, each in enumerate(node.outputs):
                 new[each] = replace(each, source=SourceOutput(len(counts), port))
             node = replace(node, origins=(Origin(len(counts), node.name),))
             counts.append(len(node.outputs))
-        inputs, outputs = (tuple(map(swap, each)) for each in (node.inputs, node.outputs))
-        nodes.append(replace(node, inputs=inputs, outputs=outputs))
-    return replace(
-        graph,
-        nodes=tuple(nodes),
-        outputs=tuple(Port(name, swap(tensor)) for name, tensor in graph.outputs),
-        states=tuple(state._replace(next=swap(state.next)) for state in graph.states),
-        source_outputs=tuple(counts),
-    )
+        nodes.append(node)
+    return substitute(replace(graph, nodes=tuple(nodes), source_outputs=tuple(counts)), new)
 
 
 def _step_through(engine: Engine, image: Image) -> dict[SourceOutput, Array]:

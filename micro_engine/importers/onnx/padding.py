@@ -4,7 +4,6 @@ In ONNX those rows do not exist. A Gather would turn any index in them into a re
 score, so each node that reads them must treat rows apart, and any other is refused.
 """
 
-import math
 from collections.abc import Sequence
 
 from micro_engine import ops
@@ -14,7 +13,7 @@ from micro_engine.importers.onnx.context import NodeContext, Padded
 from micro_engine.ops.composite import take
 from micro_engine.ops.detection import masked
 from micro_engine.ops.operands import axis_of
-from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.ops.traits import axis_after, data_inputs, traits_of
 
 FILL = -1
 DEPENDS_ON_COUNT = (
@@ -68,19 +67,11 @@ def _output_axis(node: Node, tensor: Tensor, axis: int, read: dict[Tensor, Padde
         from_end = axis - tensor.type.rank
         sizes = [each.shape[from_end] for each in unpadded if each.type.rank >= -from_end]
         return len(shape) + from_end if set(sizes) <= {1} else None
-    if traits.keeps_order:
-        wanted = math.prod(tensor.shape[:axis]), tensor.shape[axis]
-        return next((i for i, n in enumerate(shape) if (math.prod(shape[:i]), n) == wanted), None)
-    if traits.permutation:
-        return traits.permutation.index(axis)
     if isinstance(op, ops.Gather):
         return _gathered_axis(node, op, tensor, axis) if len(read) == 1 else None
-    if unpadded or traits.axes is None:
-        return None
-    if axis in traits.axes:
-        is_prefix = isinstance(op, ops.Slice) and op.ranges[axis][::2] == (0, 1)
-        return axis if is_prefix else None
-    return axis if len(shape) == tensor.type.rank else axis - sum(i < axis for i in traits.axes)
+    if isinstance(op, ops.Slice) and op.ranges[axis][::2] == (0, 1):
+        return axis  # its first rows
+    return None if unpadded else axis_after(node, tensor.shape, axis)
 
 
 def _gathered_axis(node: Node, op: ops.Gather, tensor: Tensor, axis: int) -> int | None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Graph, Node, Shape, Tensor
-from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.ops.traits import axis_after, data_inputs, same_axis, traits_of
 from micro_engine.ops.window import Axis
 
 _ALONG_CHANNELS = ops.Softmax | ops.LogSoftmax | ops.L2Normalize
@@ -64,7 +64,7 @@ def follow(graph: Graph, axis: int) -> tuple[dict[Tensor, Timeline], dict[Node, 
             continue
         if window := _window(node, line.axis):
             moved[node] = Moved(_after_window(line, node, window, length), window)
-        elif (found := _axis_after(node, line.axis)) is not None:
+        elif (found := _time_after(node, line.axis)) is not None:
             moved[node] = Moved(replace(line, axis=found))
         else:
             continue
@@ -116,7 +116,7 @@ def _after_window(line: Timeline, node: Node, window: Axis, length: int) -> Time
     )
 
 
-def _axis_after(node: Node, axis: int) -> int | None:
+def _time_after(node: Node, axis: int) -> int | None:
     """Where the time axis is in the output of a node that treats every row alike, and by itself."""
     traits, output = traits_of(node), node.output.shape
     source = next(tensor for tensor in node.inputs if tensor.data is None).shape
@@ -133,22 +133,11 @@ def _axis_after(node: Node, axis: int) -> int | None:
         tensor.data is None for tensor in node.inputs[len(data_inputs(node)) :]
     ):
         return None
-    if traits.permutation:
-        return traits.permutation.index(axis)
-    if traits.keeps_order:
-        return _same_axis(source, axis, output)
+    if source[axis] == 1 and (traits.keeps_order or traits.has_filters):
+        return None  # any axis of size 1 could be taken for it
     if traits.has_filters and not traits.window:
         is_by_row = math.prod(source[axis + 1 :]) % node.inputs[1].shape[1] == 0
-        return _same_axis(source, axis, output[:-1]) if is_by_row else None
+        return same_axis(source, axis, output[:-1]) if is_by_row else None
     if isinstance(node.op, _ALONG_CHANNELS):
         return axis if axis < len(source) - 1 else None
-    if traits.axes is None or axis in traits.axes:
-        return None
-    return axis if len(output) == len(source) else axis - sum(each < axis for each in traits.axes)
-
-
-def _same_axis(source: Shape, axis: int, output: Shape) -> int | None:
-    """The axis of `output` that has the same size, and as many elements before it."""
-    wanted = math.prod(source[:axis]), source[axis]
-    found = (at for at, size in enumerate(output) if (math.prod(output[:at]), size) == wanted)
-    return next(found, None) if source[axis] > 1 else None
+    return axis_after(node, source, axis)

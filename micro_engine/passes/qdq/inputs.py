@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from micro_engine.graph import Graph, Port, Tensor
+from micro_engine.graph.rewiring import substitute
 from micro_engine.ops.traits import traits_of
 
 
@@ -21,9 +22,5 @@ def quantize_inputs(graph: Graph) -> Graph:
     new = {t: Tensor(t.name, type_) for t, type_ in agreed.items() if type_ != t.type}
     if not new:
         return graph
-    return replace(
-        graph,
-        inputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.inputs),
-        outputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.outputs),
-        nodes=tuple(replace(n, inputs=tuple(new.get(t, t) for t in n.inputs)) for n in graph.nodes),
-    )
+    inputs = tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.inputs)
+    return substitute(replace(graph, inputs=inputs), new)
