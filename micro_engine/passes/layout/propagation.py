@@ -13,6 +13,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Port, State, Tensor
+from micro_engine.graph.rewiring import substitute
 from micro_engine.ops.traits import Places, data_inputs, dequantizes, traits_of, with_layout
 from micro_engine.passes.layout.views import Mover, View
 
@@ -48,18 +49,7 @@ def _labelled(graph: Graph, equals: Mapping[Tensor, Tensor]) -> Graph:
     new = {
         t: replace(t, name=old.name, source=old.source) for t, old in equals.items() if t in made
     }
-
-    def final(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(new.get(tensor, tensor) for tensor in tensors)
-
-    return replace(
-        graph,
-        nodes=tuple(
-            replace(n, inputs=final(n.inputs), outputs=final(n.outputs)) for n in graph.nodes
-        ),
-        outputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.outputs),
-        states=tuple(each._replace(next=new.get(each.next, each.next)) for each in graph.states),
-    )
+    return substitute(graph, new)
 
 
 @dataclass
