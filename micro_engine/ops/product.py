@@ -189,6 +189,11 @@ def is_wide(inputs: Sequence[Tensor]) -> bool:
     return inputs[0].dtype == "int16" and all(bias.dtype == "int64" for bias in inputs[2:])
 
 
+def has_four_bits(filters: Tensor) -> bool:
+    """Whether constant filters are int8 with every value in [-8, 7], so that two fit in a byte."""
+    return filters.dtype == "int8" and bool(filters.value.min() >= -8 and filters.value.max() <= 7)
+
+
 def _multipliers(
     op: Conv2D | FullyConnected | MatMul, products: Iterable[float], output: TensorType
 ) -> list[Multiplier]:
