@@ -9,10 +9,10 @@ from typing import Any
 from micro_engine.graph import Array, Evaluator, Graph
 from micro_engine.loading import import_model
 from micro_engine.options import Options
-from micro_engine.passes.quantization import Edges, Mode, quantize_graph
-from micro_engine.passes.quantization.samples import checked
 from micro_engine.pipeline import int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress
+from micro_engine.quantization import Edges, Mode, quantize_graph
+from micro_engine.quantization.samples import checked
 
 
 def quantize(

@@ -9,8 +9,8 @@ import numpy as np
 from micro_engine.graph import Array, Graph, Tensor
 from micro_engine.graph.element_type import ElementType
 from micro_engine.passes.nesting import all_nodes
-from micro_engine.passes.quantization import Quantized
-from micro_engine.passes.quantization.calibration import Recorder
+from micro_engine.quantization import Quantized
+from micro_engine.quantization.calibration import Recorder
 
 
 @dataclass

@@ -28,9 +28,9 @@ from micro_engine.graph import Array, Graph, TensorType
 from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
-from micro_engine.passes.quantization import Quantized, quantize_graph
 from micro_engine.pipeline import int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress, tracked
+from micro_engine.quantization import Quantized, quantize_graph
 from micro_engine.quantizer import model_inputs
 
 # As float32, since a text file does not say which of its numbers are integers.

@@ -13,7 +13,7 @@ from micro_engine.graph import Emitter, Evaluator, State, Tensor
 from micro_engine.ops.control import subgraph
 from micro_engine.ops.recurrent import scan
 from micro_engine.passes.nesting import all_nodes
-from micro_engine.passes.quantization import quantize_graph
+from micro_engine.quantization import quantize_graph
 from tests.support.commands import ROOT, run
 from tests.support.graphs import (
     Sketch,

@@ -11,7 +11,7 @@ import numpy as np
 from micro_engine.errors import about, require
 from micro_engine.graph import Array, Graph, Tensor, trace
 from micro_engine.ops.control import ControlFlow
-from micro_engine.passes.quantization.element_types import Range
+from micro_engine.quantization.element_types import Range
 
 History = dict[Tensor, list[Array]]  # every value that each tensor took in one run
 

@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 from micro_engine.errors import require
 from micro_engine.graph import Graph, Quantization, verify
 from micro_engine.graph.element_type import ElementType
-from micro_engine.passes.quantization.calibration import calibrate
-from micro_engine.passes.quantization.planning import Plan
-from micro_engine.passes.quantization.preparation import prepare
-from micro_engine.passes.quantization.rewriting import Layer, rewrite
-from micro_engine.passes.quantization.samples import checked
 from micro_engine.progress import tracked
+from micro_engine.quantization.calibration import calibrate
+from micro_engine.quantization.planning import Plan
+from micro_engine.quantization.preparation import prepare
+from micro_engine.quantization.rewriting import Layer, rewrite
+from micro_engine.quantization.samples import checked
 
 Mode = Literal["int8", "int16x8"]
 Edges = Literal["float32", "int8", "int16"]

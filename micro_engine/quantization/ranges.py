@@ -9,10 +9,10 @@ import math
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
-from micro_engine.passes.quantization import rules
-from micro_engine.passes.quantization.calibration import Seen, Statistics
-from micro_engine.passes.quantization.element_types import Range
-from micro_engine.passes.quantization.rules import Role
+from micro_engine.quantization import rules
+from micro_engine.quantization.calibration import Seen, Statistics
+from micro_engine.quantization.element_types import Range
+from micro_engine.quantization.rules import Role
 
 _TAIL = 0.05  # how far a new extreme typically exceeds the last, as a share of it
 _ENOUGH_VALUES = 20_000  # with this many values seen, clipping costs less than int8 rounding

@@ -11,7 +11,7 @@ from micro_engine.graph import Node, Quantization, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.traits import OutputScale, data_inputs, traits_of
-from micro_engine.passes.quantization.element_types import Range
+from micro_engine.quantization.element_types import Range
 
 
 class Role(Enum):

@@ -9,8 +9,8 @@ from micro_engine.graph import Array, Graph, Node, Origin, Port, State, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.activation import stored_bounds
-from micro_engine.passes.quantization.element_types import FLOAT, Range
-from micro_engine.passes.quantization.planning import Plan
+from micro_engine.quantization.element_types import FLOAT, Range
+from micro_engine.quantization.planning import Plan
 
 
 class Layer(NamedTuple):

@@ -15,13 +15,13 @@ from micro_engine.ops.activation import activation_of, real_bounds
 from micro_engine.ops.recurrent import GATE
 from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
-from micro_engine.passes.quantization import rules
-from micro_engine.passes.quantization.calibration import Statistics
-from micro_engine.passes.quantization.element_types import FLOAT, Range
-from micro_engine.passes.quantization.groups import Group, find_groups, steering
-from micro_engine.passes.quantization.layers import integer_parameters
-from micro_engine.passes.quantization.ranges import needed_ranges, with_room_for_unseen
-from micro_engine.passes.quantization.rules import Role
+from micro_engine.quantization import rules
+from micro_engine.quantization.calibration import Statistics
+from micro_engine.quantization.element_types import FLOAT, Range
+from micro_engine.quantization.groups import Group, find_groups, steering
+from micro_engine.quantization.layers import integer_parameters
+from micro_engine.quantization.ranges import needed_ranges, with_room_for_unseen
+from micro_engine.quantization.rules import Role
 
 
 class Plan:

@@ -8,8 +8,8 @@ from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
 from micro_engine.passes.prune import prune
-from micro_engine.passes.quantization import rules
-from micro_engine.passes.quantization.rules import Role
+from micro_engine.quantization import rules
+from micro_engine.quantization.rules import Role
 
 Group = frozenset[Tensor]
 
