@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from micro_engine.cli.data import Samples
+from micro_engine.display import printable
 from micro_engine.graph import Answer, Array, Graph
 
 SAMPLES_SHOWN = 20
@@ -87,5 +88,5 @@ def _detections(triggers: Sequence[Found], results: Sequence[Outputs]) -> Iterat
 
 
 def _printable(text: str) -> str:
-    """A label comes from a file, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else " " for each in text)
+    """A label comes from a file, and must stay on its line."""
+    return printable(text).replace("\n", "\\n")

@@ -14,6 +14,7 @@ from micro_engine.graph import Array
 from micro_engine.image import TensorInfo
 
 MAX_DATA_BYTES = 1 << 30
+LABEL_ARRAYS = ("labels", "label", "y")  # the first of these that an archive has
 
 # How an array holds samples: just one, along an extra first axis, or in place of a batch of 1.
 Form = Literal["single", "stacked", "batched"]
@@ -23,9 +24,26 @@ def check_size(size: int) -> None:
     require(size <= MAX_DATA_BYTES, f"it is above the limit of {MAX_DATA_BYTES >> 20} MiB of data")
 
 
-def read_numpy(path: Path, infos: Sequence[TensorInfo]) -> list[Array]:
-    """The file's array for each input of the model."""
-    return _assign(_read_arrays(path), infos)
+def read_numpy(path: Path, infos: Sequence[TensorInfo]) -> tuple[list[Array], Array | None]:
+    """The file's array for each input of the model, and its labels if it has any."""
+    arrays = _read_arrays(path)
+    if not isinstance(arrays, dict):
+        require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
+        return [arrays], None
+    keys = _input_keys(list(arrays), infos)
+    labels = (arrays[key] for key in LABEL_ARRAYS if key in arrays and key not in keys)
+    return [arrays[key] for key in keys], next(labels, None)
+
+
+def read_label_array(path: Path) -> Array:
+    arrays = _read_arrays(path)
+    if not isinstance(arrays, dict):
+        return arrays
+    keys = list(arrays) if len(arrays) == 1 else LABEL_ARRAYS
+    key = next((key for key in keys if key in arrays), None)
+    if key is None:
+        raise Error(f"it has no array 'labels' or 'y', only {list(arrays)}")
+    return arrays[key]
 
 
 def read_raw(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -41,7 +59,7 @@ def read_raw(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
 
 
 def form_of(array: Array, info: TensorInfo) -> Form:
-    if array.shape == info.shape:
+    if info.shape in (array.shape, (1, *array.shape)):
         return "single"
     if array.ndim and array.shape[1:] == info.shape:
         return "stacked"
@@ -77,23 +95,21 @@ def _read_arrays(path: Path) -> Array | dict[str, Array]:
         raise Error("it is not a whole .npy or .npz file of plain numbers") from error
 
 
-def _assign(arrays: Array | dict[str, Array], infos: Sequence[TensorInfo]) -> list[Array]:
+def _input_keys(arrays: list[str], infos: Sequence[TensorInfo]) -> list[str]:
     """Match arrays to inputs. The key `input_N` is input N, even if another input has that name."""
-    if not isinstance(arrays, dict):
-        require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
-        return [arrays]
     by_position = [f"input_{index}" for index in range(len(infos))]
     keys = [
         position if position in arrays or info.name in by_position else info.name
         for position, info in zip(by_position, infos, strict=True)
     ]
-    if len(infos) == len(arrays) == 1:
-        keys = list(arrays)
+    unlabelled = [key for key in arrays if key not in LABEL_ARRAYS] or arrays
+    if len(infos) == len(unlabelled) == 1 and keys[0] not in arrays:
+        keys = unlabelled
     for index, key in enumerate(keys):
         name = infos[index].name
         by_name = "" if name in by_position or keys.count(name) > 1 else f" or {name!r}"
         require(
             key in arrays and keys.count(key) == 1,
-            f"it has no array 'input_{index}'{by_name}, only {list(arrays)}",
+            f"it has no array 'input_{index}'{by_name}, only {arrays}",
         )
-    return [arrays[key] for key in keys]
+    return keys

@@ -6,47 +6,73 @@ import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from micro_engine.cli.conversion import Note, not_finite
-from micro_engine.cli.csv_columns import data_columns, named_columns
+from micro_engine.cli.csv_columns import (
+    LABEL_HEADING,
+    column_title,
+    data_columns,
+    label_columns,
+    named_columns,
+)
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Shape
 
-_Rows = dict[int, list[str]]  # by line number
+Rows = dict[int, list[str]]  # by line number
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 
 
+class LabelCells(NamedTuple):
+    """The columns of labels in a table of samples. They are checked only if they are used."""
+
+    titles: list[str]
+    rows: Rows
+    rows_per_sample: int
+    mark: str | None  # the decimal mark, if the delimiter or the samples show it
+
+
 def read_csv(
-    path: Path, shape: Shape, time_axis: int | None, names: Sequence[str], note: Note
-) -> Array:
+    path: Path,
+    shape: Shape,
+    time_axis: int | None,
+    names: Sequence[str],
+    label_names: Sequence[str] | None,
+    note: Note,
+    note_line: Note,
+) -> tuple[Array, LabelCells | None]:
     """The file's samples in float64, stacked along a first axis. `names` picks columns.
 
-    With a `time_axis`, each row is one moment of a stream.
+    With a `time_axis`, each row is one moment of a stream. `label_names` picks the columns of
+    labels: by their heading if it is empty, and none if it is None. `note_line` takes the notes
+    that speak of a line of this file.
     """
-    text = path.read_text("utf-8-sig", errors="replace")
-    require("\0" not in text, "it is not UTF-8 text; save it as CSV in UTF-8")
-    lines = text.split("\n")
+    lines = read_lines(path)
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
     delimiter = next((each for each in ";\t," if each in last), " ")
-    rows = _rows(lines, delimiter)
+    rows = split_rows(lines, delimiter)
 
-    first = next((line for line, row in rows.items() if any(map(_is_numeric, row))), None)
+    first = next((line for line, row in rows.items() if _is_data(row)), None)
     require(first, "it holds no numbers")
     assert first is not None
     headers = [row for line, row in rows.items() if line < first]
     rows = {line: row for line, row in rows.items() if line >= first}
     width = len(rows[first])
     if len(rows) > 1 and width > 1 and rows[first] == list(map(str, range(width))):
-        note(f"line {first} is taken as data; if it only numbers the columns, remove it")
+        note_line(f"line {first} is taken as data; if it only numbers the columns, remove it")
 
+    header = next((row for row in headers if len(row) >= width), [])
+    labels = label_columns(label_names or (), headers, max(map(len, rows.values())))
     if names:
-        columns = named_columns(names, headers)
+        columns = named_columns(names, headers, "--columns")
+        require(not {*columns} & {*labels}, "--columns and --label-column name the same column")
     else:
-        header = next((row for row in headers if len(row) >= width), [])
-        columns = data_columns(header, list(rows.values()), _widths(shape, time_axis), _value, note)
+        widths = _widths(shape, time_axis)
+        columns = data_columns(header, list(rows.values()), widths, rough_value, labels, note)
+        require(columns, "it has no column of numbers for the model's input")
         if headers:
             titles = ", ".join(header[each] for each in columns if each < len(header))
             order = f": {textwrap.shorten(titles, 80)}" if titles else ""
@@ -60,19 +86,47 @@ def read_csv(
         require(len(row) <= most and (len(row) >= width or len(row) >= least), problem)
     for line, row in rows.items():
         require(len(row) >= least, f"line {line} has no value in column {least}")
-    rows = {line: [row[column] for column in columns] for line, row in rows.items()}
+    cells = pick(rows, columns)
 
-    mark = _decimal_mark(rows) if delimiter in ";\t" else "."
-    table = np.array([[_number(cell, mark, line) for cell in row] for line, row in rows.items()])
+    mark = _decimal_mark(cells) if delimiter in ";\t" else "."
+    table = to_numbers(cells, mark or ".")
     if odd := [line for line, row in zip(rows, table, strict=True) if not np.isfinite(row).all()]:
-        note(not_finite("line", odd))
-    return _samples(table, shape, time_axis, note)
+        note_line(not_finite("line", odd))
+    remedy = ", and --label-column that of the labels" * (label_names is not None)
+    samples = _samples(table, shape, time_axis, remedy, note)
+    if label_names is not None and not labels:
+        left_out = (each for each in range(len(header)) if each not in columns)
+        labels = [each for each in left_out if LABEL_HEADING.fullmatch(header[each])]
+    if not labels:
+        return samples, None
+    named = [column_title(header, each) for each in labels]
+    return samples, LabelCells(named, pick(rows, labels), samples[0].size // len(columns), mark)
 
 
-def _rows(lines: list[str], delimiter: str) -> _Rows:
+def read_lines(path: Path) -> list[str]:
+    text = path.read_text("utf-8-sig", errors="replace")
+    require("\0" not in text, "it is not UTF-8 text; save it as CSV in UTF-8")
+    return text.split("\n")
+
+
+def pick(rows: Rows, columns: Sequence[int]) -> Rows:
+    """Those columns alone. A row that ends before one has an empty cell there."""
+    return {
+        line: [row[column] if column < len(row) else "" for column in columns]
+        for line, row in rows.items()
+    }
+
+
+def to_numbers(rows: Rows, mark: str | None) -> Array:
+    """Without a decimal `mark`, the cells themselves have to show it."""
+    mark = mark or _decimal_mark(rows) or "."
+    return np.array([[_number(cell, mark, line) for cell in row] for line, row in rows.items()])
+
+
+def split_rows(lines: list[str], delimiter: str) -> Rows:
     """Each line's cells, without empty rows and without empty cells at the end of a row."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: _Rows = {}
+    rows: Rows = {}
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -85,17 +139,24 @@ def _rows(lines: list[str], delimiter: str) -> _Rows:
     return rows
 
 
-def _is_numeric(cell: str) -> bool:
+def _is_data(row: list[str]) -> bool:
+    """Not so a header of text, or one such as `label,0,1,2`, in which pandas numbers the rest."""
+    numbers = [cell for cell in row if is_numeric(cell)]
+    only_counts = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
+    return bool(numbers) and not (only_counts and any(map(LABEL_HEADING.fullmatch, row)))
+
+
+def is_numeric(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.replace(",", ".")))
 
 
-def _value(cell: str) -> float | None:
+def rough_value(cell: str) -> float | None:
     """Roughly the cell's number, before the file's decimal mark is known."""
-    return float(cell.replace(",", ".")) if _is_numeric(cell) else None
+    return float(cell.replace(",", ".")) if is_numeric(cell) else None
 
 
-def _decimal_mark(rows: _Rows) -> str:
-    """The file's decimal mark, '.' or ','. Refuses one that could be a thousands separator."""
+def _decimal_mark(rows: Rows) -> str | None:
+    """'.' or ',', if any cell has one. Refuses a mark that could be a thousands separator."""
     cells = [(line, cell) for line, row in rows.items() for cell in row]
     mark = "," if any("," in cell for _, cell in cells) else "."
     marked = [(line, cell) for line, cell in cells if mark in cell]
@@ -105,7 +166,7 @@ def _decimal_mark(rows: _Rows) -> str:
             f"line {line}: the {mark!r} in {cell!r} may mark decimals or thousands; "
             "save the file with commas between values and points for decimals"
         )
-    return mark
+    return mark if marked else None
 
 
 def _number(cell: str, mark: str, line: int) -> float:
@@ -134,13 +195,13 @@ def _widths(shape: Shape, time_axis: int | None) -> list[int]:
     return [math.prod(shape), sizes[-1], *others]
 
 
-def _samples(table: Array, shape: Shape, time_axis: int | None, note: Note) -> Array:
+def _samples(table: Array, shape: Shape, time_axis: int | None, remedy: str, note: Note) -> Array:
     (height, width), size, widths = table.shape, math.prod(shape), _widths(shape, time_axis)
     forms = (f"{size // n} rows of {n}" if n < size else f"a row of {n}" for n in widths[:2])
     require(
         width in widths and table.size >= size,
         f"it has {height} rows of {width} values, and a sample of {list(shape)} is "
-        f"{', or '.join(dict.fromkeys(forms))}; --columns picks columns by name",
+        f"{', or '.join(dict.fromkeys(forms))}; --columns picks columns by name{remedy}",
     )
     rows = size // width
     if rows > 1:

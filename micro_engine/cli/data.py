@@ -6,16 +6,16 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from micro_engine.cli import image_files
 from micro_engine.cli.array_files import Form, check_size, form_of, read_numpy, read_raw
 from micro_engine.cli.conversion import Note, from_pixels, from_text, not_finite, quantize
-from micro_engine.cli.csv_files import read_csv
+from micro_engine.cli.csv_files import LabelCells, read_csv
 from micro_engine.cli.terminal import say
 from micro_engine.cli.wav_files import read_wav
 from micro_engine.errors import Error, about, require
@@ -36,6 +36,8 @@ class Reading:
     real: bool = False  # whole numbers too are real values, to be quantised
     pixel_range: tuple[float, float] | None = None
     columns: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] | None = None  # of a CSV; if empty, their heading tells
+    labels_file: Path | None = None  # which holds no samples, even if it is in their folder
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Samples:
     files: dict[Path, range]  # the samples of each
     folder: Path | None  # that they are in, if one was given
     are_recordings: bool  # each file is a stream of its own, and does not go on from the last
+    labels: dict[Path, Array | LabelCells]  # of the files that hold some beside their samples
 
     @property
     def streams(self) -> list[tuple[str, range]]:
@@ -66,6 +69,24 @@ class Samples:
         return np.concatenate(values) if has_batch else np.stack(values)
 
 
+class _Contents(NamedTuple):
+    arrays: list[Array]  # for each input, its samples along a first axis
+    forms: list[Form]  # that they had
+    labels: Array | LabelCells | None
+
+
+def notes_on(path: Path) -> Note:
+    """Prints each note once, since a folder's files mostly give the same ones."""
+    said = set[str]()
+
+    def note(text: str) -> None:
+        if text not in said:
+            said.add(text)
+            say(f"note: {path}: {text}", file=sys.stderr)
+
+    return note
+
+
 def read_samples(
     path: Path,
     infos: Sequence[TensorInfo],
@@ -76,32 +97,24 @@ def read_samples(
     real, pixel_range = how.real, how.pixel_range
     sensor = next((each for each in sensors if len(infos) == 1), None)
     is_camera = bool(sensor and sensor.kind == "frame")
-
-    said = set[str]()
-
-    def note(text: str, file: Path = path) -> None:
-        """A folder's files mostly give the same notes. One about a line is given for each."""
-        line = f"note: {file if text.startswith('line ') else path}: {text}"
-        if line not in said:
-            said.add(line)
-            say(line, file=sys.stderr)
-
+    note = notes_on(path)
     try:
         is_folder = path.is_dir()
-        files = _list_folder(path, note) if is_folder else [path]
+        files = _list_folder(path, how.labels_file, note) if is_folder else [path]
         check_size(sum(file.stat().st_size for file in files))
-        kind = _kind(files[0]) or "NumPy"
+        kind = kind_of(files[0]) or "NumPy"
         require(kind == "image" or not pixel_range, "--pixel-range is for images alone")
         require(not (is_camera and pixel_range), "a frame step has its own key pixel_range")
         require(kind == "CSV" or not how.columns, "--columns is for CSV files alone")
-        parts, forms = [], list[Form]()
+        require(kind == "CSV" or not how.label_columns, "--label-column is for CSV files alone")
+        parts, forms, labels = [], list[Form](), {}
         with tracked(files, "Reading the data") as followed:
             for file in followed:
                 with about(str(file.relative_to(path))) if is_folder else nullcontext():
-                    arrays, forms = _read_file(
-                        file, kind, infos, how, sensor, partial(note, file=file)
-                    )
+                    arrays, forms, beside = _read_file(file, kind, infos, how, sensor, note)
                 parts.append(arrays)
+                if beside is not None:
+                    labels[file] = beside
     except OSError as error:
         raise Error(f"cannot read it: {error.strerror or error}") from error
 
@@ -135,6 +148,7 @@ def read_samples(
         dict(zip(files, (range(*pair) for pair in pairwise(ends)), strict=True)),
         path if is_folder else None,
         kind == "WAV" or (kind == "CSV" and bool(sensor) and not is_camera),
+        labels,
     )
 
 
@@ -152,26 +166,31 @@ def refuse_overwriting(flag: str, path: Path | None, *sources: Path | None) -> N
             require(not is_same, f"{flag} would write over {source}")
 
 
-def _kind(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
     return _KINDS.get(path.suffix.lower())
 
 
-def _list_folder(folder: Path, note: Note) -> list[Path]:
+def _list_folder(folder: Path, labels_file: Path | None, note: Note) -> list[Path]:
     """The folder's data files, sorted by name with numbers by value, so 2 comes before 10."""
 
     def order(file: Path) -> list[str]:
         return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts]
 
+    # `rglob` enters no link, and a class's folder may be one.
+    linked = (each for each in folder.iterdir() if each.is_symlink() and each.is_dir())
+    found = {file for top in (folder, *linked) for file in top.rglob("*")}
+    if labels_file:
+        found -= {f for f in found if f.name == labels_file.name and f.samefile(labels_file)}
     visible = [
         file
-        for file in sorted(sorted(folder.rglob("*")), key=order)
+        for file in sorted(sorted(found), key=order)
         if not file.is_dir() and not any(p.startswith(".") for p in file.relative_to(folder).parts)
     ]
-    files = [file for file in visible if _kind(file)]
+    files = [file for file in visible if kind_of(file)]
     require(files, "the folder holds no .npy, .npz, .bin, .csv, .wav or image files")
-    kinds = sorted({str(_kind(file)) for file in files})
+    kinds = sorted({str(kind_of(file)) for file in files})
     require(len(kinds) == 1, f"the folder mixes {' and '.join(kinds)} files")
-    if others := [file.name for file in visible if not _kind(file)]:
+    if others := [file.name for file in visible if not kind_of(file)]:
         note(f"{len(others)} files of other kinds are left out, such as {others[0]!r}")
     return files
 
@@ -183,16 +202,18 @@ def _read_file(
     how: Reading,
     sensor: Sensor | None,
     note: Note,
-) -> tuple[list[Array], list[Form]]:
-    """For each input, its samples along a first axis, and the form that they had."""
+) -> _Contents:
     if kind != "NumPy":
         require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
         (info,) = infos
         time_axis = sensor.time_axis if sensor and sensor.kind in ("rows", "hops") else None
+        cells = None
         if kind == "raw":
             array = read_raw(file, "float32" if how.real and info.scale else info.dtype, info.shape)
         elif kind == "CSV":
-            array = read_csv(file, info.shape, time_axis, how.columns, note)
+            array, cells = read_csv(
+                file, info.shape, time_axis, how.columns, how.label_columns, note, notes_on(file)
+            )
         elif kind == "WAV":
             array = read_wav(file, info, sensor, note)
         elif sensor and sensor.kind == "frame":
@@ -200,16 +221,17 @@ def _read_file(
         else:
             require(not sensor, "it is an image, and the input is a stream of samples")
             array = image_files.read_image(file, info)
-        return [array], ["single"]
+        return _Contents([array], ["single"], cells)
     arrays, forms = [], list[Form]()
-    for index, (array, info) in enumerate(zip(read_numpy(file, infos), infos, strict=True)):
+    given, labels = read_numpy(file, infos)
+    for index, (array, info) in enumerate(zip(given, infos, strict=True)):
         with about(f"input {index} {info.name!r}"):
             forms.append(form_of(array, info))
             require(array.size, "there are no samples")
             arrays.append(array.reshape(-1, *info.shape))
     counts = [len(array) for array in arrays]
     require(len(set(counts)) <= 1, f"the inputs have different numbers of samples: {counts}")
-    return arrays, forms
+    return _Contents(arrays, forms, labels)
 
 
 def _stored(values: Array, info: TensorInfo, real: bool, note: Note) -> Array:

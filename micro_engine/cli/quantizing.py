@@ -1,6 +1,5 @@
 """The command `quantize`."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +8,16 @@ import numpy as np
 import typer
 
 from micro_engine.analysis.noise import Measurement, Noise, constant_bytes, measure
-from micro_engine.cli.data import Reading, Samples, read_samples, refuse_overwriting
-from micro_engine.cli.data_flags import Columns, PixelRange, reading
+from micro_engine.cli.data import Samples, refuse_overwriting
+from micro_engine.cli.data_flags import (
+    ClassNames,
+    Columns,
+    LabelColumn,
+    LabelsFile,
+    PixelRange,
+    class_names,
+    reading,
+)
 from micro_engine.cli.flags import (
     ChannelsLast,
     InputShapes,
@@ -21,6 +28,7 @@ from micro_engine.cli.flags import (
     States,
     reading_keywords,
 )
+from micro_engine.cli.labelled_data import read_calibration
 from micro_engine.cli.terminal import say, say_table
 from micro_engine.dumps import dump
 from micro_engine.errors import about, require
@@ -33,8 +41,6 @@ from micro_engine.progress import progress, tracked
 from micro_engine.quantization import Quantized, quantize_graph
 from micro_engine.quantizer import model_inputs
 
-# As float32, since a text file does not say which of its numbers are integers.
-_LABELS = TensorInfo("labels", "float32", (1,), 4, 0, 0)
 _POOR_DB = 20  # the noise is then a tenth of the signal
 
 
@@ -59,9 +65,9 @@ def quantize_command(
     ],
     mode: Annotated[_Mode, typer.Option(help="int16x8 has 16-bit activations.")] = _Mode.int8,
     io: Annotated[_Edges, typer.Option(help="The type of inputs and outputs.")] = _Edges.float32,
-    labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Each sample's class, to print accuracy.")
-    ] = None,
+    labels: LabelsFile = None,
+    label_column: LabelColumn = None,
+    classes: ClassNames = None,
     pixel_range: PixelRange = None,
     columns: Columns = None,
     pipeline: Pipeline = None,
@@ -74,7 +80,7 @@ def quantize_command(
     """Turn a float model into an integer one, and print how much noise that adds."""
     require(output.suffix.lower() == ".json", f"--output {output} must end in .json")
     refuse_overwriting("--output", output, model, calibration, labels, pipeline)
-    how = reading(False, pixel_range, columns)
+    how = reading(False, pixel_range, columns, label_column)
     options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
     graph = import_model(model, options)
     with about(str(model)):
@@ -82,12 +88,18 @@ def quantize_command(
         steps = steps_before(described, graph) if described else None
         prescribed = int8_inputs(described, graph) if described else {}
     infos = [_info(name, tensor.type) for name, tensor in (steps or graph).inputs]
+    read, truth = read_calibration(
+        calibration,
+        infos,
+        how,
+        (steps or graph).sensors,
+        labels,
+        class_names(classes),
+        graph,
+        described,
+    )
     with about(str(calibration)):
-        read = read_samples(calibration, infos, how, (steps or graph).sensors)
         samples = _through(steps, read) if steps else read.inputs
-    with about(str(labels)):
-        beside = infos if labels == calibration else []
-        classes = _read_labels(labels, beside, graph, len(samples)) if labels else []
 
     say(f"Calibrating on {len(samples):,} sample{'s' * (len(samples) > 1)}")
     with progress("Quantising"):
@@ -98,8 +110,8 @@ def quantize_command(
         dump(quantized.graph, output)
     _say_noise(quantized, found)
     say(f"\nconstants: {constant_bytes(graph):,} -> {constant_bytes(quantized.graph):,} bytes")
-    if classes:
-        before, after = np.equal(np.transpose(found.classes), classes).mean(axis=1)
+    if truth:
+        before, after = np.equal(np.transpose(found.classes), truth).mean(axis=1)
         say(f"accuracy: {before:.2%} in float -> {after:.2%} in {mode.value}")
     for note in quantized.notes:
         say(f"note: {note}")
@@ -121,22 +133,6 @@ def _through(steps: Graph, read: Samples) -> list[tuple[Array, ...]]:
 def _info(name: str, type_: TensorType) -> TensorInfo:
     scale = type_.scale if type_.quantization else 0
     return TensorInfo(name, type_.dtype, type_.shape, type_.bytes, scale, type_.zero_point)
-
-
-def _read_labels(path: Path, beside: Sequence[TensorInfo], graph: Graph, count: int) -> list[int]:
-    """Each sample's class. `beside` lists the model's inputs if the same file holds them too."""
-    labels = [
-        sample[-1].item() for sample in read_samples(path, [*beside, _LABELS], Reading()).inputs
-    ]
-    require(len(labels) == count, f"it has {len(labels)} labels for {count} samples")
-    classes = range(graph.outputs[0].tensor.type.size)
-    require(len(classes) > 1, "accuracy needs a first output with a score for each class")
-    for number, label in enumerate(labels):
-        require(
-            label.is_integer() and int(label) in classes,
-            f"sample {number} has the label {label:g}, and the classes are 0 to {classes[-1]}",
-        )
-    return list(map(int, labels))
 
 
 def _say_noise(quantized: Quantized, found: Measurement) -> None:

@@ -51,6 +51,20 @@ def test_labels_give_both_accuracies_from_their_own_file_or_that_of_the_samples(
     assert me.compile("q.json").inputs[0].dtype == "int16"
 
 
+def test_calibration_data_brings_its_own_labels(command, digits):
+    quantize, names = "quantize model.tflite -o q.json --calibration", list("jihgfedcba")
+    for image, label in zip(*digits, strict=True):
+        Path("tree", names[label]).mkdir(parents=True)
+        np.save(f"tree/{names[label]}/0.npy", image)
+    assert "accuracy: 0.00% in float" in command(f"{quantize} tree")
+    Path("p.toml").write_text(f"[[after]]\nstep = 'top_k'\nlabels = {names}")
+    assert "100.00% in float" in command(f"{quantize} tree --pipeline p.toml")
+    np.savez("both.npz", x=digits[0], y=digits[1] + 1)
+    assert "accuracy" not in command(f"{quantize} both.npz")
+    assert "100.00% in float" in command(f"{quantize} both.npz --classes 1..10")
+    assert "x.npy: it has no labels" in command(f"{quantize} x.npy --labels x.npy", status=2)
+
+
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [

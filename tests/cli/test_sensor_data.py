@@ -166,8 +166,8 @@ def test_run_gives_the_time_of_each_detection_and_starts_each_recording_afresh(c
     Path("p.toml").write_text(WINDOW + trigger)
     printed = command("run model.json --pipeline p.toml --input logs --output out.npz")
     assert printed.splitlines()[:3] == [
-        "a.csv: shake  detected at 0.50 s",
-        "a.csv: shake  detected at 1.00 s",
+        "a.csv: shake\\x1b detected at 0.50 s",
+        "a.csv: shake\\x1b detected at 1.00 s",
         "b.csv: no detection in 0.50 s",
     ]
     assert np.load("out.npz")["output_1"].ravel().tolist() == [0, 0, 1, 0, 1, 0, 0]

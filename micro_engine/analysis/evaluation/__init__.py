@@ -1,0 +1,1 @@
+"""Runs models over labelled samples, and scores them."""
