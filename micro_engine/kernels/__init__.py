@@ -4,6 +4,7 @@
 makes a candidate of each such pair. `reference` has one more, in plain C, for every node.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from micro_engine.errors import require
@@ -14,6 +15,8 @@ from micro_engine.kernels.cost import Cost
 from micro_engine.kernels.drivers import fused
 from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers import layers_of
+from micro_engine.kernels.layers.four_bits import four_bit_layers
+from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.layers.movement import Movement
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.plugin import plugin
@@ -25,22 +28,37 @@ from micro_engine.targets import Target
 __all__ = ["Candidate", "Cost", "Packed", "candidates", "copier_for", "with_pitch"]
 
 
-def candidates(node: Node, target: Target) -> list[Candidate]:
-    """The reference kernel comes last, and accepts any values."""
+def candidates(node: Node, target: Target, updatable: bool = False) -> list[Candidate]:
+    """The reference kernel comes last, and accepts any values.
+
+    A layer with four-bit weights has only the kernels that store those two to a byte, unless it is
+    to be `updatable`. Some of them accept any such weights, and are not value-dependent.
+    """
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
     if isinstance(node.op, Fused) and node.op.pads:
         return [fused.padded(node.op, copier_for(node.op.first, target))]
     if isinstance(node.op, Fused):
         chain = node.op.epilogues
-        return list(fused.with_epilogues(chain, candidates(chain[0].first, target)))
+        return list(fused.with_epilogues(chain, candidates(chain[0].first, target, updatable)))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
+    packed = _tuned(_four_bit_layers(node, updatable), target)
+    if not all(each.value_dependent for each in packed):
+        return packed
+    return [*_tuned(layers_of(node), target), *reference.KERNELS[type(node.op)](node)]
+
+
+def _tuned(layers: Iterable[Layer], target: Target) -> list[Candidate]:
     found: list[Candidate] = []
-    for layer in layers_of(node):
+    for layer in layers:
         for microkernel in isa.microkernels(layer, target):
             found += drivers.drive(layer, microkernel)
         found += drivers.accumulate(layer)
-    return [*found, *reference.KERNELS[type(node.op)](node)]
+    return found
+
+
+def _four_bit_layers(node: Node, updatable: bool) -> list[Layer]:
+    return [] if updatable else list(four_bit_layers(node))
 
 
 def copier_for(node: Node, target: Target) -> Copier:
@@ -49,12 +67,14 @@ def copier_for(node: Node, target: Target) -> Copier:
     return next(found, PLAIN_COPIER)
 
 
-def with_pitch(node: Node, target: Target) -> list[Candidate]:
+def with_pitch(node: Node, target: Target, updatable: bool = False) -> list[Candidate]:
     """For a node whose output has been given more channels than it computes: the kernels, if any,
     that write the first ones of each pixel and leave the others. A driver's clamp would not, and
     whether an int8 activation needs one depends on the output's scale and zero point."""
+    if not traits_of(node).has_filters:
+        return []
     found = []
-    for layer in layers_of(node) if traits_of(node).has_filters else ():
+    for layer in _four_bit_layers(node, updatable) or layers_of(node):
         may_clamp = layer.output.dtype == "int8" and layer.activation != "none"
         if not isinstance(layer, Gemm) or (may_clamp and layer.bounds != layer.output.limits):
             continue

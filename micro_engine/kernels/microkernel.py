@@ -40,6 +40,17 @@ class Staging(NamedTuple):
     bytes: int  # of scratch, for the largest panel
     cycles: float  # an estimate for all panels
     is_needed: bool = False  # it widens or transforms them, so they cannot be read from flash
+    step_bytes: int = 0  # the most that it writes before it has read all that they are made of
+
+
+class Unpacker(NamedTuple):
+    """A `STAGE` function for panels in the four-bit form of `kernels/nibbles.py`."""
+
+    code: Code
+    cycles: float  # for each byte that it writes
+    unit_bytes: int = 4  # the low nibbles of so many bytes come first, and then their high ones
+    lane_bytes: int = 1  # with 2, a negative weight borrows from the byte above it
+    is_signed: bool = False  # a nibble is in two's complement, and not its weight plus 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,9 @@ class Microkernel:
     staging: Staging | None = None  # unless it is needed, the driver also tries without it
     clamps: bool = False  # it applies the activation itself. If not, it saturates to int8.
     has_pitch: bool = False  # a GEMM whose pixels of output are `Gemm.output_pixel_bytes` apart
+    # With these two, a GEMM whose `pack` gives `Gemm.panels` panels also takes four-bit weights.
+    unpacker: Unpacker | None = None
+    panel_bytes: int = 0
 
     def constants(self) -> Array | None:
         """Packed now, for an operand that a driver always passes. None if they are not valid."""
@@ -93,6 +107,11 @@ class Gemv(Microkernel):
 
     pack_constants: Callable[[], Array | None]  # biases and requantisation
     constant_bytes: int  # an estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class FourBitGemv(Gemv):
+    """One that multiplies nibbles as they come from flash, so it needs no scratch."""
 
 
 class Im2colGemm(NamedTuple):

@@ -45,3 +45,10 @@ def pack_blocks(header: Sequence[int], *columns: Array, groups: int = 1) -> Arra
     body = np.hstack(columns).reshape(groups, -1)
     opening = as_bytes([[4 + 4 * len(header) + body.shape[1], *header]] * groups)
     return np.hstack([opening, body]).ravel()
+
+
+def two_to_a_byte(weights: Array) -> Array:
+    """Weights in [-8, 7], each plus 8. Along the last axis, the earlier is in the low nibble."""
+    padding = [(0, 0)] * (weights.ndim - 1) + [(0, weights.shape[-1] % 2)]
+    nibbles = (np.pad(weights, padding) + 8).astype(np.uint8)
+    return np.asarray(nibbles[..., 0::2] | nibbles[..., 1::2] << 4)

@@ -47,7 +47,8 @@ class Selection:
         with tracked(list(nodes), "Choosing kernels") as followed:
             for node in followed:
                 with about(str(node)):
-                    self._candidates[node] = self._allowed(kernels.candidates(node, target))
+                    found = kernels.candidates(node, target, options.updatable)
+                    self._candidates[node] = self._allowed(found)
         self._costing = Costing(dict(self._candidates), options.updatable)
         self._cost, self._substitutes = cache(self._costing.cost), cache(self._find_substitutes)
         self._flash_prices = dict.fromkeys(self._candidates, flash_price)
@@ -114,9 +115,9 @@ class Selection:
     def node_of(self, step: Step) -> Node | None:
         return self._chosen[step][0] if step in self._chosen else None
 
-    def fastest_of(self, node: Node, candidates: Iterable[Candidate]) -> Step | None:
+    def fastest_with_pitch(self, node: Node) -> Step | None:
         """For a node that is not among this selection's. None if no candidate is valid."""
-        found = self._allowed(candidates)
+        found = self._allowed(kernels.with_pitch(node, self._target, self._updatable))
         cost = Costing({node: found}, self._updatable).cost
         weigh = replace(SPEED, flash_price=self._flash_price, wait_cycles=self._wait_cycles)
         ranked = sorted(found, key=lambda each: weigh(cost(node, each)))

@@ -63,6 +63,7 @@ _SCALAR = {
     **_each("{s,u}bfx rev rev16 revsh rbit", "extract", Form.UNARY),
     **_each("{s,u}sat{,16}", "saturate", Form.UNARY),
     **_each("{q,uq}{add,sub}{8,16} q{,d}{add,sub} usad8", "saturating", Form.BINARY),
+    **_each("usada8", "saturating", Form.ADDEND),
     **_each("mul smul{b,t,w}{b,t} smu{a,s}d{,x} smmul{,r}", "multiply", Form.BINARY),
     **_each("ml{a,s} smla{b,t,w}{b,t} sml{a,s}d{,x} smml{a,s}{,r}", "multiply", Form.ADDEND),
     **_each("{s,u}mull", "multiply", Form.LONG),

@@ -16,6 +16,7 @@ from tests.importers.tflite.cases import WRITERS
 from tests.support import layers
 from tests.support.families import (
     elementwise,
+    four_bits,
     frames,
     microfrontend,
     movement,
@@ -179,6 +180,7 @@ def _reductions(rng):
 GROUPS = {
     "int8": int8_layers,
     "int16": int16_layers,
+    "four_bits": partial(_family, four_bits),
     "float32": float_layers,
     "windows": lambda rng: _family(windows, rng) + _family(frames, rng),
     "elementwise": partial(_family, elementwise),

@@ -22,6 +22,7 @@ from micro_engine.kernels.drivers import (
 )
 from micro_engine.kernels.drivers.driver import Drivers
 from micro_engine.kernels.drivers.reduction import accumulate
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.microkernel import AnyMicrokernel
 
@@ -47,4 +48,7 @@ _DRIVERS: Drivers = {
 
 
 def drive(layer: Layer, microkernel: AnyMicrokernel) -> Iterable[Candidate]:
-    return _DRIVERS[type(layer), type(microkernel)](layer, microkernel)
+    kinds = type(layer), type(microkernel)
+    if isinstance(layer, FourBitGemm) and kinds not in _DRIVERS:
+        return ()  # the microkernel reads a byte for each weight from flash
+    return _DRIVERS[kinds](layer, microkernel)

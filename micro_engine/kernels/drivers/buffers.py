@@ -6,6 +6,7 @@ Lowering weighs each one's speed against its size.
 from collections.abc import Iterator
 from math import ceil
 
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Im2colGemm
@@ -30,7 +31,12 @@ def buffers(layer: Gemm, gemm: Im2colGemm) -> Iterator[Im2col]:
         for size in sizes
     ]
     for buffer in {(each.pixels, each.lines): each for each in best}.values():
-        if buffer.bytes <= max(_MOST_WITHOUT_PANELS * buffer.lines, 4 * smallest.bytes):
+        most = max(_MOST_WITHOUT_PANELS * buffer.lines, 4 * smallest.bytes)
+        if isinstance(layer, FourBitGemm):  # which is in panels already
+            if layer.panels > 1 or buffer.bytes <= most:
+                yield buffer
+            continue
+        if buffer.bytes <= most:
             yield buffer
         if panel := _panel(buffer, gemm):
             yield Im2col(layer, buffer.pixels, gemm.widening, buffer.lines, panel)

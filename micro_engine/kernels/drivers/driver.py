@@ -6,8 +6,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 from micro_engine.kernels.candidate import Candidate, Operand, Packed
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.layer import Layer
+from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import STAGE, Microkernel
+from micro_engine.kernels.nibbles import unpacked_when_staged
 from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.source import Prototype, c_code
 from micro_engine.program import Code, Rows, title_of, unique_name
@@ -32,6 +35,7 @@ def bind(
     scratch_bytes: int = 0,
     title: str = "",
     refetched_bytes: float = 0,
+    variant: str = "",
 ) -> Candidate:
     """The kernel is a one-line function that calls `drivers/TEMPLATE` with `functions`.
 
@@ -39,7 +43,13 @@ def bind(
     with `title`, or else with the template's first word. `cycles` are the driver's own.
 
     A driver with the function "stage" gets room for a panel of weights after its own scratch.
+    `variant` ends the driver's name, where a template serves both with that function and without.
     """
+    panel_at = "index * p->panel_output_bytes"
+    if isinstance(layer, FourBitGemm) and layer.repeated:
+        last = (layer.filters - layer.repeated - layer.group_filters) * layer.output.element_bytes
+        parameters, variant = {**parameters, "last_panel_at": last}, f"{variant}_ragged"
+        panel_at = f"me_min({panel_at}, p->last_panel_at)"
     if "stage" in functions:
         staged_at = -(-scratch_bytes // 4) * 4
         parameters = {**parameters, "staged_at": staged_at}
@@ -48,7 +58,7 @@ def bind(
     low, high = clamp_bounds(layer, microkernel)
     shared = Candidate.of(
         f"drivers/{template}",
-        f"drive_{template}",
+        f"drive_{template}{variant}",
         {"output_row_bytes": rows.output_bytes, "activation_min": low, "activation_max": high}
         | dict(parameters),
         list(operands.values()),
@@ -60,6 +70,7 @@ def bind(
         arguments=", ".join(f"{kind.name} *{role}" for role, (kind, _) in functions.items()),
         operands=", ".join(f"ARG_{name.upper()}" for name in operands),
         stages="stage" in functions,
+        panel_at=panel_at,
     )
     _, _, rest = title_of(microkernel.code.name).partition("_")
     title = f"{title or template.partition('_')[0]}_{rest}"
@@ -72,6 +83,14 @@ def bind(
 def clamp_bounds(layer: Layer, microkernel: Microkernel) -> tuple[int, int]:
     """For `me_clamp_int8`, which all of int8 turns off."""
     return layer.bounds if layer.output.dtype == "int8" and not microkernel.clamps else (-128, 127)
+
+
+def gemm_stagings(layer: Gemm, microkernel: _Microkernel) -> Iterator[_Microkernel]:
+    """Four-bit weights are always staged, so a microkernel with no unpacker does not take them."""
+    if not isinstance(layer, FourBitGemm):
+        yield from stagings(microkernel, layer.pixels)
+    elif microkernel.unpacker and not layer.is_too_large_to_stage:
+        yield unpacked_when_staged(layer, microkernel)
 
 
 def stagings(microkernel: _Microkernel, pixels: int) -> Iterator[_Microkernel]:
@@ -100,9 +119,12 @@ def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int, staged: 
     assert microkernel.pack
     weights = layer.node.inputs[1].type
     constants = weights.shape[0] * (12 if weights.quantization else 4)
+    size = weights.bytes + constants
+    if isinstance(layer, FourBitGemm):
+        size = (layer.filters - layer.repeated) * (12 + layer.taps * layer.depth // 2)
     if staging := microkernel.staging:
-        return Packed(microkernel.pack, weights.bytes + constants, staged, staging.cycles)
-    return Packed(microkernel.pack, weights.bytes + constants, pixels / microkernel.tile)
+        return Packed(microkernel.pack, size, staged, staging.cycles)
+    return Packed(microkernel.pack, size, pixels / microkernel.tile)
 
 
 @cache

@@ -7,37 +7,65 @@ import numpy as np
 from micro_engine.kernels.candidate import Candidate, Operand, Packed
 from micro_engine.kernels.drivers.driver import (
     Drivers,
+    Functions,
     bind,
+    gemm_stagings,
     packed_weights,
     stage_function,
-    stagings,
 )
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
-from micro_engine.kernels.microkernel import Gemv, IndirectGemm, Microkernel
+from micro_engine.kernels.microkernel import FourBitGemv, Gemv, IndirectGemm, Microkernel
 from micro_engine.kernels.prototypes.gemm import GATHER, GEMM, GEMV
 from micro_engine.kernels.rows import matching_rows, window_rows
 
 _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
+_BLOCKS = (16, 48, 160)  # the pixels that a staged panel may serve in `in_panels`
+_CALL_CYCLES = 60
 
 
 def in_place(layer: Gemm, microkernel: Microkernel) -> Iterator[Candidate]:
     """For a pointwise layer, whose input already is the GEMM's left matrix."""
     source, parameters = layer.node.inputs[0], {"pixel_bytes": layer.pixel_bytes}
     rows = matching_rows(layer.pixels, [source], layer.node.output, block=microkernel.tile)
-    for each in stagings(microkernel, layer.pixels):
+    for each in gemm_stagings(layer, microkernel):
         functions = {**stage_function(each), "gemm": (GEMM, each.code)}
         operands = {"input": source, "weights": packed_weights(layer, each, layer.pixels)}
         yield bind("dense", layer, each, functions, operands, parameters, rows)
+
+
+def in_panels(layer: FourBitGemm, microkernel: Microkernel) -> Iterator[Candidate]:
+    """`in_place`, for a few pixels at a time. The more those are, the less often each panel is
+    unpacked, and the less can the output overlap the input. A depth-first run calls for a line."""
+    if layer.panels == 1:
+        yield from in_place(layer, microkernel)
+        return
+    source, line = layer.node.inputs[0], layer.x.outputs
+    for each in gemm_stagings(layer, microkernel):
+        functions = {**stage_function(each), "gemm": (GEMM, each.code)}
+        for block in dict.fromkeys(min(size, layer.pixels) for size in (line, *_BLOCKS)):
+            turns = -(-layer.pixels // block)
+            operands = {"input": source, "weights": packed_weights(layer, each, 1, turns)}
+            parameters = {"pixel_bytes": layer.pixel_bytes, "block": block, **_panels(layer)}
+            rows = matching_rows(layer.pixels, [source], layer.node.output, block=block)
+            cycles = turns * layer.panels * _CALL_CYCLES
+            yield bind("dense_panels", layer, each, functions, operands, parameters, rows, cycles)
+
+
+def _panels(layer: Gemm) -> dict[str, int]:
+    output_bytes = layer.group_filters * layer.output.element_bytes
+    return {"panels": layer.panels // layer.groups, "panel_output_bytes": output_bytes}
 
 
 def by_vectors(layer: Gemm, microkernel: Gemv) -> Iterator[Candidate]:
     """For a pointwise layer of few pixels, each of which reads all the weights from flash."""
     assert microkernel.pack
     source, weights = layer.node.inputs[:2]
+    size = weights.type.bytes // (2 if isinstance(layer, FourBitGemm) else 1)
     operands: dict[str, Operand] = {
         "input": source,
-        "weights": Packed(microkernel.pack, weights.type.bytes, layer.pixels, is_shared=True),
+        "weights": Packed(microkernel.pack, size, layer.pixels, is_shared=True),
         "constants": Packed(microkernel.pack_constants, microkernel.constant_bytes, layer.pixels),
     }
     functions, parameters = {"gemv": (GEMV, microkernel.code)}, {"pixel_bytes": layer.pixel_bytes}
@@ -50,8 +78,14 @@ def by_vectors(layer: Gemm, microkernel: Gemv) -> Iterator[Candidate]:
 
 def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     """For int8 layers. It points the microkernel's `gather` at the inputs of three pixels."""
+    return (_indirect(layer, each) for each in gemm_stagings(layer, microkernel))
+
+
+def _indirect(layer: Gemm, microkernel: IndirectGemm) -> Candidate:
     source, output, channels = layer.node.inputs[0], layer.node.output, layer.channels
-    operands = {"input": source, "weights": packed_weights(layer, microkernel, layer.pixels)}
+    staged = -(-layer.pixels // microkernel.tile) if layer.panels > 1 else 1
+    weights = packed_weights(layer, microkernel, layer.pixels, staged)
+    operands = {"input": source, "weights": weights}
     parameters: dict[str, object] = {
         "pixel_bytes": channels,
         "output_pixel_bytes": layer.output_pixel_bytes,
@@ -85,17 +119,26 @@ def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
             "group_output_bytes": layer.group_filters,
             "buffer_words": microkernel.buffer_words,
         }
-    functions = {
+    functions: Functions = {
         "gather": (GATHER, microkernel.gather),
         "gemm": (GEMM, microkernel.remainder or microkernel.code),
         "gemm_double": (GEMM, microkernel.remainder and microkernel.code),
     }
     cycles = -(-layer.pixels // 3) * layer.groups * loads * microkernel.load_cycles
-    yield bind(kind, layer, microkernel, functions, operands, parameters, rows, cycles, scratch)
+    variant = ""
+    if microkernel.staging:
+        functions, variant = {**stage_function(microkernel), **functions}, "_panels"
+        parameters |= _panels(layer)
+        cycles += staged * layer.panels * _CALL_CYCLES
+    arguments = layer, microkernel, functions, operands, parameters, rows, cycles, scratch
+    return bind(kind, *arguments, variant=variant)
 
 
 DRIVERS: Drivers = {
     (Gemm, Microkernel): in_place,
     (Gemm, Gemv): by_vectors,
     (Gemm, IndirectGemm): indirect,
+    (FourBitGemm, Microkernel): in_panels,
+    (FourBitGemm, FourBitGemv): by_vectors,
+    (FourBitGemm, IndirectGemm): indirect,
 }

@@ -14,10 +14,11 @@ from micro_engine.kernels.drivers.driver import (
     Drivers,
     Functions,
     bind,
+    gemm_stagings,
     packed_weights,
     stage_function,
-    stagings,
 )
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import (
@@ -47,7 +48,7 @@ _LOOP_BYTES = {"pointwise": 200, "conv1d": 450, "conv2d": 550}  # that each fill
 def im2col(layer: Gemm, gemm: Im2colGemm) -> Iterator[Candidate]:
     for buffer in buffers(layer, gemm):
         for microkernel in gemm.microkernels(buffer):
-            for each in stagings(microkernel, layer.pixels):
+            for each in gemm_stagings(layer, microkernel):
                 if buffer.panel < layer.group_filters and not each.staging:
                     continue  # panels exist only to be staged
                 if isinstance(each, WinogradMicrokernel):
@@ -76,18 +77,19 @@ def _paired(buffer: Im2col, gemm: Im2colGemm, microkernel: BufferedMicrokernel) 
     through further scratch, and the lines of any other have to be as long as a tile.
     """
     layer, pixel_bytes = buffer.layer, buffer.layer.pixel_bytes
+    filters = layer.filters - layer.repeated
     if layer.is_pointwise:
         scratch = buffer.pixels // 3 * 2 * 4 * pixel_bytes
         scratch += 3 * max(pixel_bytes, buffer.shape.output_step)
         functions, cycles = {"copy": (COPY_TILES, gemm.copy)}, buffer.input_pitch * gemm.copy_cycles
-        parameters = {"filters": layer.filters}
+        parameters = {"filters": filters}
         return _bind("_paired", buffer, microkernel, functions, parameters, cycles, scratch)
     cycles = _PAIRED_SEGMENT_CYCLES + (buffer.input_pitch - buffer.step) * gemm.copy_cycles
     functions = {"copy_pairs": (COPY_PAIRS, gemm.copy)}
     size, scratch, parameters = buffer.input_pitch, buffer.bytes, {}
     if buffer.is_one_line:
         size, scratch = _PADDING_BYTES, buffer.bytes + 3 * buffer.shape.output_step
-        parameters = {"filters": layer.filters, "padding_bytes": size, "spare_at": buffer.bytes}
+        parameters = {"filters": filters, "padding_bytes": size, "spare_at": buffer.bytes}
     padding = np.full(size, layer.input.zero_point, np.int8)
     return _bind(
         "_paired", buffer, microkernel, functions, parameters, cycles, scratch, padding=padding
@@ -181,4 +183,4 @@ def _bind(
     )
 
 
-DRIVERS: Drivers = {(Gemm, Im2colGemm): im2col}
+DRIVERS: Drivers = {(Gemm, Im2colGemm): im2col, (FourBitGemm, Im2colGemm): im2col}

@@ -10,9 +10,11 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.layers.reduction import Reduction
 from micro_engine.kernels.layers.sliding import Gemm
+from micro_engine.kernels.packing import two_to_a_byte
 from micro_engine.kernels.parameters import Record
 from micro_engine.program import ReceptiveField, Rows
 
@@ -51,16 +53,19 @@ def _global_pool(layer: Reduction) -> Iterator[Candidate]:
 
 def _dense(layer: Gemm) -> Iterator[Candidate]:
     """For one row whose accumulators take much less room than its input. It is not fast."""
-    if layer.pixels > 1 or 8 * layer.filters > layer.depth:
+    has_nibbles = isinstance(layer, FourBitGemm)
+    if layer.pixels > 1 or layer.panels > 1 or 8 * layer.filters > layer.depth:
         return
     requant, (low, high) = layer.requantization, layer.bounds
+    weights = two_to_a_byte(requant.filters) if has_nibbles else requant.filters
     sizes = {"depth": layer.depth, "filters": layer.filters}
     yield Candidate.of(
         "drivers/accumulating_dense",
-        "accumulating_dense_s8",
+        "accumulating_dense_s4" if has_nibbles else "accumulating_dense_s8",
         {**sizes, "zero_point": requant.zero_point, "low": low, "high": high},
-        [layer.node.inputs[0], requant.filters, requant.channels.astype(np.int32)],
+        [layer.node.inputs[0], weights, requant.channels.astype(np.int32)],
         cycles=layer.filters * (9 * layer.depth + 100),
         rows=Rows(layer.depth, 0, (ReceptiveField(1),)),
         scratch_bytes=4 * layer.filters,
+        has_nibbles=has_nibbles,
     )

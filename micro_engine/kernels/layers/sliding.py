@@ -46,6 +46,8 @@ class Gemm(_Sliding):
         self.filters, *_, self.depth = node.inputs[1].shape  # depth: the channels of one filter
         self.groups = channels // self.depth
         self.group_filters = self.filters // self.groups
+        # A microkernel packs `group_filters` at a time. Only a `FourBitGemm` has other values here.
+        self.panels, self.repeated = self.groups, 0
         self.is_pointwise = y.is_identity and x.is_identity and self.groups == 1
         # More than the filters give, if the layer writes into a concatenation.
         self.output_pixel_bytes = self.output.shape[-1] * self.output.element_bytes

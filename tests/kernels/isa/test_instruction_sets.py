@@ -4,6 +4,7 @@ from pathlib import Path
 
 from micro_engine.kernels import drivers, isa
 from micro_engine.kernels.layers import layers_of
+from micro_engine.kernels.layers.four_bits import four_bit_layers
 from micro_engine.targets import TARGETS
 from tests.support.nodes import GROUPS, nodes
 
@@ -21,7 +22,8 @@ def test_every_microkernel_is_in_a_set_and_every_set_has_a_target():
 
 
 def test_the_nodes_that_try_every_candidate_reach_every_microkernel():
-    layers = [layer for group in GROUPS for node, _ in nodes(group) for layer in layers_of(node)]
+    found = [node for group in GROUPS for node, _ in nodes(group)]
+    layers = [layer for node in found for layer in (*layers_of(node), *four_bit_layers(node))]
     for name, (_, arguments) in isa.INSTRUCTION_SETS.items():
         for kind, microkernels, _ in isa.sources_of(name):
             accepted = (

@@ -56,7 +56,7 @@ class Cases(Sketch):
             patch.setattr(kernels, "candidates", self._chosen)
             return me.compile(self.graph(), target=self.target.name, debug=True)
 
-    def _chosen(self, node, target):
+    def _chosen(self, node, *_):
         return [self.tuned(node)[self.choices[node.output.name]]]
 
     def check(self, samples=None):

@@ -4,6 +4,7 @@ Trip counts are constants and several accumulators stay in registers, so a scala
 loads, and a vectorising compiler finds dot products at -O2.
 """
 
+from micro_engine.kernels.microkernel import STAGE, Unpacker
 from micro_engine.kernels.prototypes.gemm import COPY, FILL
 from micro_engine.kernels.source import c_function
 
@@ -11,3 +12,4 @@ LANES = 16  # a loop is vectorised if its trip count is a multiple of this
 
 COPY_BYTES = c_function("generic/copy_x8", "copy_x8_c", COPY)
 FILL_BYTES = c_function("generic/fill_x8", "fill_x8_c", FILL)
+UNPACKER = Unpacker(c_function("generic/unpack_s4", "unpack_s4_c", STAGE), cycles=1.8)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from micro_engine.graph import Array
-from micro_engine.kernels.isa.generic import COPY_BYTES, FILL_BYTES, requantize
+from micro_engine.kernels.isa.generic import COPY_BYTES, FILL_BYTES, UNPACKER, requantize
 from micro_engine.kernels.isa.generic.requantize import MOST_IN_32_BITS, Types
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
@@ -25,7 +25,7 @@ _DECODERS = {Storage.FLOAT16: "me_from_finite_float16", Storage.BFLOAT16: "me_fr
 
 def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
     if layer.dtypes[:2] == ("int16", "int8"):
-        weights = requantize.filters(layer).reshape(layer.groups, -1)
+        weights = requantize.filters(layer).reshape(layer.panels, -1)
         fill = c_function("generic/fill_x16", "fill_x16_c", FILL)
         block = min(layer.group_filters, _FILTERS)
         yield from of_any_type(layer, block, partial(requantize.pack, layer, weights), fill)
@@ -37,9 +37,10 @@ def of_any_type(
     """The input is read as it is: in place, or from an im2col buffer."""
     if layer.depth == 1 < layer.groups:  # a depthwise microkernel is better at it
         return
-    blocks = layer.pixels * layer.groups * -(-layer.group_filters // block)
+    blocks = layer.pixels * layer.panels * -(-layer.group_filters // block)
     cycles = blocks * (layer.taps * layer.depth * (5 + 3 * block) + 45 * block)
     needs_finite = Storage.of(layer) is Storage.FLOAT16
+    panel_bytes = requantize.packed_bytes(layer, layer.group_filters)
 
     def on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
         if buffer.bytes <= _MOST_SCRATCH or buffer.pixels * buffer.lines == 1:
@@ -49,12 +50,21 @@ def of_any_type(
                 pack,
                 clamps=True,
                 value_dependent=needs_finite,
+                unpacker=UNPACKER,
+                panel_bytes=panel_bytes,
             )
 
     if layer.is_pointwise:
         code = _code(layer, Im2col(layer, 1).shape, block)
         yield Microkernel(
-            code, cycles, pack, clamps=True, value_dependent=needs_finite, has_pitch=True
+            code,
+            cycles,
+            pack,
+            clamps=True,
+            value_dependent=needs_finite,
+            has_pitch=True,
+            unpacker=UNPACKER,
+            panel_bytes=panel_bytes,
         )
     else:
         yield Im2colGemm(on_buffer, 1, COPY_BYTES, fill, copy_cycles=2, has_pitch=True)

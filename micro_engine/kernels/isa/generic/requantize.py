@@ -34,6 +34,13 @@ def filters(layer: Layer) -> Array:
     return layer.node.inputs[1].value if wide else layer.requantization.filters
 
 
+def packed_bytes(layer: Layer, filters: int) -> int:
+    """What `pack` gives for a row of so many filters."""
+    weights = layer.node.inputs[1].type
+    each = (16 if is_wide(layer.node.inputs) else 12) + weights.bytes // weights.shape[0]
+    return 16 + -(-filters * each // 4) * 4
+
+
 def pack(layer: Layer, weights: Array) -> Array:
     """For each row of `weights`, which is a group's: its size, the output's zero point and bounds,
     each filter's `me_channel` or `me_split_channel`, and the row."""

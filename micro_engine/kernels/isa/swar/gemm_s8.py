@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from micro_engine.graph import Array
+from micro_engine.kernels.isa.generic import UNPACKER
 from micro_engine.kernels.isa.swar import requantize
 from micro_engine.kernels.isa.swar.machine import Machine, Slots, leaf_map, register_map
 from micro_engine.kernels.layers.sliding import Gemm
@@ -59,11 +60,12 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[IndirectGemm]:
     if not layer.has_dtype("int8"):
         return
     filters = _tile_filters(machine, layer.group_filters)
-    blocks = layer.groups * -(-layer.group_filters // filters)
+    blocks = layer.panels * -(-layer.group_filters // filters)
     gathering = layer.groups * layer.taps * layer.depth * (6 + 6 * machine.load_cycles)
     for chunks, value_dependent in _chunkings(layer.requantization.weights):
         unrolled = min(math.gcd(chunks.steps, 8), machine.gemm_unrolled)
         three, six = (_Tile(pixels, filters, unrolled, chunks.number > 1) for pixels in (3, 6))
+        block_bytes = filters * (chunks.number * chunks.steps + requantize.CONSTANT_BYTES) + 4
         for tile in (three, six)[: 1 + (layer.pixels >= 6)]:
             whole, rest = divmod(layer.pixels, tile.pixels)
             cycles = whole * _cycles(machine, tile, chunks)
@@ -75,6 +77,8 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[IndirectGemm]:
                 tile=tile.pixels,
                 value_dependent=value_dependent,
                 has_pitch=True,
+                unpacker=UNPACKER,
+                panel_bytes=16 + blocks // layer.panels * block_bytes,
                 gather=_gather(machine),
                 remainder=_code(machine, three) if tile is six else None,
                 buffer_words=tile.words * chunks.number * chunks.steps,
@@ -118,13 +122,13 @@ def _pack(layer: Gemm, chunks: _Chunks, block: int) -> Array:
     Then for each block of filters: their weights, step by step; their requantisation's constants;
     and the distance to the next block's first filter."""
     weights = chunks.split(layer.requantization.filters).reshape(layer.filters, -1)
-    blocks = block_filters(layer.filters, block, layer.groups)
+    blocks = block_filters(layer.filters, block, layer.panels)
     return pack_blocks(
         (layer.output_pixel_bytes, chunks.steps, chunks.number),
         as_bytes(weights[blocks].swapaxes(1, 2), "i1"),
         as_bytes(requantize.constants(layer.requantization)[blocks]),
-        as_bytes(block_steps(blocks, layer.groups)),
-        groups=layer.groups,
+        as_bytes(block_steps(blocks, layer.panels)),
+        groups=layer.panels,
     )
 
 

@@ -17,6 +17,7 @@ from micro_engine.kernels.source import Lines, Prototype, asm_function, note
 from micro_engine.program import Code
 
 FRACTION = 24
+CONSTANT_BYTES = 24  # that `constants` gives a filter
 _ONE = 1 << FRACTION
 _EXACT = "9"  # the subroutine's label
 _ALWAYS_EXACT = 0, (1 << 32) - 1, 0, 1  # nothing is beyond this span, and each fraction is 0

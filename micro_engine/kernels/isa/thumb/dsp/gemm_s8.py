@@ -14,6 +14,8 @@ from micro_engine.kernels.isa.thumb import staging
 from micro_engine.kernels.isa.thumb.dsp import im2col
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, Variant, variants
+from micro_engine.kernels.isa.thumb.dsp.unpack_s4 import unpacker
+from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import (
@@ -38,7 +40,13 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
     if not is_int8 and layer.is_pointwise and layer.pixels == 1 and layer.depth % 2 == 0:
         for each in _on_buffer(accepted, False, Im2col(layer, 1)):  # whole words, read in place
             yield Microkernel(
-                each.code, each.cycles, each.pack, value_dependent=True, has_pitch=True
+                each.code,
+                each.cycles,
+                each.pack,
+                value_dependent=True,
+                has_pitch=True,
+                unpacker=each.unpacker,
+                panel_bytes=each.panel_bytes,
             )
     yield Im2colGemm(
         partial(_on_buffer, accepted, shuffled),
@@ -65,18 +73,22 @@ def _on_buffer(
 
     pixels = 2 if buffer.line_pixels > 1 and shape.step <= _MAX_PIXEL_DISTANCE else 1
     singles = layer.pixels // buffer.line_pixels * (buffer.line_pixels % pixels)
-    beside = (PANEL_LOOP_BYTES + code_bytes(staging.COPY)) * (buffer.panels > 1)
+    stage = unpacker().code if isinstance(layer, FourBitGemm) else staging.COPY
+    beside = (PANEL_LOOP_BYTES + code_bytes(stage)) * (buffer.panels > 1)
     for variant in accepted:
         tile, single = variant.tile(pixels, _FILTERS), variant.tile(1, _FILTERS)
         cycles = (layer.pixels - singles) // pixels * _cycles(tile, shape, beside)
         cycles += singles * _cycles(single, shape, beside)
+        panel_bytes = tile.panel_bytes(buffer.panel, order.size // 2)
         yield BufferedMicrokernel(
             _code(tile, shape, beside),
-            layer.groups * -(-layer.group_filters // tile.filters) * cycles,
+            layer.panels * -(-layer.group_filters // tile.filters) * cycles,
             partial(variant.pack, tile, order, buffer.panel),
             tile=pixels,
             value_dependent=variant.value_dependent,
-            staging=staging.copying(tile.panel_bytes(buffer.panel, order.size // 2), buffer.panels),
+            staging=staging.copying(panel_bytes, buffer.panels),
+            unpacker=unpacker(tile.overlaid),
+            panel_bytes=panel_bytes,
             counts_tiles=True,
             remainder=_code(single, shape, beside)
             if pixels == 2 and buffer.has_remainder(2)

@@ -13,6 +13,7 @@ from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_consta
 from micro_engine.kernels.isa.thumb.dsp import gemm_loop, requantize
 from micro_engine.kernels.isa.thumb.dsp.gemm_loop import ACCUMULATORS, SPARE, BufferEmitter, Tile
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, Int8Epilogue
+from micro_engine.kernels.isa.thumb.dsp.unpack_s4 import unpacker
 from micro_engine.kernels.isa.thumb.staging import PANEL, STAGED, WORDS
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.requantization import Requantization
@@ -95,14 +96,18 @@ def _on_buffer(
         steps = 9 * k + _Emitter(shape, epilogue, unrolled).loop_cycles
         block = steps + 12 * epilogue.cycles + (58 if isinstance(epilogue, Fitted) else 82)
         after = FILTERS * (2 if isinstance(epilogue, Fitted) else 3) + 1  # words of constants
-        panel_words = gemm_loop.HEADER_WORDS + -(-buffer.panel // FILTERS) * (4 + 2 * k + after)
+        in_panel = -(-buffer.panel // FILTERS)
+        panel_bytes = 4 * (gemm_loop.HEADER_WORDS + in_panel * (4 + k + after))
+        staged_bytes = panel_bytes + 4 * in_panel * k
         yield BufferedMicrokernel(
             write(unrolled),
             tiles * blocks * block,
             partial(pack, epilogue),
             tile=PIXELS,
             value_dependent=True,
-            staging=Staging(_stage(k, after), 4 * panel_words, blocks * (10.5 * k + 40), True),
+            staging=Staging(_stage(k, after), staged_bytes, blocks * (10.5 * k + 40), True),
+            unpacker=unpacker(),
+            panel_bytes=panel_bytes,
             counts_tiles=True,
         )
 

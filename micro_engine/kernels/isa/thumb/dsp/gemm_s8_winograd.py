@@ -24,6 +24,7 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import (
 )
 from micro_engine.kernels.isa.thumb.dsp.requantize import Constants, Fitted, Int8Epilogue
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE
+from micro_engine.kernels.isa.thumb.dsp.unpack_s4 import unpacker
 from micro_engine.kernels.isa.thumb.dsp.winograd_transforms import (
     FILTERS,
     INPUT_STEP_BYTES,
@@ -84,7 +85,8 @@ def _on_buffer(
     length, blocks = _loop_length(steps, epilogue), -(-layer.filters // FILTERS)
     tiles = layer.pixels // buffer.line_pixels * -(-buffer.line_pixels // PIXELS)
     point, four_outputs = 16 * steps + 8 * steps // length + 14, 32 + 4 * epilogue.cycles
-    block_bytes = 4 * (_BEFORE + _AFTER) + steps * WEIGHT_STEP_BYTES
+    in_panel = -(-buffer.panel // FILTERS)
+    constant_bytes = 4 * (HEADER_WORDS + in_panel * (_BEFORE + _AFTER))
     return WinogradMicrokernel(
         _code(steps, length, layer.output_pixel_bytes, tile_bytes, epilogue),
         tiles * blocks * (POINTS * point + 2 * FILTERS * four_outputs + 40),
@@ -93,10 +95,13 @@ def _on_buffer(
         value_dependent=True,
         staging=Staging(
             _stage(steps),
-            4 * HEADER_WORDS + -(-buffer.panel // FILTERS) * block_bytes,
+            constant_bytes + in_panel * steps * WEIGHT_STEP_BYTES,
             blocks * (steps * winograd_transforms.WEIGHT_STEP_CYCLES + 40),
             is_needed=True,
+            step_bytes=WEIGHT_STEP_BYTES,
         ),
+        unpacker=unpacker(),
+        panel_bytes=constant_bytes + in_panel * FILTERS * layer.taps * layer.depth,
         counts_tiles=True,
         transform=winograd_transforms.transform_input(layer.depth, tile_bytes),
         transformed_bytes=segment_bytes,

@@ -46,7 +46,7 @@ def microkernels(layer: Gemm) -> Iterator[Gemv]:
     for variant in variants(layer):
         tile = variant.tile(1, most)
         blocks = block_filters(layer.filters, tile.filters)
-        run = 1 if isinstance(tile.epilogue, Fitted) else _alike(layer.requantization, blocks)
+        run = 1 if isinstance(tile.epilogue, Fitted) else alike(layer.requantization, blocks)
         unrolled = _unrolled(tile, layer.depth, run)
         steps = words * (5 + tile.filters * (4.25 if tile.overlaid else 5.5))
         loop = 6 * iterations_of(layer.depth // 4, unrolled)[0] * (layer.depth // 4 > unrolled)
@@ -57,19 +57,19 @@ def microkernels(layer: Gemm) -> Iterator[Gemv]:
             * (steps + loop + tile.overhead - 2 * tile.filters * (run > 1)),
             partial(variant.weights, blocks, input_order(layer.depth)),
             value_dependent=True,
-            pack_constants=partial(_pack_constants, variant, tile, blocks, run),
+            pack_constants=partial(pack_constants, variant, tile, blocks, run),
             constant_bytes=layer.filters * (4 + 8 // run),
         )
 
 
-def _alike(requant: Requantization, blocks: Array) -> int:
+def alike(requant: Requantization, blocks: Array) -> int:
     """The longest runs into which every block divides, such that each run has one scale."""
     scales, block = np.stack([requant.mantissa, requant.shift], 1)[blocks], blocks.shape[1]
     runs = (run for run in range(block, 0, -1) if block % run == 0)
     return next(run for run in runs if not np.ptp(scales.reshape(-1, run, 2), axis=1).any())
 
 
-def _pack_constants(variant: Variant, tile: Tile, blocks: Array, run: int) -> Array | None:
+def pack_constants(variant: Variant, tile: Tile, blocks: Array, run: int) -> Array | None:
     if not (both := variant.constants(blocks)):
         return None
     initial, pairs = both[0], both[1].reshape(len(blocks), -1, 8)[:, ::run]

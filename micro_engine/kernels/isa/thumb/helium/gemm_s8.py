@@ -13,6 +13,7 @@ from micro_engine.kernels.isa.thumb.helium import gemm_overlap, moves, requantiz
 from micro_engine.kernels.isa.thumb.helium.gemm_tile import Gather, Tile
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR
 from micro_engine.kernels.isa.thumb.helium.requantize import LANES
+from micro_engine.kernels.isa.thumb.helium.unpack_s4 import UNPACKER
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm, Microkernel
@@ -34,11 +35,13 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel | Im2colGemm]:
                 tile = replace(tile, is_uniform=requantize.is_uniform(layer.requantization))
             yield Microkernel(
                 _code(tile, shape, True),
-                _cycles(tile, shape, layer.pixels),
+                layer.panels * _cycles(tile, shape, layer.pixels),
                 partial(_pack, layer, tile, shape),
                 tile=tile.pixels,
                 value_dependent=tile.value_dependent,
                 has_pitch=True,
+                unpacker=UNPACKER,
+                panel_bytes=_panel_bytes(tile, shape),
             )
     elif layer.groups == 1 or layer.depth >= _LEAST_GROUP_DEPTH:
         copy, fill = moves.COPY_BYTES, moves.FILL_BYTES
@@ -66,16 +69,19 @@ def _on_buffer(pairs: list[Tile], buffer: Im2col) -> Iterator[BufferedMicrokerne
             gather, shape, copying = Gather(shape, buffer.bytes), joined, 4 * shape.segments
     # A gather's copies lie at a fixed offset from the line that the call is for.
     lower_lines = (buffer.lines - 1) * buffer.y.stride * buffer.input_pitch
-    lines = layer.groups * layer.pixels // buffer.line_pixels
+    lines = layer.panels * layer.pixels // buffer.line_pixels
     for pair in pairs:
         tile = _best_tile(replace(pair, gather=gather), shape, buffer.line_pixels)
         yield BufferedMicrokernel(
             _code(tile, shape, buffer.has_remainder(2)),
-            lines * _cycles(tile, shape, buffer.line_pixels) + layer.pixels * copying,
+            lines * _cycles(tile, shape, buffer.line_pixels)
+            + layer.panels * layer.pixels * copying,
             partial(_pack, layer, tile, shape),
             tile=tile.pixels,
             value_dependent=tile.value_dependent,
             spare_bytes=VECTOR + (lower_lines + 2 * gather.spacing if gather else 0),
+            unpacker=UNPACKER,
+            panel_bytes=_panel_bytes(tile, shape),
         )
 
 
@@ -106,6 +112,12 @@ def _cycles(tile: Tile, shape: GemmShape, count: int) -> float:
     return whole + count % tile.pixels * one_tile(1)
 
 
+def _panel_bytes(tile: Tile, shape: GemmShape) -> int:
+    block = tile.filters * (4 + _steps(shape) * VECTOR // tile.source)
+    block += tile.constant_bytes * (not tile.is_uniform)
+    return tile.header_bytes + -(-shape.outputs // tile.output_bytes) * block
+
+
 def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
     """For each group, its size and the zero point. Then for each block of filters: the biases,
     each filter's weights for each step, and the constants of `requantize`.
@@ -113,15 +125,15 @@ def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
     For `gemm_overlap`, a copy of the last block's constants comes before the first block. A
     uniform tile has no others.
     """
-    requant, blocks = layer.requantization, block_filters(layer.filters, tile.filters, layer.groups)
+    requant, blocks = layer.requantization, block_filters(layer.filters, tile.filters, layer.panels)
     weights = requant.filters.reshape(-1, shape.segments, shape.length // tile.source)
     weights = np.pad(weights, ((0, 0), (0, 0), (0, -shape.length % VECTOR // tile.source)))
     steps = weights[blocks].reshape(*blocks.shape, -1, VECTOR // tile.source).swapaxes(1, 2)
     constants = requantize.constants(tile.epilogue, requant, blocks)
     columns = [as_bytes(requant.bias[blocks]), as_bytes(steps, "i1")]
-    groups = np.hstack(columns + [constants] * (not tile.is_uniform)).reshape(layer.groups, -1)
-    copies = [constants.reshape(layer.groups, -1)[:, -tile.constant_bytes :]] * tile.is_overlapped
-    return pack_blocks([requant.zero_point], *copies, groups, groups=layer.groups)
+    groups = np.hstack(columns + [constants] * (not tile.is_uniform)).reshape(layer.panels, -1)
+    copies = [constants.reshape(layer.panels, -1)[:, -tile.constant_bytes :]] * tile.is_overlapped
+    return pack_blocks([requant.zero_point], *copies, groups, groups=layer.panels)
 
 
 @cache

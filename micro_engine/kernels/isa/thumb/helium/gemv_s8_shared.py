@@ -19,17 +19,21 @@ from micro_engine.kernels.prototypes.gemm import GEMV
 from micro_engine.kernels.source import Lines, asm_function, note
 from micro_engine.program import Code
 
-_BLOCK = 8
+BLOCK = 8
 _ACCUMULATORS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")  # VMLADAVA needs even ones
 _WEIGHTS, _INPUT, _CONSTANTS, _OUTPUT, _ZERO_POINT, _STEPS = "r1", "r3", "r5", "r7", "r9", "r11"
 
 
-def microkernels(layer: Gemm) -> Iterator[Gemv]:
+def accepts(layer: Gemm) -> bool:
     is_gate = layer.dtypes == ("int8", "int8", "int16") and layer.activation == "none"
     has_types = layer.has_dtype("int8") or (is_gate and layer.output.zero_point == 0)
-    if not (has_types and layer.is_few_vectors and layer.filters >= _BLOCK):
+    return has_types and layer.filters >= BLOCK
+
+
+def microkernels(layer: Gemm) -> Iterator[Gemv]:
+    if not (layer.is_few_vectors and accepts(layer)):
         return
-    requant, blocks = layer.requantization, block_filters(layer.filters, _BLOCK)
+    requant, blocks = layer.requantization, block_filters(layer.filters, BLOCK)
     epilogue, element = requantize.epilogues(requant)[0], layer.output.element_bytes
     each_block = 20 * -(-layer.depth // VECTOR) + 2 * epilogue.value + 25
     yield Gemv(
@@ -90,7 +94,7 @@ def _code(depth: int, epilogue: Epilogue, element: int) -> Code:
         yield from [f"add {_OUTPUT}, r0", "cmp r0, #0", "bgt 1b"]
 
     code = asm_function(
-        f"gemv_s{8 * element}_1x{_BLOCK}_k{depth}_shared_helium",
+        f"gemv_s{8 * element}_1x{BLOCK}_k{depth}_shared_helium",
         GEMV,
         f"All filters for {depth} int8.",
         [
