@@ -3,6 +3,8 @@
 The names exported here are the whole Python interface. Every module below is private.
 """
 
+from micro_engine.analysis.evaluation.evaluating import evaluate
+from micro_engine.analysis.evaluation.results import Evaluation, ModelEvaluation
 from micro_engine.analysis.inspection import inspect
 from micro_engine.analysis.layer_costs import LayerProfile
 from micro_engine.analysis.profiling import Profile, profile
@@ -26,6 +28,7 @@ __all__ = [
     "CustomOperator",
     "Engine",
     "Error",
+    "Evaluation",
     "Flashed",
     "Graph",
     "GraphBuilder",
@@ -33,6 +36,7 @@ __all__ = [
     "LayerProfile",
     "LayerReport",
     "Model",
+    "ModelEvaluation",
     "ModelReport",
     "Profile",
     "Quantization",
@@ -44,6 +48,7 @@ __all__ = [
     "compare",
     "compile",
     "dump",
+    "evaluate",
     "flash",
     "inspect",
     "load",

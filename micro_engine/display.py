@@ -21,18 +21,20 @@ class Table(NamedTuple):
     def columns(self) -> list[tuple[str, str]]:
         """The title and the alignment of each."""
         return [
-            (each.removeprefix(">"), "right" if each.startswith(">") else "left")
+            (one_line(each.removeprefix(">")), "right" if each.startswith(">") else "left")
             for each in self.headings
         ]
 
     @property
     def cells(self) -> list[list[str]]:
-        return [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in self.rows]
+        return [[one_line(str(cell)) for cell in row] for row in self.rows]
 
     def __str__(self) -> str:
         table = rich.table.Table(box=None, pad_edge=False)
         for title, side in self.columns:
-            table.add_column(title, justify="right" if side == "right" else "left", overflow="fold")
+            table.add_column(
+                Text(title), justify="right" if side == "right" else "left", overflow="fold"
+            )
         for row in self.cells:
             table.add_row(*map(Text, row))
         # A row stays one line, since a layer's name can be wider than any terminal.
@@ -58,6 +60,10 @@ class Displayed:
     def _repr_html_(self) -> str:
         blocks = [printable(each) if isinstance(each, str) else each for each in self._blocks()]
         return render("report/result.html", blocks=blocks)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
 
 
 def printable(text: str) -> str:

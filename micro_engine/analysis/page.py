@@ -1,19 +1,23 @@
-"""A profile as one HTML page, which has no script and fetches nothing."""
+"""A profile or an evaluation as one HTML page, which has no script and fetches nothing."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from micro_engine.analysis.drawing import draw_arena, draw_graph
+from micro_engine.analysis.evaluation.plots import Plot
 from micro_engine.compiler import Model
+from micro_engine.display import one_line
 from micro_engine.image import Image
 from micro_engine.image.decoding import decode
 from micro_engine.resources import render
 
 if TYPE_CHECKING:
+    from micro_engine.analysis.evaluation.results import Evaluation
     from micro_engine.analysis.profiling import Profile
 
 
 def profile_page(model: Model, profile: "Profile") -> str:
-    page = render(
+    return _render(
         "report/profile.html",
         model=model,
         profile=profile,
@@ -24,6 +28,14 @@ def profile_page(model: Model, profile: "Profile") -> str:
         arena=draw_arena(model._program),
         flash=_flash_parts(model, profile),
     )
+
+
+def evaluation_page(evaluation: "Evaluation", plots: Sequence[Plot]) -> str:
+    return _render("report/evaluation.html", evaluation=evaluation, plots=plots, one_line=one_line)
+
+
+def _render(template: str, **values: object) -> str:
+    page = render(template, **values)
     return page.encode(errors="backslashreplace").decode()  # a name may hold half a surrogate pair
 
 

@@ -128,11 +128,7 @@ def profile(
 
     `sample` is an array, or a tuple with one for each input. Without it, the input is seeded noise.
     """
-    require(
-        clock_hz is None or (isinstance(clock_hz, Real) and 0 < float(clock_hz) < math.inf),
-        f"clock_hz is {clock_hz!r:.80}, and must be a frequency, such as 80e6",
-    )
-    require(isinstance(chip, str | None), f"chip is {chip!r:.80}, and must be a name")
+    _check_chip(chip, clock_hz)
     described, modelled = None if board is None else load_board(board), None
     if connected := bool(port or emulate):
         check_connection(board, port, emulate)
@@ -170,6 +166,22 @@ def profile(
             tuple(notes),
             compiled,
         )
+
+
+def compile_for_chip(
+    model: Source | Model, chip: str | None, clock_hz: float | None, options: dict[str, Any]
+) -> Model:
+    """The model as `profile` compiles it, for a caller that has other uses for it too."""
+    _check_chip(chip, clock_hz)
+    return compile_for(None, model, _for_core(model, options, _modelled_chip(chip, None, clock_hz)))
+
+
+def _check_chip(chip: str | None, clock_hz: float | None) -> None:
+    require(
+        clock_hz is None or (isinstance(clock_hz, Real) and 0 < float(clock_hz) < math.inf),
+        f"clock_hz is {clock_hz!r:.80}, and must be a frequency, such as 80e6",
+    )
+    require(isinstance(chip, str | None), f"chip is {chip!r:.80}, and must be a name")
 
 
 def _modelled_chip(name: str | None, board: Board | None, hertz: float | None) -> ChipModel | None:

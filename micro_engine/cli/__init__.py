@@ -11,6 +11,7 @@ import typer
 
 from micro_engine.cli import (
     compiling,
+    evaluating,
     flashing,
     inspecting,
     profiling,
@@ -51,6 +52,7 @@ _add("run", running.run_command)
 _add("inspect", inspecting.inspect_command)
 _add("profile", profiling.profile_command)
 _add("quantize", quantizing.quantize_command)
+_add("evaluate", evaluating.evaluate_command)
 _add("verify", verifying.verify_command)
 _add("flash", flashing.flash_command)
 _add("targets", compiling.targets_command)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from micro_engine.cli.data import Samples
-from micro_engine.display import printable
+from micro_engine.display import one_line
 from micro_engine.graph import Answer, Array, Graph
 
 SAMPLES_SHOWN = 20
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
     def label(self, class_: int) -> str:
         labels = self.answer.labels
-        return _printable(labels[class_]) if 0 <= class_ < len(labels) else f"class {class_}"
+        return one_line(labels[class_]) if 0 <= class_ < len(labels) else f"class {class_}"
 
     def boxes(self, outputs: Outputs) -> list[Box]:
         rows = outputs[self.output].reshape(-1, 6)[: outputs[self.output + 1].item()].tolist()
@@ -79,14 +79,9 @@ def _detections(triggers: Sequence[Found], results: Sequence[Outputs]) -> Iterat
     ]
     for number, (answer, output) in fired:
         unnamed = f"output {output} " * (len(triggers) > 1)
-        what = f"{_printable(answer.labels[0])} " if answer.labels else unnamed
+        what = f"{one_line(answer.labels[0])} " if answer.labels else unnamed
         period = answer.run_seconds
         yield f"{what}detected {f'at {number * period:.2f} s' if period else f'in sample {number}'}"
     if not fired:
         seconds = len(results) * triggers[0].answer.run_seconds
         yield f"no detection in {f'{seconds:.2f} s' if seconds else f'{len(results)} samples'}"
-
-
-def _printable(text: str) -> str:
-    """A label comes from a file, and must stay on its line."""
-    return printable(text).replace("\n", "\\n")

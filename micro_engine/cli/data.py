@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 
 from micro_engine.cli import image_files
 from micro_engine.cli.array_files import Form, check_size, form_of, read_numpy, read_raw
-from micro_engine.cli.conversion import Note, from_pixels, from_text, not_finite, quantize
+from micro_engine.cli.conversion import Note, from_pixels, from_text, not_finite
 from micro_engine.cli.csv_files import LabelCells, read_csv
 from micro_engine.cli.terminal import say
 from micro_engine.cli.wav_files import read_wav
@@ -22,7 +22,7 @@ from micro_engine.errors import Error, about, require
 from micro_engine.graph import Array, Sensor
 from micro_engine.image import TensorInfo
 from micro_engine.progress import tracked
-from micro_engine.runners.values import conform
+from micro_engine.runners.values import needs_quantizing, store
 from micro_engine.writing import write_file
 
 _KINDS = {".npy": "NumPy", ".npz": "NumPy", ".bin": "raw", ".raw": "raw", ".csv": "CSV"}
@@ -38,6 +38,7 @@ class Reading:
     columns: tuple[str, ...] = ()
     label_columns: tuple[str, ...] | None = None  # of a CSV; if empty, their heading tells
     labels_file: Path | None = None  # which holds no samples, even if it is in their folder
+    converts: bool = True  # to the inputs' types. Otherwise real values stay floats.
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def read_samples(
                 )
             elif kind == "CSV" and not (real and info.scale):
                 values = from_text(values, info, note)
-            columns.append(_stored(values, info, real, note))
+            columns.append(_stored(values, info, real, note) if how.converts else values)
             if kind != "CSV" and columns[-1].dtype.kind == "f":  # a CSV's notes give the line
                 is_finite = np.isfinite(columns[-1].reshape(len(values), -1)).all(1)
                 if not is_finite.all():
@@ -235,9 +236,7 @@ def _read_file(
 
 
 def _stored(values: Array, info: TensorInfo, real: bool, note: Note) -> Array:
-    kind = values.dtype.kind
-    if info.scale and (kind == "f" or (real and kind in "iu")):
-        return quantize(values, info, note)
-    if info.dtype == "bool" and kind in "iu" and np.isin(values, (0, 1)).all():
-        return values.astype(bool)
-    return conform(values, replace(info, shape=values.shape))
+    if needs_quantizing(values, info, real):
+        parameters = f"scale {info.scale:.6g} and zero point {info.zero_point}"
+        note(f"real values are quantised with {parameters}")
+    return store(values, info, real, note)

@@ -16,6 +16,17 @@ from micro_engine.cli.terminal import say
 from micro_engine.errors import require
 from micro_engine.writing import write_file
 
+# `evaluate` has these too.
+Chip = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Model this chip's flash and clock; see `targets`."),
+]
+Clock = Annotated[
+    str | None, typer.Option(metavar="80MHz", help="Give times, and a chip's waits, at this.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with pictures.")]
+
 
 @compiles
 def profile_command(
@@ -24,17 +35,10 @@ def profile_command(
     input_: Annotated[
         Path | None, typer.Option("--input", "-i", help="Run its first sample, and not noise.")
     ] = None,
-    chip: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Model this chip's flash and clock; see `targets`."),
-    ] = None,
-    clock: Annotated[
-        str | None, typer.Option(metavar="80MHz", help="Give times, and a chip's waits, at this.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a page with pictures.")
-    ] = None,
+    chip: Chip = None,
+    clock: Clock = None,
+    as_json: AsJson = False,
+    html: Html = None,
     real: Real = False,
     pixel_range: PixelRange = None,
     columns: Columns = None,
@@ -48,7 +52,7 @@ def profile_command(
         model,
         input_ and reader(input_, reading(real, pixel_range, columns)),
         chip=chip,
-        clock_hz=_hertz(clock) if clock else None,
+        clock_hz=hertz(clock) if clock else None,
         board=board,
         port=port,
         emulate=emulate,
@@ -59,7 +63,7 @@ def profile_command(
     say(json.dumps(found._record(), indent=2) if as_json else str(found))
 
 
-def _hertz(text: str) -> float:
+def hertz(text: str) -> float:
     found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([kmg]?)hz", text.lower())
     require(found and float(found[1]), f"--clock {text!r} must be a frequency, such as 80MHz")
     assert found is not None

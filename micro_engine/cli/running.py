@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from micro_engine.boards import compile_for, load_board
-from micro_engine.cli import answers, conversion, drawing
+from micro_engine.cli import answers, drawing
 from micro_engine.cli.answers import SAMPLES_SHOWN
 from micro_engine.cli.board_flags import BoardName, Emulate, Port
 from micro_engine.cli.data import refuse_overwriting, write_outputs
@@ -16,7 +16,7 @@ from micro_engine.cli.flags import Keywords, ModelPath, compiles
 from micro_engine.cli.terminal import say
 from micro_engine.graph import Array
 from micro_engine.progress import tracked
-from micro_engine.runners import Engine
+from micro_engine.runners import Engine, values
 from micro_engine.runners.board import check_connection
 
 
@@ -71,9 +71,9 @@ def run_command(
         say(f"Drew the boxes in {pictures[0]}{f' to {pictures[-1]}' * (len(pictures) > 1)}")
     if dequantize:
         infos = compiled.outputs
-        results = [list(map(conversion.dequantize, outputs, infos)) for outputs in results]
+        results = [list(map(values.dequantize, outputs, infos)) for outputs in results]
     if output:
-        write_outputs(output, [samples.gather(values) for values in zip(*results, strict=True)])
+        write_outputs(output, [samples.gather(each) for each in zip(*results, strict=True)])
         say(f"Wrote the outputs of {len(results)} sample{'s' * (len(results) > 1)} to {output}")
     if output or lines:
         return

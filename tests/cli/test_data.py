@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import micro_engine as me
-from micro_engine.cli import array_files, conversion
+from micro_engine.cli import array_files
 from micro_engine.cli.data import Reading, read_samples
+from micro_engine.runners.values import dequantize, quantize
 from tests.support.samples import classifier
 
 
@@ -128,8 +129,8 @@ def test_conversion_is_that_of_the_c_runtime(tmp_path):
     stored = np.int8([[-128, -1, 0, 5, 127]])
     with me.Engine(model) as engine:
         for real in halves:
-            assert (conversion.quantize(real, source, print) == engine.quantize(0, real)).all()
-        assert (conversion.dequantize(stored, result) == engine.dequantize(0, stored)).all()
+            assert (quantize(real, source, print) == engine.quantize(0, real)).all()
+        assert (dequantize(stored, result) == engine.dequantize(0, stored)).all()
 
 
 def test_pixels_follow_the_inputs_type_and_layout(read, capsys):

@@ -177,7 +177,10 @@ def _by_given_names(labels: Labels, names: tuple[str, ...]) -> Classes:
         )
     for name, times in Counter(names).items():  # ImageNet has two classes named "crane"
         require(times == 1 or name not in found, f"{times} classes are named {name!r}")
-    return Classes(np.array([found[word] for word in words]), names)
+    could_count = all(_WHOLE.fullmatch(word) and int(word) < len(names) for word in found)
+    is_open = not labels.are_names and could_count and any(found[w] != int(w) for w in found)
+    notes = ("the labels are taken as the names of classes, and not as their positions",)
+    return Classes(np.array([found[word] for word in words]), names, notes * is_open)
 
 
 def _value(word: str) -> int:
