@@ -1,6 +1,6 @@
 """Reads labels from text or from a file of their own, and pairs them with the samples."""
 
-import unicodedata
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from micro_engine.analysis.evaluation.labels import Labels, labels_of, listing
+from micro_engine.analysis.evaluation.labels import Labels, composed, labels_of, listing
 from micro_engine.cli.array_files import check_size, read_label_array, read_raw
 from micro_engine.cli.conversion import Note
 from micro_engine.cli.csv_columns import LABEL_HEADING, is_index_or_time, label_columns, only_rises
@@ -25,6 +25,7 @@ from micro_engine.cli.data import Samples, kind_of
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array
 
+_MISSING = re.compile(r"|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)  # also a spreadsheet's errors
 _NAME_THE_FILES = "give rows of file,label in any order, or put each class in a folder of its own"
 
 
@@ -51,13 +52,13 @@ def read_labels_file(
 
 
 def parse_labels(rows: Rows, mark: str | None) -> Array:
-    """Rows of numbers, or if any cell is no number, a name for each row."""
+    """Rows of numbers, or a name for each row. Whole numbers may be names, but no fraction."""
     for line, row in rows.items():
-        require(all(row), f"line {line} has no label")
+        require(not any(map(_MISSING.fullmatch, row)), f"line {line} has no label")
         require("\ufffd" not in "".join(row), f"line {line} is not UTF-8; save it as CSV in UTF-8")
-    is_name = [not all(map(is_numeric, row)) for row in rows.values()]
-    if any(is_name) and all(len(row) == 1 for row in rows.values()):
-        return np.array([name for (name,) in rows.values()])
+    values = [rough_value(cell) for row in rows.values() for cell in row]
+    if None in values and len(values) == len(rows) and not any(v and v % 1 for v in values):
+        return np.array([composed(name) for (name,) in rows.values()])
     return to_numbers(rows, mark)
 
 
@@ -111,8 +112,8 @@ class _Files:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    """Windows parts a path by backslashes, and macOS keeps accents apart from their letters."""
-    return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/")).parts
+    """Windows parts a path by backslashes."""
+    return PurePosixPath(composed(name).replace("\\", "/")).parts
 
 
 def _is_numpy(path: Path) -> bool:
@@ -171,6 +172,7 @@ def _choose(
         others = headed or [each for each in others if not is_index_or_time(header[each])] or others
     elif others == [0, 1] and only_rises([rough_value(row[0]) for row in rows.values()]):
         others = [1]
+    require(others, "it names the files, and has no column of labels")
     cells = (cell for row in pick(rows, others).values() for cell in row if cell)
     require(
         len(others) == 1 or all(map(is_numeric, cells)),

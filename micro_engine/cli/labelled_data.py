@@ -1,6 +1,5 @@
 """Samples with their labels: from folders of classes, the files of samples, or another file."""
 
-import unicodedata
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from micro_engine.analysis.evaluation.labels import Labels, find_classes, labels_of
+from micro_engine.analysis.evaluation.labels import Labels, composed, find_classes, labels_of
 from micro_engine.cli.conversion import Note
 from micro_engine.cli.csv_files import LabelCells
 from micro_engine.cli.data import Reading, Samples, notes_on, read_samples
@@ -122,14 +121,9 @@ def _from_folders(folder: Path, samples: Samples) -> Labels:
         require(len(file.parts) > 1, f"{str(file)!r} is in none of the folders of classes")
     folders = (each.name for each in folder.iterdir() if each.is_dir())
     visible = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
-    names = [_composed(file.parts[0]) for file in files]
-    labels = Labels(np.array(names), tuple(map(_composed, visible)), lambda n: repr(str(files[n])))
+    names = [composed(file.parts[0]) for file in files]
+    labels = Labels(np.array(names), tuple(map(composed, visible)), lambda n: repr(str(files[n])))
     return for_each_sample(labels, samples)
-
-
-def _composed(name: str) -> str:
-    """macOS keeps accents apart from their letters, and a file of names does not."""
-    return unicodedata.normalize("NFC", name)
 
 
 def _from_files(samples: Samples, how: Reading, note: Note) -> Labels:

@@ -77,6 +77,11 @@ def test_a_missing_or_an_extra_class_shifts_no_other():
         classes("data", 3)
 
 
+def test_an_accent_matches_however_it_is_encoded():
+    folder("cafe\u0301/a", "th\xe9/b")
+    assert classes("data", 2, "the\u0301,caf\xe9") == [1, 0]
+
+
 def test_a_class_may_be_a_link():
     folder("ant/a", "bee/b")
     Path("data/bee").rename("elsewhere")
@@ -145,6 +150,8 @@ def test_a_table_holds_its_labels(text, column):
     ("text", "column", "message"),
     [
         ("a,b,label\n0,0,1\n1,0,\n", None, "line 3 has no label"),
+        ("a,b,label\n0,0,cat\n1,0,#N/A\n", None, "line 3 has no label"),
+        ("a,b,label\n0,0,0.5\n1,0,about 2\n", None, "line 3: 'about 2' is not a number"),
         ("a,b,label\n0,0,1\n1,0,2\n", None, "line 3 has the label 2"),
         ("a,b,label,class\n0,0,1,1\n", None, "column 'label' or column 'class' may hold"),
         ("0,0,1\n1,0,0\n", None, "and --label-column that of the labels"),

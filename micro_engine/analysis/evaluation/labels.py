@@ -1,6 +1,7 @@
 """The labels of samples as the user has them, and the classes that they stand for."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -131,9 +132,14 @@ def listing(names: Sequence[str], most: int = 12) -> str:
     return shown + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def composed(name: str) -> str:
+    """macOS keeps accents apart from their letters, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
 def plain(name: str) -> str:
     """A name without the differences between a folder's spelling and a label's."""
-    return re.sub(r"[\s_]+|(?<=\w)-", " ", name.strip()).casefold()
+    return re.sub(r"[\s_]+|(?<=\w)-", " ", composed(name).strip()).casefold()
 
 
 def _is_one_hot(rows: Array) -> Array:
