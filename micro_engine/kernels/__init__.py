@@ -21,6 +21,7 @@ from micro_engine.kernels.layers.movement import Movement
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.plugin import plugin
 from micro_engine.kernels.prototypes.movement import PLAIN_COPIER, Copier
+from micro_engine.kernels.reference.convolution import on_nibbles
 from micro_engine.ops.custom import CustomOperator
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
@@ -32,7 +33,7 @@ def candidates(node: Node, target: Target, updatable: bool = False) -> list[Cand
     """The reference kernel comes last, and accepts any values.
 
     A layer with four-bit weights has only the kernels that store those two to a byte, unless it is
-    to be `updatable`. Some of them accept any such weights, and are not value-dependent.
+    to be `updatable`. Among those, one that accepts any such weights is not value-dependent.
     """
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
@@ -42,9 +43,8 @@ def candidates(node: Node, target: Target, updatable: bool = False) -> list[Cand
         chain = node.op.epilogues
         return list(fused.with_epilogues(chain, candidates(chain[0].first, target, updatable)))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
-    packed = _tuned(_four_bit_layers(node, updatable), target)
-    if not all(each.value_dependent for each in packed):
-        return packed
+    if layers := _four_bit_layers(node, updatable):
+        return [*_tuned(layers, target), *on_nibbles(node)]
     return [*_tuned(layers_of(node), target), *reference.KERNELS[type(node.op)](node)]
 
 

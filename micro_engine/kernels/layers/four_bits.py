@@ -34,8 +34,7 @@ class FourBitGemm(Gemm):
             node = replace(node, inputs=(source, *(_taken(each, order) for each in constants)))
         super().__init__(node, whole.y, whole.x, whole.channels)
         self.group_filters, self.panels, self.repeated = panel, self.filters // panel, repeated
-        # What a GEMV takes, which has no use for panels.
-        self.is_whole_dense = self.is_pointwise and self.panels == 1 and self.input.dtype == "int8"
+        self.is_whole_dense = self.is_pointwise and self.panels == 1  # as a GEMV takes it
         if not repeated:
             self.requantization = whole.requantization
 

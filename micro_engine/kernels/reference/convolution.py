@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Array, Node
-from micro_engine.kernels.candidate import Candidate
+from micro_engine.kernels.candidate import Candidate, Operand, Packed
+from micro_engine.kernels.packing import two_to_a_byte
 from micro_engine.kernels.parameters import Record
 from micro_engine.kernels.reference import striding
 from micro_engine.kernels.rows import matching_rows, window_rows
@@ -22,7 +24,7 @@ from micro_engine.program import Rows
 _OVERHEADS = {"convolution": (150, 62), "depthwise": (100, 7), "dense": (70, 0)}
 
 
-def convolution(node: Node) -> Iterator[Candidate]:
+def convolution(node: Node, has_nibbles: bool = False) -> Iterator[Candidate]:
     assert isinstance(node.op, ops.Conv2D)
     source, filters = node.inputs[0], node.inputs[1].value
     window = node.op.window(node.inputs)
@@ -34,14 +36,19 @@ def convolution(node: Node) -> Iterator[Candidate]:
     else:
         group = len(filters) * depth // channels
         sizes |= {"depth": depth, "filters": len(filters), "group_filters": group}
-        yield _candidate(node, "convolution", sizes, filters, rows)
+        yield _candidate(node, "convolution", sizes, filters, rows, has_nibbles)
 
 
-def dense(node: Node) -> Iterator[Candidate]:
+def dense(node: Node, has_nibbles: bool = False) -> Iterator[Candidate]:
     source, filters = node.inputs[0], node.inputs[1].value
     units, depth = filters.shape
     rows = matching_rows(source.type.size // depth, [source], node.output)
-    yield _candidate(node, "dense", {"depth": depth, "filters": units}, filters, rows)
+    yield _candidate(node, "dense", {"depth": depth, "filters": units}, filters, rows, has_nibbles)
+
+
+def on_nibbles(node: Node) -> Iterator[Candidate]:
+    """For a layer with four-bit weights that is not depthwise. They are stored two to a byte."""
+    return (convolution if isinstance(node.op, ops.Conv2D) else dense)(node, has_nibbles=True)
 
 
 def matmul(node: Node) -> Iterator[Candidate]:
@@ -79,7 +86,9 @@ def matmul(node: Node) -> Iterator[Candidate]:
     )
 
 
-def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows) -> Candidate:
+def _candidate(
+    node: Node, kind: str, sizes: Record, filters: Array, rows: Rows, has_nibbles: bool = False
+) -> Candidate:
     assert isinstance(node.op, ops.Conv2D | ops.FullyConnected)
     source, output, stored = node.inputs[0].type, node.output.type, node.inputs[1].type
     low, high = bounds(node.op.activation, output, node.op.finite)
@@ -91,21 +100,26 @@ def _candidate(node: Node, kind: str, sizes: Record, filters: Array, rows: Rows)
     elif not stored.quantization and stored.element_bytes == 2:
         weight = "float16" if stored.dtype == "float16" else "bfloat16"
         filters, decode = filters.view(np.int16), f"me_from_{weight}"
+    operand: Operand = filters
+    if has_nibbles:
+        weight, pack = "int4", partial(two_to_a_byte, filters.ravel())
+        operand = Packed(pack, stored.size // 2, passes=1, is_shared=True)
     types = [source.dtype, weight, output.dtype, *["wide"] * (accumulator == "int64")]
-    each_mac = 17 if weight == "float16" else 8 if output.quantization else 10
+    each_mac = {"float16": 17, "int4": 14}.get(weight, 8 if output.quantization else 10)
     macs, (each_output, each_tap) = stored.size // stored.shape[0], _OVERHEADS[kind]
     return Candidate.of(
         f"reference/{kind}",
         "_".join([kind, *(types[:1] if len(set(types)) == 1 else types)]),
         parameters,
-        [node.inputs[0], filters, channels],
+        [node.inputs[0], operand, channels],
         cycles=output.size * (each_output + each_tap * macs // stored.shape[-1] + each_mac * macs),
         rows=rows,
         element=C_TYPES[source.dtype],
-        weight="uint16_t" if decode else C_TYPES[weight],
+        weight="uint16_t" if decode else "uint8_t" if has_nibbles else C_TYPES[weight],
         result=C_TYPES[output.dtype],
         accumulator=accumulator,
         decode=decode,
+        has_nibbles=has_nibbles,
     )
 
 

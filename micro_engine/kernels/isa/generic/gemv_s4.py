@@ -21,6 +21,7 @@ from micro_engine.program import Code
 
 _BLOCK = 8
 CHUNK = 16  # 16 * 128 * 15 is below 2^15
+_OUTPUT_CYCLES = 100
 _MOST_SINGLES = 5  # filters beyond the last whole block; more are padded to another
 
 
@@ -34,7 +35,7 @@ class Assembly(NamedTuple):
 
 
 def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
-    if layer.is_whole_dense:
+    if layer.is_whole_dense and layer.input.dtype == "int8":
         yield gemv(layer)
 
 
@@ -45,7 +46,7 @@ def gemv(layer: FourBitGemm, assembly: Assembly | None = None) -> FourBitGemv:
     singles = max(layer.filters - _BLOCK * blocks, 0)
     header = layer.filters, _BLOCK * blocks, depth, requant.zero_point, *layer.bounds
     channels = requant.channels if channels is None else channels
-    each_input = 4 + (23 if assembly else 24) * blocks + 7 * singles
+    each_input = 4 + (23 if assembly else 25) * blocks + 7 * singles
     return FourBitGemv(
         c_function(
             "generic/gemv_s4",
@@ -57,7 +58,7 @@ def gemv(layer: FourBitGemm, assembly: Assembly | None = None) -> FourBitGemv:
             add_to_sums=sums and sums.name,
             requantize=requantize and requantize.name,
         ),
-        layer.pixels * (depth * each_input + 50 * layer.filters),
+        layer.pixels * (depth * each_input + _OUTPUT_CYCLES * layer.filters),
         partial(_pack, requant, blocks),
         clamps=not requantize,
         has_pitch=True,

@@ -7,7 +7,6 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.generic import LANES, UNPACKER
-from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import BufferedMicrokernel, Im2colGemm
@@ -24,22 +23,15 @@ _MOST_SCRATCH_FOR_ONE = 2048  # a layer with a single pixel is rarely much of a 
 
 def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
     is_channelwise = layer.depth == 1 < layer.groups
-    is_wanted = layer.output.size >= _LEAST_OUTPUTS or _has_no_other(layer)
-    if layer.has_dtype("int8") and not is_channelwise and is_wanted:
+    if layer.has_dtype("int8") and not is_channelwise and layer.output.size >= _LEAST_OUTPUTS:
         widen = c_function("generic/widen_s8", "widen_s8_c", COPY, lanes=LANES)
         fill = c_function("generic/fill_s16", "fill_s16_c", FILL)
         yield Im2colGemm(_on_buffer, 1, widen, fill, copy_cycles=4, widening=2, has_pitch=True)
 
 
-def _has_no_other(layer: Gemm) -> bool:
-    """Of the other kernels in plain C, only those of dense layers take four-bit weights."""
-    return isinstance(layer, FourBitGemm) and not layer.is_pointwise
-
-
 def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
     layer, shape = buffer.layer, buffer.shape
-    most = _MOST_SCRATCH if layer.pixels > 1 else _MOST_SCRATCH_FOR_ONE
-    if buffer.bytes > most and not (_has_no_other(layer) and buffer.pixels * buffer.lines == 1):
+    if buffer.bytes > (_MOST_SCRATCH if layer.pixels > 1 else _MOST_SCRATCH_FOR_ONE):
         return
     # Segments too short to vectorise are first gathered into one run, if that needs little padding.
     k, length, block = layer.taps * layer.depth, shape.length // 2, min(shape.outputs, _FILTERS)

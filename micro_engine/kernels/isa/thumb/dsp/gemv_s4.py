@@ -20,7 +20,7 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import (
 from micro_engine.kernels.isa.thumb.dsp.gemv_s8 import input_order
 from micro_engine.kernels.isa.thumb.dsp.gemv_s8_shared import alike, pack_constants
 from micro_engine.kernels.isa.thumb.dsp.requantize import Fitted, requantize_block
-from micro_engine.kernels.isa.thumb.dsp.smlad_weights import variants
+from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, variants
 from micro_engine.kernels.layers.four_bits import FourBitGemm
 from micro_engine.kernels.layers.requantization import Requantization
 from micro_engine.kernels.microkernel import FourBitGemv
@@ -30,8 +30,8 @@ from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
 
 _NOTE = """
-A GEMV on four-bit weights takes two inputs a step, as SXTB16 leaves them. For each it has a
-halfword with the weights of four filters, a to d, whose sums are A to D:
+A GEMV on four-bit weights takes two inputs a step: int16 in turn, or int8 as SXTB16 leaves them.
+For each input it has a halfword with the weights of four filters, a to d, whose sums are A to D:
 
     (a + 8) + 16 * (b + 8) + 256 * (c + 8) + 4096 * d
 
@@ -46,7 +46,7 @@ The constants open with the output's zero point. Then each block has each filter
 distance to the next block's outputs, and the epilogue's two words for each run of filters that have
 one scale.
 """
-_UNROLLED = 40  # at most: the words of input in a loop's body, times the filters
+_UNROLLED = 40  # at most: the groups of four inputs in a loop's body, times the filters
 _STACK = Stack("zero_point", "input", "output", "constants", "end", "excess")
 
 
@@ -55,29 +55,33 @@ class _Shape(NamedTuple):
 
     tile: Tile
     depth: int
+    element: int  # the bytes of an input
     run: int  # of filters that have one scale
     is_nested: bool
 
 
 def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
     """Fewer than three filters would leave half of each word empty."""
-    requant, words = layer.requantization, -(-layer.depth // 4)
-    if not layer.is_whole_dense or layer.filters < 3 or not requant.stays_within(0, 28).all():
+    if not layer.is_whole_dense or layer.filters < 3:
+        return
+    requant, words, element = layer.requantization, -(-layer.depth // 4), layer.input.element_bytes
+    greatest = np.abs(requant.weights).sum(1).max() << 8 * element - 1  # that any sum can be
+    if greatest >> 27:
         return
     # The shape alone decides the blocks, so that all steps of an RNN pack their weights alike.
     block = min((8, 4), key=lambda n: -(-layer.filters // n) * (4 + 4.25 * n))
-    blocks, is_nested = block_filters(layer.filters, block), requant.stays_within(0, 20).all()
+    blocks, is_nested = block_filters(layer.filters, block), not greatest >> 19
     for variant in (each for each in variants(layer) if not each.overlaid):
         tile = Tile(1, block, min(layer.filters, block), False, variant.epilogue)
         run = 1 if isinstance(tile.epilogue, Fitted) else alike(requant, blocks)
-        shape = _Shape(tile, layer.depth, run, bool(is_nested))
+        shape = _Shape(tile, layer.depth, element, run, is_nested)
         loop = 8 * iterations_of(words, _unrolled(shape))[0]
         steps = words * (4 + block * (4.25 if is_nested else 5))
         each_block = steps + loop + tile.overhead + block * (3 if run == 1 else 1)
         yield FourBitGemv(
             _code(shape, _unrolled(shape)),
             layer.pixels * (40 + 4 * words + len(blocks) * each_block),
-            partial(_pack, requant, blocks),
+            partial(_pack, requant, blocks, element),
             value_dependent=variant.value_dependent,
             has_pitch=True,
             pack_constants=partial(pack_constants, variant, tile, blocks, run),
@@ -85,9 +89,10 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
         )
 
 
-def _pack(requant: Requantization, blocks: Array) -> Array:
+def _pack(requant: Requantization, blocks: Array, element: int) -> Array:
     """For each block, step and four filters, a word."""
-    order = input_order(requant.filters.shape[1]).reshape(-1, 2)
+    order = input_order(requant.filters.shape[1])
+    order = (order if element == 1 else order[:, SHUFFLE]).reshape(-1, 2)  # twice is no shuffle
     weights = np.pad(requant.weights, ((0, 0), (0, 1)))[blocks.reshape(len(blocks), -1, 4)]
     a, b, c, d = np.moveaxis(weights, 2, 0)
     halves = a + 8 + 16 * (b + 8) + 256 * (c + 8) + 4096 * d
@@ -102,15 +107,15 @@ def _unrolled(shape: _Shape) -> int:
 @cache
 def _code(shape: _Shape, unrolled: int) -> Code:
     tile, depth = shape.tile, shape.depth
-    accumulators = ACCUMULATORS[: tile.filters]
+    accumulators, way = ACCUMULATORS[: tile.filters], "nested" if shape.is_nested else "paired"
 
     def body() -> Lines:
         yield from ("ldr r4, [r2], #4", f"str r4, {_STACK['zero_point']}")
         for register, name in (("r2", "constants"), ("r3", "output"), (INPUT, "input")):
             yield f"str {register}, {_STACK[name]}"
-        yield from add_constant("r3", INPUT, depth // 4 * 4)
+        yield from add_constant("r3", INPUT, depth // 4 * 4 * shape.element)
         yield f"str r3, {_STACK['end']}"
-        yield from _excess(depth, end="r3")
+        yield from _excess(depth, shape.element, end="r3")
         yield note("For each block of filters, start the accumulators and take every k:")
         yield "2:"
         yield f"ldr {INPUT}, {_STACK['input']}"
@@ -128,8 +133,8 @@ def _code(shape: _Shape, unrolled: int) -> Code:
     return asm_function(
         f"gemv_s4_1x{tile.filters}_k{depth}_dsp",
         GEMV,
-        f"All filters for {depth} int8, to int{8 * tile.output_bytes}. Its sums are "
-        f"{'nested' if shape.is_nested else 'paired'}, and it requantises by {tile.epilogue.name}.",
+        f"All filters for {depth} int{8 * shape.element}, to int{8 * tile.output_bytes}. "
+        f"Its sums are {way}, and it requantises by {tile.epilogue.name}.",
         registers,
         _STACK.around(body()),
         _NOTE,
@@ -137,27 +142,29 @@ def _code(shape: _Shape, unrolled: int) -> Code:
     )
 
 
-def _excess(depth: int, end: str) -> Lines:
-    """Over the same words as the steps. USADA8 adds up their bytes, once each has 128 added."""
-    (total,), (zero,) = named("total", ACCUMULATORS[0]), named("zero", ACCUMULATORS[1])
-    straight, iterations, length = unroll(depth // 4, 4)
+def _excess(depth: int, element: int, end: str) -> Lines:
+    """Over the same inputs as the steps. USADA8 adds up bytes, once each has 128 added, and SMLAD
+    halfwords, with a factor of 1."""
+    (total,), (other,) = named("total", ACCUMULATORS[0]), named("other", ACCUMULATORS[1])
+    straight, iterations, length = unroll(depth // 4, 4 // element)
 
-    def add(offsets: Sequence[int]) -> Lines:
-        values = named("x", *ACCUMULATORS[2:])[: len(offsets)]
-        yield from (f"ldr {x}, [{INPUT}, #{at}]" for x, at in zip(values, offsets, strict=True))
-        for value in values:
-            yield from (f"eor {value}, #0x80808080", f"usada8 {total}, {value}, {zero}, {total}")
+    def add(first: int, words: int) -> Lines:
+        values = named("x", *ACCUMULATORS[2:])[:words]
+        yield from (f"ldr {x}, [{INPUT}, #{first + 4 * n}]" for n, x in enumerate(values))
+        for x in values:
+            yield from [f"eor {x}, #0x80808080"] * (element == 1)
+            yield f"{'usada8' if element == 1 else 'smlad'} {total}, {x}, {other}, {total}"
 
     yield note("The excess is -8 times the sum of the inputs:")
-    yield from (f"movs {total}, #0", f"movs {zero}, #0")
-    yield from add(range(0, 4 * straight, 4))
-    yield from add_constant(INPUT, INPUT, 4 * straight)
+    yield from (f"mov {total}, #0", f"mov {other}, #{0 if element == 1 else '0x00010001'}")
+    yield from add(0, straight * element)
+    yield from add_constant(INPUT, INPUT, 4 * straight * element)
     if iterations:
-        yield from ("1:", *add(range(0, 4 * length, 4)), f"adds {INPUT}, #{4 * length}")
+        yield from ("1:", *add(0, length * element), f"adds {INPUT}, #{4 * length * element}")
         yield from (f"cmp {INPUT}, {end}", "bne 1b")
-    yield from add([depth % 4 - 4] if depth % 4 else [])
-    yield from set_constant(zero, 8 * 128 * 4 * -(-depth // 4))
-    yield from (f"sub {total}, {zero}, {total}, lsl #3", f"str {total}, {_STACK['excess']}")
+    yield from add((depth % 4 - 4) * element, element) if depth % 4 else ()
+    yield from set_constant(other, 8 * 128 * 4 * -(-depth // 4) if element == 1 else 0)
+    yield from (f"sub {total}, {other}, {total}, lsl #3", f"str {total}, {_STACK['excess']}")
 
 
 def _start(accumulators: Sequence[str], is_nested: bool) -> Lines:
@@ -169,36 +176,40 @@ def _start(accumulators: Sequence[str], is_nested: bool) -> Lines:
 
 
 def _steps(shape: _Shape, unrolled: int) -> Lines:
-    """If the words do not fill the iterations, the first is entered part of the way through."""
-    depth, word_bytes = shape.depth, 2 * shape.tile.filters
+    """If the inputs do not fill the iterations, the first is entered part of the way through."""
+    depth, stride, weight_bytes = shape.depth, 4 * shape.element, 2 * shape.tile.filters
     iterations, length = iterations_of(depth // 4, unrolled)
     if skipped := iterations * length - depth // 4:
-        yield from add_constant(INPUT, INPUT, -4 * skipped)
-        yield from add_constant(WEIGHTS, WEIGHTS, -word_bytes * skipped)
+        yield from add_constant(INPUT, INPUT, -stride * skipped)
+        yield from add_constant(WEIGHTS, WEIGHTS, -weight_bytes * skipped)
         yield "b 5f"
     yield from ["3:"] * (iterations > 1)
     for index in range(length):
         yield from ["5:"] * (index == skipped > 0)
-        yield from _word(shape, 4 * index, word_bytes * index)
-    yield from (f"adds {INPUT}, #{4 * length}", f"adds {WEIGHTS}, #{word_bytes * length}")
+        yield from _four_inputs(shape, stride * index, weight_bytes * index)
+    yield from (f"adds {INPUT}, #{stride * length}", f"adds {WEIGHTS}, #{weight_bytes * length}")
     if iterations > 1:
         yield from (f"ldr {SPARE[0]}, {_STACK['end']}", f"cmp {INPUT}, {SPARE[0]}", "bne 3b")
     if depth % 4:
-        yield from (*_word(shape, depth % 4 - 4, 0), f"adds {WEIGHTS}, #{word_bytes}")
+        yield from (
+            *_four_inputs(shape, (depth % 4 - 4) * shape.element, 0),
+            f"adds {WEIGHTS}, #{weight_bytes}",
+        )
 
 
-def _word(shape: _Shape, input_at: int, weights_at: int) -> Lines:
-    """The two steps for a word of input."""
-    (odd,), (even,) = named("x", SPARE[0]), named("x_even", SPARE[1])
+def _four_inputs(shape: _Shape, input_at: int, weights_at: int) -> Lines:
+    """Two steps."""
+    later, earlier = named("x", *SPARE[:2])
     spare, firsts = named("w", *SPARE[2:]), range(0, shape.tile.filters, 4)
-    words = [(x, ACCUMULATORS[first : first + 4]) for x in (even, odd) for first in firsts]
+    words = [(x, ACCUMULATORS[first : first + 4]) for x in (earlier, later) for first in firsts]
     together = 2 if shape.is_nested else 1  # the loads in a run
-    yield f"ldr {odd}, [{INPUT}, #{input_at}]"
+    for index, x in enumerate((earlier, later)[-shape.element :]):
+        yield f"ldr {x}, [{INPUT}, #{input_at + 4 * index}]"
     for first in range(0, len(words), together):
         for index, word in enumerate(spare[:together], first):
             yield f"ldr {word}, [{WEIGHTS}, #{weights_at + 4 * index}]"
-        if not first:
-            yield from (f"sxtb16 {even}, {odd}", f"sxtb16 {odd}, {odd}, ror #8")
+        if not first and shape.element == 1:
+            yield from (f"sxtb16 {earlier}, {later}", f"sxtb16 {later}, {later}, ror #8")
         for (x, (a, b, c, d)), word in zip(words[first : first + together], spare, strict=False):
             upper = word if shape.is_nested else spare[1]
             yield from [f"sxtb16 {upper}, {word}, ror #8"] * (not shape.is_nested)
