@@ -121,7 +121,7 @@ def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int, staged: 
     constants = weights.shape[0] * (12 if weights.quantization else 4)
     size = weights.bytes + constants
     if isinstance(layer, FourBitGemm):
-        size = (layer.filters - layer.repeated) * (12 + layer.taps * layer.depth // 2)
+        size = (layer.filters - layer.repeated) * (12 + layer.k // 2)
     if staging := microkernel.staging:
         return Packed(microkernel.pack, size, staged, staging.cycles)
     return Packed(microkernel.pack, size, pixels / microkernel.tile)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from micro_engine.kernels.candidate import Candidate, Operand, Packed
+from micro_engine.kernels.code_size import refetched_bytes
 from micro_engine.kernels.drivers.driver import (
     Drivers,
     Functions,
@@ -18,11 +19,13 @@ from micro_engine.kernels.layers.im2col import Im2col
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import FourBitGemv, Gemv, IndirectGemm, Microkernel
 from micro_engine.kernels.prototypes.gemm import GATHER, GEMM, GEMV
+from micro_engine.kernels.reference.movement import fill_pattern
 from micro_engine.kernels.rows import matching_rows, window_rows
+from micro_engine.ops.window import Axis
 
 _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
 _BLOCKS = (16, 48, 160)  # the pixels that a staged panel may serve in `in_panels`
-_CALL_CYCLES = 60
+_CALL_CYCLES, _WINDOW_LOOP_BYTES = 60, 300  # rough counts for the templates' C
 
 
 def in_place(layer: Gemm, microkernel: Microkernel) -> Iterator[Candidate]:
@@ -60,20 +63,54 @@ def _panels(layer: Gemm) -> dict[str, int]:
 
 def by_vectors(layer: Gemm, microkernel: Gemv) -> Iterator[Candidate]:
     """For a pointwise layer of few pixels, each of which reads all the weights from flash."""
-    assert microkernel.pack
-    source, weights = layer.node.inputs[:2]
-    size = weights.type.bytes // (2 if isinstance(layer, FourBitGemm) else 1)
-    operands: dict[str, Operand] = {
-        "input": source,
-        "weights": Packed(microkernel.pack, size, layer.pixels, is_shared=True),
-        "constants": Packed(microkernel.pack_constants, microkernel.constant_bytes, layer.pixels),
-    }
+    source, operands = layer.node.inputs[0], _vector_operands(layer, microkernel)
     functions, parameters = {"gemv": (GEMV, microkernel.code)}, {"pixel_bytes": layer.pixel_bytes}
     rows = matching_rows(layer.pixels, [source], layer.node.output)
     cycles = 20 * (layer.pixels - 1)
     yield bind(
         "vectors", layer, microkernel, functions, operands, parameters, rows, cycles, 0, "dense"
     )
+
+
+def by_windows(layer: FourBitGemm, microkernel: FourBitGemv) -> Iterator[Candidate]:
+    """`by_vectors`, for any window. It unpacks nothing, so it suits a convolution of few pixels,
+    and one that has no scratch to spare."""
+    if layer.is_pointwise:
+        yield from by_vectors(layer, microkernel)
+        return
+    y, x = (layer.lengthwise[1], Axis(1, 1)) if layer.is_one_line else (layer.y, layer.x)
+    parameters = {
+        "y": y,
+        "x": x,
+        "pixel_bytes": layer.pixel_bytes,
+        "output_pixel_bytes": layer.output_pixel_bytes,
+        "padding": fill_pattern(np.array(layer.input.zero_point, layer.input.dtype)),
+    }
+    window_bytes, runs = layer.taps * layer.pixel_bytes, y.taps if x.dilation == 1 else layer.taps
+    yield bind(
+        "window_vectors",
+        layer,
+        microkernel,
+        {"gemv": (GEMV, microkernel.code)},
+        _vector_operands(layer, microkernel),
+        parameters,
+        window_rows(layer.node.inputs[0], layer.node.output, y),
+        layer.pixels * (_CALL_CYCLES * (1 + runs) + window_bytes),
+        window_bytes,
+        "conv2d",
+        refetched_bytes(layer.pixels, _WINDOW_LOOP_BYTES, microkernel.code),
+    )
+
+
+def _vector_operands(layer: Gemm, microkernel: Gemv) -> dict[str, Operand]:
+    assert microkernel.pack
+    source, weights = layer.node.inputs[:2]
+    size = weights.type.bytes // (2 if isinstance(layer, FourBitGemm) else 1)
+    return {
+        "input": source,
+        "weights": Packed(microkernel.pack, size, layer.pixels, is_shared=True),
+        "constants": Packed(microkernel.pack_constants, microkernel.constant_bytes, layer.pixels),
+    }
 
 
 def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
@@ -139,6 +176,6 @@ DRIVERS: Drivers = {
     (Gemm, Gemv): by_vectors,
     (Gemm, IndirectGemm): indirect,
     (FourBitGemm, Microkernel): in_panels,
-    (FourBitGemm, FourBitGemv): by_vectors,
+    (FourBitGemm, FourBitGemv): by_windows,
     (FourBitGemm, IndirectGemm): indirect,
 }

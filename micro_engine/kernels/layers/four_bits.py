@@ -34,14 +34,14 @@ class FourBitGemm(Gemm):
             node = replace(node, inputs=(source, *(_taken(each, order) for each in constants)))
         super().__init__(node, whole.y, whole.x, whole.channels)
         self.group_filters, self.panels, self.repeated = panel, self.filters // panel, repeated
-        self.is_whole_dense = self.is_pointwise and self.panels == 1  # as a GEMV takes it
+        self.k = self.taps * self.depth  # the weights of one filter
         if not repeated:
             self.requantization = whole.requantization
 
     @property
     def is_too_large_to_stage(self) -> bool:
         """Whether it is one panel that would take much scratch, and smaller ones are to be had."""
-        is_large = self.filters * self.taps * self.depth > _MOST_STAGED_WEIGHTS
+        is_large = self.filters * self.k > _MOST_STAGED_WEIGHTS
         return self.panels == 1 and is_large and self.filters > _PANEL_FILTERS
 
     @property

@@ -35,12 +35,12 @@ class Assembly(NamedTuple):
 
 
 def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
-    if layer.is_whole_dense and layer.input.dtype == "int8":
+    if layer.panels == 1 and layer.input.dtype == "int8":
         yield gemv(layer)
 
 
 def gemv(layer: FourBitGemm, assembly: Assembly | None = None) -> FourBitGemv:
-    requant, depth = layer.requantization, layer.depth
+    requant, depth = layer.requantization, layer.k
     name, sums, requantize, channels = assembly or ("c", None, None, None)
     blocks = (layer.filters + _BLOCK - 1 - _MOST_SINGLES) // _BLOCK
     singles = max(layer.filters - _BLOCK * blocks, 0)

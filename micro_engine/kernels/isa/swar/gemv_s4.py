@@ -18,7 +18,7 @@ _LANES, _END, _SUMS = Armv6m.accumulators, "r12", "lr"
 
 
 def microkernels(layer: FourBitGemm, machine: Armv6m) -> Iterator[FourBitGemv]:
-    if layer.is_whole_dense and layer.input.dtype == "int8":
+    if layer.panels == 1 and layer.input.dtype == "int8":
         requant, assembly = layer.requantization, Assembly(machine.name, _code(machine))
         if layer.output.dtype == "int8":
             constants = exact_constants(requant, requant.bias)

@@ -62,9 +62,9 @@ class _Shape(NamedTuple):
 
 def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
     """Fewer than three filters would leave half of each word empty."""
-    if not layer.is_whole_dense or layer.filters < 3:
+    if layer.panels > 1 or layer.filters < 3:
         return
-    requant, words, element = layer.requantization, -(-layer.depth // 4), layer.input.element_bytes
+    requant, words, element = layer.requantization, -(-layer.k // 4), layer.input.element_bytes
     greatest = np.abs(requant.weights).sum(1).max() << 8 * element - 1  # that any sum can be
     if greatest >> 27:
         return
@@ -74,7 +74,7 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
     for variant in (each for each in variants(layer) if not each.overlaid):
         tile = Tile(1, block, min(layer.filters, block), False, variant.epilogue)
         run = 1 if isinstance(tile.epilogue, Fitted) else alike(requant, blocks)
-        shape = _Shape(tile, layer.depth, element, run, is_nested)
+        shape = _Shape(tile, layer.k, element, run, is_nested)
         loop = 8 * iterations_of(words, _unrolled(shape))[0]
         steps = words * (4 + block * (4.25 if is_nested else 5))
         each_block = steps + loop + tile.overhead + block * (3 if run == 1 else 1)

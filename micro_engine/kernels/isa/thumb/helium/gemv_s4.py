@@ -33,15 +33,15 @@ _UNROLLED = 8  # steps, at most
 
 
 def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
-    if not (layer.is_whole_dense and accepts(layer)):
+    if not (layer.panels == 1 and accepts(layer)):
         return
     requant, blocks = layer.requantization, block_filters(layer.filters, BLOCK)
     if not requant.stays_within(0, 28).all():
         return
     epilogue, element = requantize.epilogues(requant)[0], layer.output.element_bytes
-    steps = -(-layer.depth // VECTOR)
+    steps = -(-layer.k // VECTOR)
     yield FourBitGemv(
-        _code(layer.depth, epilogue, element),
+        _code(layer.k, epilogue, element),
         layer.pixels * (60 + 3 * steps + len(blocks) * (18 * steps + 2 * epilogue.value + 35)),
         partial(_pack_weights, requant, blocks),
         has_pitch=True,
