@@ -22,6 +22,7 @@ from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import unsupported_nodes
 from micro_engine.importers.tflite.cutting import layer_name
 from micro_engine.importers.tflite.file import File, FileTensor, read_file
+from micro_engine.kernels import stores_nibbles
 from micro_engine.loading import import_model, read_graph
 from micro_engine.options import Options
 from micro_engine.progress import progress
@@ -97,12 +98,13 @@ def _of_any(
 
 
 def inspect_graph(graph: Graph) -> ModelReport:
+    packed = _packed(graph)
     layers = tuple(
         _layer(
             node.origins[0].node if node.origins else None,
             node.name,
             type(node.op).__name__,
-            tuple(map(_tensor, node.inputs)),
+            tuple(_tensor(each, each in packed) for each in node.inputs),
             tuple(map(_tensor, node.outputs)),
             node_macs(node),
         )
@@ -170,11 +172,15 @@ def _of_onnx(data: bytes, path: Path, graph: Graph | None, options: Options) -> 
     for converted in nodes:
         macs[converted.origins[0].node] += node_macs(converted)
 
+    def report(name: str, tensor: Tensor) -> TensorReport:
+        found = replace(_tensor(tensor), name=name, weight_bytes=tensor.type.bytes * (name in held))
+        if (stored := main.constants.get(name)) and stored.dtype in ("int4", "uint4"):
+            return replace(found, dtype=stored.dtype, weight_bytes=-(-tensor.type.size // 2))
+        return found
+
     def reports(names: Iterable[str]) -> tuple[TensorReport, ...]:
         return tuple(
-            replace(_tensor(t), name=name, weight_bytes=t.type.bytes * (name in held))
-            if (t := tensors.get(name))
-            else TensorReport(name, "?", (), (), (), 0)
+            report(name, t) if (t := tensors.get(name)) else TensorReport(name, "?", (), (), (), 0)
             for name in filter(None, names)
         )
 
@@ -223,10 +229,15 @@ def _labelled(
     return tuple(replace(layer, label=label) for layer, label in pairs)
 
 
-def _tensor(tensor: Tensor) -> TensorReport:
+def _packed(graph: Graph) -> set[Tensor]:
+    """The weights that take half a byte each."""
+    return {node.inputs[1] for node in graph.nodes if stores_nibbles(node)}
+
+
+def _tensor(tensor: Tensor, is_packed: bool = False) -> TensorReport:
     found = tensor.type.quantization
     scales, zero_points = (found.scales, found.zero_points) if found else ((), ())
-    stored = 0 if tensor.data is None else tensor.type.bytes
+    stored = 0 if tensor.data is None else -(-tensor.type.bytes // (1 + is_packed))
     return TensorReport(tensor.name, tensor.dtype, tensor.shape, scales, zero_points, stored)
 
 
@@ -237,7 +248,8 @@ def _file_tensor(tensor: FileTensor) -> TensorReport:
 
 
 def _weight_bytes(graph: Graph) -> int:
-    own = sum(tensor.type.bytes for tensor in all_tensors(graph) if tensor.data is not None)
+    packed = _packed(graph)
+    own = sum(_tensor(each, each in packed).weight_bytes for each in all_tensors(graph))
     return own + sum(_weight_bytes(g) for node in graph.nodes for g in subgraphs(node).values())
 
 

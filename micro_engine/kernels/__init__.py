@@ -15,7 +15,7 @@ from micro_engine.kernels.cost import Cost
 from micro_engine.kernels.drivers import fused
 from micro_engine.kernels.fused import Fused
 from micro_engine.kernels.layers import layers_of
-from micro_engine.kernels.layers.four_bits import four_bit_layers
+from micro_engine.kernels.layers.four_bits import four_bit_layers, stores_nibbles
 from micro_engine.kernels.layers.layer import Layer
 from micro_engine.kernels.layers.movement import Movement
 from micro_engine.kernels.layers.sliding import Gemm
@@ -26,7 +26,15 @@ from micro_engine.ops.custom import CustomOperator
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
 
-__all__ = ["Candidate", "Cost", "Packed", "candidates", "copier_for", "with_pitch"]
+__all__ = [
+    "Candidate",
+    "Cost",
+    "Packed",
+    "candidates",
+    "copier_for",
+    "stores_nibbles",
+    "with_pitch",
+]
 
 
 def candidates(node: Node, target: Target, updatable: bool = False) -> list[Candidate]:

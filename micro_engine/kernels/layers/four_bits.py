@@ -10,9 +10,10 @@ from micro_engine.kernels.layers import sliding
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.packing import block_filters
 from micro_engine.ops.product import has_four_bits
+from micro_engine.ops.traits import traits_of
 
 # With fewer weights, in all or in a filter, the code and the headers take about what is saved.
-LEAST_WEIGHTS, LEAST_FILTER_WEIGHTS = 512, 16
+_LEAST_WEIGHTS, _LEAST_FILTER_WEIGHTS = 512, 16
 _PANEL_WEIGHTS = (512, 2048, 8192)  # the sizes of panel that are worth trying, at most
 _MOST_STAGED_WEIGHTS = 32 * 1024
 _PANEL_FILTERS = 4  # a panel has a multiple of this many, which fills every microkernel's blocks
@@ -49,24 +50,33 @@ class FourBitGemm(Gemm):
         return super().has_channels_in_fours and self.repeated % 4 == 0
 
 
-def four_bit_layers(node: Node) -> Iterator[FourBitGemm]:
-    """The node in panels of each size, if its weights have four bits and are worth packing.
+def stores_nibbles(node: Node) -> bool:
+    """Whether the node is a layer whose weights have four bits, and are worth storing so."""
+    return _whole(node) is not None
 
-    Where a group has a single channel or a single filter, as in a depthwise layer, the microkernels
-    that are fast at it take no panels.
-    """
-    is_empty = not all(tensor.type.size for tensor in (*node.inputs, *node.outputs))
-    whole = None if is_empty else next(sliding.layers(node), None)
+
+def four_bit_layers(node: Node) -> Iterator[FourBitGemm]:
+    """If it `stores_nibbles`, the node in panels of each size. A group is not split."""
+    if whole := _whole(node):
+        k = whole.taps * whole.depth
+        sizes = [_panel(whole.filters, most // k) for most in _PANEL_WEIGHTS if whole.groups == 1]
+        for panel in dict.fromkeys([*sizes, whole.group_filters]):
+            yield FourBitGemm(whole, panel)
+
+
+def _whole(node: Node) -> Gemm | None:
+    """Where a group has a single channel or a single filter, as in a depthwise layer, the
+    microkernels that are fast at it take no panels."""
+    if not all(tensor.type.size for tensor in (*node.inputs, *node.outputs)):
+        return None
+    whole = next(sliding.layers(node), None) if traits_of(node).has_filters else None
     if not isinstance(whole, Gemm) or not whole.input.quantization:
-        return
+        return None
     k, is_channelwise = whole.taps * whole.depth, 1 in (whole.depth, whole.group_filters)
-    if k < LEAST_FILTER_WEIGHTS or k * whole.filters < LEAST_WEIGHTS:
-        return
-    if (is_channelwise and whole.groups > 1) or not has_four_bits(node.inputs[1]):
-        return
-    sizes = [_panel(whole.filters, most // k) for most in _PANEL_WEIGHTS if whole.groups == 1]
-    for panel in dict.fromkeys([*sizes, whole.group_filters]):
-        yield FourBitGemm(whole, panel)
+    is_small = k < _LEAST_FILTER_WEIGHTS or k * whole.filters < _LEAST_WEIGHTS
+    if is_small or (is_channelwise and whole.groups > 1):
+        return None
+    return whole if has_four_bits(node.inputs[1]) else None
 
 
 def _panel(filters: int, most: int) -> int:

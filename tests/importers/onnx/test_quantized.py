@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 import micro_engine as me
@@ -156,3 +157,25 @@ def test_sixteen_bit_activations_are_integer_too(tmp_path):
     y = net.Relu(net.Conv(x, rounded(net, net.weights(4, 3, 3, 3), 0.01), net.weights(4)))
     graph = check(net, tmp_path, rounded(net, y, 2e-4, point), tolerance=4.1e-4)
     assert floats_made(graph) == {"Dequantize"}
+
+
+def test_int4_weights_stay_packed(tmp_path):
+    net = Net(opset=21)
+
+    def rounded(x):
+        return net.DequantizeLinear(net.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))
+
+    def weights(name, shape, axis):
+        values = net.random.integers(-8, 8, shape).ravel().tolist()
+        net.constants.append(helper.make_tensor(name, TensorProto.INT4, shape, values))
+        return net.DequantizeLinear(name, net.random.uniform(0.01, 0.02, shape[axis]), axis=axis)
+
+    x = rounded(net.Conv(rounded(net.input(1, 33, 5, 5)), weights("filters", (15, 33, 3, 3), 0)))
+    y = net.MatMul(rounded(net.Flatten(x)), weights("matrix", (135, 31), 1))
+    graph = check(net, tmp_path, rounded(y), tolerance=0.051)
+    sizes = [len(me.compile(graph, updatable=each).image) for each in (True, False)]
+    count = 15 * 33 * 9 + 135 * 31
+    assert sizes[0] - sizes[1] > 0.45 * count
+    report = me.inspect(tmp_path / "model.onnx")
+    stored = {t.name: t for layer in report.layers for t in layer.inputs if t.dtype == "int4"}
+    assert {name: t.weight_bytes for name, t in stored.items()} == {"filters": 2228, "matrix": 2093}

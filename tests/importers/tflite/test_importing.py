@@ -121,6 +121,41 @@ def test_int4_weights_give_tflite_micros_bits():
     assert_same(Evaluator(graph)(*c.values)[0], c.answers(graph)[0])
 
 
+@pytest.mark.parametrize(
+    ("kind", "table", "shape"),
+    [
+        ("FULLY_CONNECTED", "FullyConnected", (7, 5 * 5 * 33)),
+        ("CONV_2D", "Conv2D", (15, 3, 3, 33)),
+        ("DEPTHWISE_CONV_2D", "DepthwiseConv2D", (1, 3, 3, 33)),
+        ("TRANSPOSE_CONV", "TransposeConv", (15, 3, 3, 33)),
+    ],
+)
+def test_int4_weights_of_odd_sizes_stay_packed_and_give_tflite_micros_bits(kind, table, shape):
+    """TFLite Micro has no transposed convolution on int4, so it gets those values as int8."""
+    c, axis = Case(kind, "int8"), 3 * kind.startswith("DEPTH")
+    x, values = c.input(1, 5, 5, 33), c.rng.integers(-8, 8, shape, np.int8)
+    scales = c.rng.uniform(0.01, 0.02, shape[axis] if len(shape) == 4 else 1)
+    weights = c.constant(values, scale=scales, axis=axis)
+    bias = c.constant(np.zeros(shape[axis], np.int32), scale=scales * c.scale(x))
+    inputs, window = [x, weights, bias], {"strideH": 2, "strideW": 2} if len(shape) == 4 else {}
+    if kind == "TRANSPOSE_CONV":
+        inputs = [c.ints([1, 10, 10, 15]), weights, x, bias]
+    c.write(inputs, table, out=8, **window, **({"depthMultiplier": 1} if axis else {}))
+    c.oracles = c.oracles[:1]
+    [right] = c.answers(load(c.file))
+
+    tensor, nibbles = c.file.subgraph.tensors[weights], np.append(values, 0) & 15
+    tensor.type = schema.TensorType.INT4
+    c.file.model.buffers[tensor.buffer].data = np.uint8(nibbles[0::2] | nibbles[1::2] << 4)
+    graph = load(c.file)
+    if kind != "TRANSPOSE_CONV":
+        assert_same(c.answers(graph)[0], right)
+    assert_same(Evaluator(graph)(*c.values)[0], right)
+    size = len(assert_matches_reference(graph, [c.values]).image)
+    saved = len(me.compile(graph, target="host", updatable=True).image) - size
+    assert axis or saved > 0.4 * values.size
+
+
 @pytest.mark.parametrize("scheme", ["int8", "float32"])
 @pytest.mark.parametrize(
     ("shape", "block", "paddings", "crops", "folds"),

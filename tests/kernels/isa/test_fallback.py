@@ -16,6 +16,7 @@ from micro_engine.runners import machine, qemu
 from micro_engine.toolchain import Compiler
 from tests.support import layers
 from tests.support.commands import need, run
+from tests.support.families.four_bits import narrowed
 from tests.support.graphs import Sketch, assert_matches_reference, variable
 from tests.support.libraries import WARNINGS
 from tests.support.vectors import as_float, gate
@@ -61,6 +62,10 @@ def both_types():
     for storage in ("int8", "float16", "bfloat16"):
         for node in shrink_weights(small, storage).nodes:
             sketch.add(node.op, *node.inputs)
+    nibbles = Sketch()
+    layers.add_product(nibbles, rng, ops.Conv2D, wide, (19, 1, 2, 30), "signed", padding="same")
+    layers.add_product(nibbles, rng, ops.FullyConnected, narrow, (15, 160), "signed")
+    sketch.draft.nodes += narrowed(nibbles.graph()).nodes
     for op, shape, filters, types in [
         (ops.Conv2D(dtype="int8"), (1, 9, 1, 20), (10, 9, 1, 2), ("int16", "int32")),
         (ops.Conv2D(activation="relu"), (1, 3, 4, 19), (19, 2, 2, 1), ("int8", "int64")),

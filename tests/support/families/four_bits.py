@@ -30,13 +30,13 @@ def graphs(rng):
     """A "heavy" filter is all -8 or all 7. A prime number of them makes a last panel step back."""
     sketch = Sketch()
     for shape, filters, temper, attributes in [
-        ((1, 2, 9, 4), (17, 3, 3, 4), "signed", {"padding": "same"}),
-        ((1, 1, 7, 33), (19, 1, 1, 33), "heavy", {}),
-        ((1, 1, 8, 7), (29, 1, 3, 7), "narrow", {"padding": "same"}),
-        ((1, 2, 3, 18), (16, 2, 2, 9), "wild", {"padding": "same", "strides": (2, 1)}),
+        ((1, 3, 9, 4), (17, 3, 3, 4), "signed", {"padding": ((0, 0), (1, 1))}),
+        ((1, 1, 7, 33), (19, 1, 1, 33), "signed", {}),
+        ((1, 1, 4, 7), (29, 1, 3, 7), "wild", {"padding": "same"}),
+        ((1, 2, 3, 18), (16, 2, 2, 9), "heavy", {"padding": "same", "strides": (2, 1)}),
     ]:
         add_product(sketch, rng, ops.Conv2D, source(rng, shape), filters, temper, **attributes)
-    for filters, temper in [((14, 83), "dead"), ((3, 530), "heavy")]:
+    for filters, temper in [((12, 83), "narrow"), ((3, 530), "dead")]:
         add_product(sketch, rng, ops.FullyConnected, source(rng, (1, filters[1])), filters, temper)
     gate(sketch, rng, source(rng, (2, 32)), 16)
     add_int16_product(sketch, rng, ops.FullyConnected(), (1, 50), (11, 50))

@@ -22,7 +22,6 @@ from micro_engine.program import Code
 _BLOCK = 8
 CHUNK = 16  # 16 * 128 * 15 is below 2^15
 _OUTPUT_CYCLES = 100
-_MOST_SINGLES = 5  # filters beyond the last whole block; more are padded to another
 
 
 class Assembly(NamedTuple):
@@ -42,7 +41,8 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
 def gemv(layer: FourBitGemm, assembly: Assembly | None = None) -> FourBitGemv:
     requant, depth = layer.requantization, layer.k
     name, sums, requantize, channels = assembly or ("c", None, None, None)
-    blocks = (layer.filters + _BLOCK - 1 - _MOST_SINGLES) // _BLOCK
+    # Filters beyond the last whole block are taken singly, unless a few of zero would fill it.
+    blocks = (layer.filters + min(layer.filters // 7, _BLOCK // 2)) // _BLOCK
     singles = max(layer.filters - _BLOCK * blocks, 0)
     header = layer.filters, _BLOCK * blocks, depth, requant.zero_point, *layer.bounds
     channels = requant.channels if channels is None else channels
