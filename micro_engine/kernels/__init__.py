@@ -37,11 +37,14 @@ __all__ = [
 ]
 
 
-def candidates(node: Node, target: Target, updatable: bool = False) -> list[Candidate]:
+def candidates(
+    node: Node, target: Target, updatable: bool = False, as_bytes_too: bool = False
+) -> list[Candidate]:
     """The reference kernel comes last, and accepts any values.
 
     A layer with four-bit weights has only the kernels that store those two to a byte, unless it is
     to be `updatable`. Among those, one that accepts any such weights is not value-dependent.
+    `as_bytes_too` adds the others, since the code that unpacks can take more flash than it saves.
     """
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
@@ -49,10 +52,17 @@ def candidates(node: Node, target: Target, updatable: bool = False) -> list[Cand
         return [fused.padded(node.op, copier_for(node.op.first, target))]
     if isinstance(node.op, Fused):
         chain = node.op.epilogues
-        return list(fused.with_epilogues(chain, candidates(chain[0].first, target, updatable)))
+        producers = candidates(chain[0].first, target, updatable, as_bytes_too)
+        return list(fused.with_epilogues(chain, producers))
     require(type(node.op) in reference.KERNELS, "no kernel computes it")
     if layers := _four_bit_layers(node, updatable):
-        return [*_tuned(layers, target), *on_nibbles(node)]
+        others = _as_stored(node, target) if as_bytes_too else []
+        others = [replace(each, is_compact=True) for each in others]
+        return [*_tuned(layers, target), *others, *on_nibbles(node)]
+    return _as_stored(node, target)
+
+
+def _as_stored(node: Node, target: Target) -> list[Candidate]:
     return [*_tuned(layers_of(node), target), *reference.KERNELS[type(node.op)](node)]
 
 

@@ -20,7 +20,10 @@ class Packed:
     bytes: int  # an estimate, without the padding to whole tiles
     passes: float  # how often a run reads them from flash, if it makes a single call
     staging_cycles: float = 0  # for each pass, if the pass copies them to scratch
-    is_shared: bool = False  # it is the same for every layer that has these weights
+    is_shared: bool = (
+        False  # it is the same for every layer that has these weights and this `layout`
+    )
+    layout: str = ""
 
 
 Operand = Tensor | Array | Packed
@@ -39,6 +42,7 @@ class Candidate:
     value_dependent: bool = False
     refetched_bytes: float = 0  # of code, by those of its loops that outgrow the cache
     view_offset: int = 0  # in bytes; a multiple of 4, and of the element's size
+    is_compact: bool = False  # it is there to save flash, so it counts only where that has a price
 
     @classmethod
     def of(

@@ -51,6 +51,17 @@ def code_bytes(piece: Code) -> int:
     return 4 * len(re.findall(r"[-+*/%<>=&|^?\[]+", _COMMENT.sub("", piece.text)))
 
 
+@cache
+def linked_bytes(piece: Code) -> int:
+    """`code_bytes`, with what a compiler adds to C outside its loops or from the runtime's header:
+    the copy of each parameter, and each rescaling. For C it is mostly within a third."""
+    if piece.fallback_for or piece.assembly:
+        return code_bytes(piece)
+    text = _COMMENT.sub("", piece.text)
+    parameters, rescalings = len(re.findall(r"\bp\.", text)), text.count("me_rescale(")
+    return code_bytes(piece) + 8 * parameters + 90 * rescalings
+
+
 def refetched_bytes(turns: float, driver_bytes: int, *called: Code | None) -> float:
     """What a driver's loop reads from flash again and again, if it is too large for the cache."""
     size = driver_bytes + sum(code_bytes(piece) for piece in called if piece)

@@ -66,6 +66,8 @@ class Microkernel:
     staging: Staging | None = None  # unless it is needed, the driver also tries without it
     clamps: bool = False  # it applies the activation itself. If not, it saturates to int8.
     has_pitch: bool = False  # a GEMM whose pixels of output are `Gemm.output_pixel_bytes` apart
+    is_compact: bool = False  # as for a `Candidate`
+    packed_bytes: int = 0  # of what `pack` gives; with 0, the driver estimates them
     # With these two, a GEMM whose `pack` gives `Gemm.panels` panels also takes four-bit weights.
     unpacker: Unpacker | None = None
     panel_bytes: int = 0
@@ -107,6 +109,7 @@ class Gemv(Microkernel):
 
     pack_constants: Callable[[], Array | None]  # biases and requantisation
     constant_bytes: int  # an estimate
+    layout: str = ""  # a name, if its `pack` differs from that of the target's other GEMVs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,10 @@ class Softmax(Primitive):
         """In Q31, the exponential of an int8 element that is 0 to 255 steps below the greatest."""
         return _distances(single(self.beta) * source.scale)[1]
 
+    def step_scale(self, source: TensorType) -> tuple[int, int, int]:
+        """The `fixed_point_scale` from which those exponentials are made."""
+        return fixed.fixed_point_scale(single(self.beta) * source.scale, 5)
+
     def multiplier(self, source: TensorType) -> Multiplier:
         """Rescales an int16 difference for the table of exp, where 2^16 steps span [-10, 0]."""
         return Multiplier.of(min(source.scale * single(self.beta) / (10 / 65535), 65536))

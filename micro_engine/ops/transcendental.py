@@ -32,13 +32,19 @@ def _fixed(real: float, fraction_bits: int = 31) -> int:
 
 def to_fixed_point(steps: Array, scale: float, integer_bits: int) -> tuple[Array, int]:
     """`steps * scale` with that many integer bits, and the most steps for which that is valid."""
+    mantissa, shift, radius = fixed_point_scale(scale, integer_bits)
+    return multiply_q31(np.clip(steps, -radius, radius) << shift, mantissa), radius
+
+
+def fixed_point_scale(scale: float, integer_bits: int) -> tuple[int, int, int]:
+    """The mantissa and the left shift by which `to_fixed_point` multiplies, and its most steps."""
     fraction_bits = 31 - integer_bits
     fraction, shift = math.frexp(min(scale * (1 << fraction_bits), INT32_MAX))
     mantissa = int(round_half_away(fraction * (1 << 31)))
     if mantissa == 1 << 31:
         mantissa, shift = 1 << 30, shift + 1
     radius = (((1 << integer_bits) - 1) << fraction_bits) >> shift
-    return multiply_q31(np.clip(steps, -radius, radius) << shift, mantissa), radius
+    return mantissa, shift, radius
 
 
 def exp_of_negative(x: Array, integer_bits: int = 5) -> Array:

@@ -76,7 +76,10 @@ def bind(
     title = f"{title or template.partition('_')[0]}_{rest}"
     called = tuple((role, code) for role, (_, code) in functions.items())
     return replace(
-        shared, kernel=_entry(title, shared.kernel, called), refetched_bytes=refetched_bytes
+        shared,
+        kernel=_entry(title, shared.kernel, called),
+        refetched_bytes=refetched_bytes,
+        is_compact=microkernel.is_compact,
     )
 
 
@@ -119,7 +122,7 @@ def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int, staged: 
     assert microkernel.pack
     weights = layer.node.inputs[1].type
     constants = weights.shape[0] * (12 if weights.quantization else 4)
-    size = weights.bytes + constants
+    size = microkernel.packed_bytes or weights.bytes + constants
     if isinstance(layer, FourBitGemm):
         size = (layer.filters - layer.repeated) * (12 + layer.k // 2)
     if staging := microkernel.staging:

@@ -108,7 +108,9 @@ def _vector_operands(layer: Gemm, microkernel: Gemv) -> dict[str, Operand]:
     size = weights.type.bytes // (2 if isinstance(layer, FourBitGemm) else 1)
     return {
         "input": source,
-        "weights": Packed(microkernel.pack, size, layer.pixels, is_shared=True),
+        "weights": Packed(
+            microkernel.pack, size, layer.pixels, is_shared=True, layout=microkernel.layout
+        ),
         "constants": Packed(microkernel.pack_constants, microkernel.constant_bytes, layer.pixels),
     }
 

@@ -15,8 +15,9 @@ from micro_engine.kernels.drivers.driver import (
 )
 from micro_engine.kernels.layers.sliding import Window
 from micro_engine.kernels.microkernel import LineMicrokernel, Microkernel
-from micro_engine.kernels.prototypes.window import LINE, WINDOW
+from micro_engine.kernels.prototypes.window import LINE, WINDOW, CompactWindow
 from micro_engine.kernels.rows import window_rows
+from micro_engine.ops.window import Axis
 
 _POOLS = {"maxpool": "max_pool", "avgpool": "average_pool"}
 
@@ -24,9 +25,6 @@ _POOLS = {"maxpool": "max_pool", "avgpool": "average_pool"}
 def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
     """For any window, through an indirection buffer in scratch."""
     source, output, y, x = layer.node.inputs[0], layer.node.output, layer.y, layer.x
-    # The first pixel with padding on its right. Each pixel with padding takes a call of its own.
-    inner_end = min((x.inputs + x.before - x.span) // x.stride + 1, x.outputs)
-    line_calls = 1 + min(-(-x.before // x.stride) + x.outputs - inner_end, x.outputs - 1)
     pointers = layer.taps
     if layer.images == y.inputs == 1 and y.is_identity:
         # A microkernel may write some channels of a tile's pixels before it reads the others.
@@ -43,11 +41,43 @@ def indirect(layer: Window, microkernel: Microkernel) -> Iterator[Candidate]:
             each,
             {**stage_function(each), "window": (WINDOW, each.code)},
             _operands(layer, each, layer.pixels),
-            {"y": y, "x": x, **sizes, "inner_end": inner_end},
+            {"y": y, "x": x, **sizes, "inner_end": _inner_end(x)},
             rows=rows,
-            cycles=layer.images * y.outputs * line_calls * (80 + 9 * layer.taps),
+            cycles=layer.images * y.outputs * _line_calls(x) * (80 + 9 * layer.taps),
             scratch_bytes=pointer_bytes * pointers,
             title=_POOLS.get(layer.function, "depthwise"),
+        )
+
+
+def compact(layer: Window, microkernel: CompactWindow) -> Iterator[Candidate]:
+    """One driver for images and for lines, which keeps no padding in flash."""
+    source, output = layer.node.inputs[0], layer.node.output
+    y, x = (layer.x, layer.y) if layer.is_one_line else (layer.y, layer.x)
+    padded_lines = y.outputs - max(_inner_end(y) + (-y.before // y.stride), 0)
+    calls = padded_lines * x.outputs + (y.outputs - padded_lines) * _line_calls(x)
+    padding_at, padding_bytes = 4 * layer.taps, layer.pixel_bytes * layer.is_padded
+    parameters = {
+        "y": y,
+        "x": x,
+        "pixel_bytes": layer.pixel_bytes,
+        "line_bytes": x.inputs * layer.pixel_bytes,
+        "inner_end": _inner_end(x),
+        "padding_at": padding_at,
+        "padding_bytes": padding_bytes,
+        "padding_value": layer.input.zero_point,
+    }
+    for each in stagings(microkernel, layer.pixels):
+        yield bind(
+            "window_compact",
+            layer,
+            each,
+            {**stage_function(each), "window": (WINDOW, each.code)},
+            {"input": source, "weights": packed_weights(layer, each, layer.pixels)},
+            parameters,
+            rows=window_rows(source, output, y),
+            cycles=layer.images * calls * (100 + 25 * y.taps + 11 * layer.taps) + padding_bytes,
+            scratch_bytes=padding_at + padding_bytes,
+            title="depthwise",
         )
 
 
@@ -69,6 +99,16 @@ def by_lines(layer: Window, microkernel: LineMicrokernel) -> Iterator[Candidate]
         )
 
 
+def _inner_end(axis: Axis) -> int:
+    """The first output with padding after its window."""
+    return min((axis.inputs + axis.before - axis.span) // axis.stride + 1, axis.outputs)
+
+
+def _line_calls(x: Axis) -> int:
+    """Each pixel with padding takes a call of its own, and the others share one."""
+    return 1 + min(-(-x.before // x.stride) + x.outputs - _inner_end(x), x.outputs - 1)
+
+
 def _operands(layer: Window, microkernel: Microkernel, pixels: int) -> dict[str, Operand]:
     """The padding is a value that changes no result: a line of it if whole lines are missing, and
     else a pixel, if any is. A pool gets it as its weights too, to tell which taps are padding."""
@@ -81,4 +121,8 @@ def _operands(layer: Window, microkernel: Microkernel, pixels: int) -> dict[str,
     return {"input": layer.node.inputs[0], "weights": weights, "padding": padding}
 
 
-DRIVERS: Drivers = {(Window, Microkernel): indirect, (Window, LineMicrokernel): by_lines}
+DRIVERS: Drivers = {
+    (Window, Microkernel): indirect,
+    (Window, LineMicrokernel): by_lines,
+    (Window, CompactWindow): compact,
+}

@@ -1,5 +1,8 @@
 """The prototypes of depthwise convolutions and pools."""
 
+from dataclasses import dataclass
+
+from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Prototype
 
 WINDOW = Prototype(
@@ -12,3 +15,8 @@ LINE = Prototype(
     "const int8_t *const *lines, const void *weights, int8_t *output",
     "Computes a whole line of output from three lines of input.",
 )
+
+
+@dataclass(frozen=True)
+class CompactWindow(Microkernel):
+    """A `WINDOW` function in assembly for an int8 "dwconv", which gets the smallest driver."""

@@ -1,6 +1,7 @@
 """Softmax and the other normalisations over the last axis."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from micro_engine.ops.fixed_point import rounding_shift
 from micro_engine.ops.softmax import SUM_INTEGER_BITS, int16_tables
 
 _CYCLES = {"int8": 50, "int16": 65, "float32": 100}  # for each element
+_EXPONENTIAL_CYCLES = 100  # of an int8, in place of a look-up in a table of 1 KiB
 
 
 def softmax(node: Node) -> Iterator[Candidate]:
@@ -25,6 +27,10 @@ def softmax(node: Node) -> Iterator[Candidate]:
         parameters = {**op.multiplier(source)._asdict(), "reach": op.reach(source)}
         yield _candidate(node, "softmax_int16", parameters, int16_tables())
     else:
+        scale = dict(zip(("mantissa", "shift", "radius"), op.step_scale(source), strict=True))
+        compact = _candidate(node, "softmax_compact_int8", scale)
+        cycles = compact.cycles + 2 * _EXPONENTIAL_CYCLES * source.size
+        yield replace(compact, cycles=cycles, is_compact=True)
         table = op.exponentials(source).astype(np.int32)
         yield _candidate(node, "softmax_int8", {}, [table])
 
