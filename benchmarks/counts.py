@@ -33,6 +33,7 @@ BUILDS: dict[str, tuple[str, dict[str, Any]]] = {
     "rv32imc": ("int8", {"target": "rv32imc"}),
     "stm32l4r5": ("int8", {"chip": "stm32l4r5"}),
     "stm32l4r5, ram": ("int8", {"chip": "stm32l4r5", "optimize": "ram"}),
+    "stm32l4r5, flash": ("int8", {"chip": "stm32l4r5", "optimize": "flash"}),
     "rp2040": ("int8", {"chip": "rp2040"}),
 }
 

@@ -39,7 +39,7 @@ def print_targets(models: list[Path], targets: list[str]) -> None:
 def print_chips(models: list[Path], chips: list[str]) -> None:
     print("| model | chip | optimize | modelled cycles | of them waits | ms | RAM | flash |")
     print("|---|---|---|--:|--:|--:|--:|--:|")
-    for chip, optimize, model in itertools.product(chips, ("speed", "ram"), models):
+    for chip, optimize, model in itertools.product(chips, ("speed", "ram", "flash"), models):
         found = me.profile(model, chip=chip, optimize=optimize)
         times = f"{found.cost:,} | {found.waits:,} | {found.milliseconds:.1f}"
         sizes = f"{found.ram:,} | {found.flash:,}"

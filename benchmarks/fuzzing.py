@@ -42,7 +42,10 @@ def fuzz(models: Sequence[Path], seeds: range, keep: Path) -> Iterator[Case]:
     for seed in seeds:
         rng = random.Random(seed)
         model = rng.choice(models)
-        options = {"target": rng.choice(list(TARGETS)), "optimize": rng.choice(("speed", "ram"))}
+        options = {
+            "target": rng.choice(list(TARGETS)),
+            "optimize": rng.choice(("speed", "ram", "flash")),
+        }
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"{seed}-{model.name}")
             path.write_bytes(damage(model.read_bytes(), model.suffix, rng))

@@ -31,7 +31,7 @@ def residual_network(nodes: int) -> me.Graph:
 def main() -> None:
     for nodes in (200, 2000):
         graph = residual_network(nodes)
-        for optimize in ("speed", "ram"):
+        for optimize in ("speed", "ram", "flash"):
             start = time.process_time()
             me.compile(graph, target="cortex-m4", optimize=optimize)
             seconds = time.process_time() - start

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args
 
 from micro_engine.errors import require
 
-Optimize = Literal["speed", "ram"]
+Optimize = Literal["speed", "ram", "flash"]
 Weights = Literal["bfloat16", "float16", "int8"]
 DenseScales = Literal["double", "float32"]
 EdgeType = Literal["int8", "uint8", "int16"]
@@ -85,7 +85,7 @@ class Options:
     def __post_init__(self) -> None:
         require(
             self.optimize in get_args(Optimize),
-            f"optimize is {self.optimize!r}, and must be {' or '.join(get_args(Optimize))}",
+            f"optimize is {self.optimize!r}, and must be speed, ram or flash",
         )
         require(
             self.weights in (None, *get_args(Weights)),

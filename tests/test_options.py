@@ -9,6 +9,7 @@ from tests.support.samples import accumulator
     [
         ({"taget": "cortex-m4"}, "no option 'taget'; choose among target, "),
         ({"target": ["host"]}, "must be a name"),
+        ({"optimize": "size"}, "must be speed, ram or flash"),
         ({"name": 3}, "must be text"),
         ({"ram_limit": "48K"}, "must be in bytes"),
         ({"dump": True}, "must be a path"),

@@ -55,7 +55,7 @@ def right(file):
     return oracles.tflite_micro(file.bytes(), [[X]])[0][0]
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("optimize", ["speed", "ram", "flash"])
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
 def test_retrained_images_run_on_the_shipped_kernels(tmp_path, target, optimize):
     options = {"target": target, "optimize": optimize, "updatable": True}

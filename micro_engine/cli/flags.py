@@ -43,6 +43,7 @@ Pipeline = Annotated[
 class _Optimize(StrEnum):
     speed = "speed"
     ram = "ram"
+    flash = "flash"
 
 
 class _Weights(StrEnum):
@@ -66,7 +67,7 @@ def _keywords(
     target: Annotated[str | None, typer.Option(help="A core; see `targets`.")] = None,
     name: Annotated[str | None, typer.Option(help="The prefix of C files and symbols.")] = None,
     optimize: Annotated[
-        _Optimize, typer.Option(help="Favour speed, or a small arena.")
+        _Optimize, typer.Option(help="Favour speed, a small arena, or little flash.")
     ] = _Optimize.speed,
     weights: Annotated[
         _Weights | None, typer.Option(help="Store a float model's weights in this type.")

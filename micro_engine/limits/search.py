@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from micro_engine.errors import Error
 from micro_engine.graph import Graph
@@ -13,31 +14,72 @@ from micro_engine.lowering.objective import FLASH_PRICES
 from micro_engine.options import Options
 from micro_engine.program import Program, Step
 
-# Flash prices, in cycles per byte. Trying one costs a build, so every second one is skipped.
-_PRICES = (0, *FLASH_PRICES[::2])
 _LAYERS_NAMED = 6
 
 
 def lower_within_limits(graph: Graph, options: Options) -> Program:
     if options.ram_limit is None and options.flash_limit is None:
         return lower(graph, options)
-    too_much_ram, too_much_flash = list[Program](), dict[Program, int]()
-    for price in _PRICES if options.flash_limit is not None else (0,):
-        for plan in _in_order(Plans(graph, options, price)):
+    trials, preferred = _Trials(options), Plans(graph, options)
+    found = trials.fitting(preferred)
+    if not found and options.flash_limit is not None:
+        found = _at_lowest_price(graph, options, preferred.flash_price, trials)
+    found = found or next(filter(None, map(trials.fitting, _last_resorts(graph, options))), None)
+    if found:
+        return found
+    if sizes := trials.flash_bytes:
+        least = min(sizes, key=sizes.__getitem__)
+        raise Error(_flash_message(least, sizes[least], options))
+    raise Error(_ram_message(min(trials.too_much_ram, key=ram_bytes), options))
+
+
+class _Trials:
+    """Holds plans to the limits, and keeps what a refusal has to name."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.too_much_ram: list[Program] = []
+        self.flash_bytes: dict[Program, int] = {}  # of those that fit the RAM
+
+    def fitting(self, plans: Plans) -> Program | None:
+        """The fastest that fits the RAM, if it fits the flash. Slower ones are seldom smaller."""
+        options = self._options
+        for plan in _in_order(plans):
             if options.ram_limit is not None and ram_bytes(plan) > options.ram_limit:
-                too_much_ram.append(plan)
+                self.too_much_ram.append(plan)
                 continue
             program = prove(plan)
             if options.flash_limit is None:
                 return program
-            too_much_flash[program] = flash_bytes(program, serialize(program, debug=options.debug))
-            if too_much_flash[program] <= options.flash_limit:
-                return program
-            break  # slower plans at this price only lengthen the schedule, so raise the price
-    if too_much_flash:
-        least = min(too_much_flash, key=too_much_flash.__getitem__)
-        raise Error(_flash_message(least, too_much_flash[least], options))
-    raise Error(_ram_message(min(too_much_ram, key=ram_bytes), options))
+            size = flash_bytes(program, serialize(program, debug=options.debug))
+            self.flash_bytes[program] = size
+            return program if size <= options.flash_limit else None
+        return None
+
+
+def _at_lowest_price(
+    graph: Graph, options: Options, above: float, trials: _Trials
+) -> Program | None:
+    """Trying a price of flash costs a build, so this bisects them. A price at which no plan fits
+    the RAM is taken to be too high, since it rules out kernels with less scratch."""
+    prices, found = [price for price in FLASH_PRICES[:-1] if price > above], None
+    while prices:
+        middle, measured = len(prices) // 2, len(trials.flash_bytes)
+        program = trials.fitting(Plans(graph, options, prices[middle]))
+        is_too_low = not program and len(trials.flash_bytes) > measured
+        prices, found = prices[middle + 1 :] if is_too_low else prices[:middle], program or found
+    return found
+
+
+def _last_resorts(graph: Graph, options: Options) -> Iterator[Plans]:
+    if options.flash_limit is not None:
+        smallest = replace(options, optimize="flash")
+        if options.optimize != "flash":  # so that a limit which that option meets is always met
+            yield Plans(graph, smallest)
+        yield Plans(graph, smallest, FLASH_PRICES[-1])
+    if options.optimize == "flash" and options.ram_limit is not None:
+        # The kernels that take least RAM may be too large at any price that has been tried.
+        yield Plans(graph, replace(options, optimize="speed"))
 
 
 def _in_order(plans: Plans) -> Iterator[Program]:

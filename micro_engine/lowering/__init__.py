@@ -41,11 +41,14 @@ class Plans:
     """Programs for one graph that trade speed for RAM. The memory checker has not yet seen them.
 
     `flash_price` trades speed for flash: it is the cycles that each byte has to save.
+    `--optimize flash` raises it to a price of its own, unless that would save next to nothing.
     """
 
     def __init__(self, graph: Graph, options: Options, flash_price: float = 0) -> None:
         self._options = options
         framed, selection = build_frames(graph, options, flash_price)
+        if options.optimize == "flash" and not (flash_price or selection.saves_flash):
+            framed, selection = build_frames(graph, replace(options, optimize="speed"), 0)
         stack_bytes = STACK_BYTES + _SELF_TEST_STACK_BYTES * options.self_test
         framed = replace(
             framed,
@@ -54,7 +57,7 @@ class Plans:
         )
         self._streaming = Streaming(framed, selection)
         self._budgeting = Budgeting(self._streaming, graph, keep_all=options.debug)
-        self._graph = graph
+        self._graph, self.flash_price = graph, selection.flash_price
 
     @property
     def preferred(self) -> Program:

@@ -2,16 +2,29 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 
 from micro_engine.graph import Node, Tensor
 from micro_engine.kernels import Candidate, Cost, Packed
-from micro_engine.kernels.code_size import code_bytes
+from micro_engine.kernels.code_size import code_bytes, linked_bytes
 from micro_engine.kernels.fused import Fused
 from micro_engine.program import Code, with_needs
 
 _NOT_PREFETCHED = 0.7  # the share of a wait for code that prefetching does not hide
+_KERNEL_RECORD_BYTES = 20  # its signature in the image, and its entry in the table
+_INPUT_RECORD_BYTES = 8
+
+
+class Part(NamedTuple):
+    """A piece of code, a constant or some records. Flash has equal parts only once."""
+
+    key: Hashable
+    bytes: int  # for code and for packed weights, an estimate
+    is_rough: bool = False  # it is C, whose size depends on the compiler
 
 
 class Costing:
@@ -45,6 +58,27 @@ class Costing:
         flash = code_share + self._share(constants.items())
         return Cost(cycles, read, flash, candidate.scratch_bytes + candidate.rows.ahead_bytes)
 
+    def parts(self, node: Node, candidate: Candidate) -> frozenset[Part]:
+        """All that the candidate puts in flash."""
+        records = len(candidate.parameters) + _INPUT_RECORD_BYTES * len(candidate.inputs)
+        parts = [Part((node, "records"), records), *self.packed_parts(node, candidate).values()]
+        as_they_are = tuple(each for each in candidate.inputs if not isinstance(each, Packed))
+        parts += starmap(Part, self._constants(node, replace(candidate, inputs=as_they_are)))
+        if kernel := candidate.kernel:
+            parts.append(Part((kernel.name, "records"), _KERNEL_RECORD_BYTES))
+            pieces = with_needs([kernel])
+            parts += (Part(each.name, linked_bytes(each), not each.assembly) for each in pieces)
+        return frozenset(part for part in parts if part.bytes)
+
+    def packed_parts(self, node: Node, candidate: Candidate) -> dict[int, Part]:
+        """By the index of each operand. Each kernel has its own layout, unless that `is_shared`."""
+        layout = candidate.kernel and candidate.kernel.name
+        return {
+            index: Part((self._key(node, each), each.is_shared or (layout, index)), each.bytes)
+            for index, each in enumerate(candidate.inputs)
+            if isinstance(each, Packed)
+        }
+
     def weight_growth(self, node: Node, candidate: Candidate) -> float:
         """Bytes of flash that the candidate's packed weights take beyond the reference kernel's."""
         packed = [each for each in candidate.inputs if isinstance(each, Packed)]
@@ -57,7 +91,7 @@ class Costing:
         return max(size - self._reference_bytes[node], 0)
 
     def _key(self, node: Node, packed: Packed) -> Hashable:
-        return (node.inputs[1], "packed") if packed.is_shared else self._packing_keys[node]
+        return (node.inputs[1], packed.layout) if packed.is_shared else self._packing_keys[node]
 
     def _share(self, parts: Iterable[tuple[Hashable, int]]) -> float:
         return sum(size / self._users[part] for part, size in parts)

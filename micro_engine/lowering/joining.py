@@ -108,7 +108,7 @@ class _Joining:
         if not node or self.readers[part] != [join] or part.shape[:-1] != output.shape[:-1]:
             return None
         wide = replace(node, outputs=(Tensor(part.name, output.type),))
-        return self.selection.fastest_with_pitch(wide)
+        return self.selection.fastest_with_pitch(wide, node)
 
     def _replace(self, old: Step, new: Step) -> None:
         self.replaced[old] = new

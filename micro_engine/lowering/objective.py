@@ -32,5 +32,8 @@ IDLE_RAM = Objective(2_000_000)  # for RAM that the plan has anyway, so only tie
 # counts is time * RAM ** exponent: 1% more RAM has to save this many percent of the time.
 RAM_EXPONENTS = {"speed": 0.1, "ram": 1.5}
 
+# `--optimize flash` minimises time * flash ** exponent, again for the whole model.
+FLASH_EXPONENT = 10
+
 # The prices to try, in turn, where a limit on flash is not met. At the last, only size counts.
 FLASH_PRICES = (*(2.0**exponent for exponent in range(-1, 13)), 1e9)

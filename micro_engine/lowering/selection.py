@@ -8,11 +8,13 @@ from math import inf
 from micro_engine import kernels, ops
 from micro_engine.errors import about
 from micro_engine.graph import Node, Origin, Tensor
-from micro_engine.kernels import Candidate, Packed
+from micro_engine.kernels import Candidate, Cost, Packed
 from micro_engine.kernels.reference.movement import copies
 from micro_engine.lowering.costing import Costing
 from micro_engine.lowering.depth_first import calls_in_run, rows_per_call
+from micro_engine.lowering.linking import Linking
 from micro_engine.lowering.objective import (
+    FLASH_EXPONENT,
     FLASH_PRICES,
     IDLE_RAM,
     LEAST_RAM,
@@ -28,6 +30,7 @@ from micro_engine.targets import Target, find_target
 # A built-in limit, beside any --flash-limit, on the extra packed copies of a tensor that several
 # layers share.
 REPEATING_LIMIT = 32 * 1024
+_CALL_RECORD_BYTES = 12  # an instruction of the schedule
 
 
 def target_for(options: Options) -> Target:
@@ -40,20 +43,31 @@ class Selection:
 
     def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
         self._updatable, target = options.updatable, target_for(options)
-        self._target, self._wait_cycles, self._flash_price = target, target.wait_cycles, flash_price
+        self._target, self._wait_cycles = target, target.wait_cycles
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
         self._most_scratch = options.fast_ram or inf  # so that it fits in the fast RAM
+        exponent = FLASH_EXPONENT * (options.optimize == "flash")
+        self._is_priced = bool(exponent or flash_price)
         self._candidates: dict[Node, list[Candidate]] = {}
         with tracked(list(nodes), "Choosing kernels") as followed:
             for node in followed:
                 with about(str(node)):
-                    found = kernels.candidates(node, target, options.updatable)
+                    found = kernels.candidates(node, target, options.updatable, self._is_priced)
                     self._candidates[node] = self._allowed(found)
         self._costing = Costing(dict(self._candidates), options.updatable)
         self._cost, self._substitutes = cache(self._costing.cost), cache(self._find_substitutes)
-        self._flash_prices = dict.fromkeys(self._candidates, flash_price)
         self._steps: dict[Candidate, Step | None] = {}
         self._chosen: dict[Step, tuple[Node, Candidate]] = {}
+        self._surcharges: dict[Step, float] = {}
+        self._linking: Linking | None = None  # only where flash has a price
+        if self._is_priced:
+            objective = self._objective(SPEED, flash_price)
+            self._linking = Linking(
+                self._candidates, self._costing, objective, self._pack, exponent
+            )
+        self.saves_flash = bool(self._linking and self._linking.surely_saves)
+        self.flash_price = self._linking.price if self._linking else 0
+        self._flash_prices = dict.fromkeys(self._candidates, self.flash_price)
         readers: dict[Tensor, list[Node]] = {}  # by weight tensor, if packing enlarges it
         for node in self._candidates:
             if self._growth([node]):
@@ -93,11 +107,25 @@ class Selection:
             return step.cycles
         return self._time(self._cost(*self._chosen[step], calls_in_run(step)))
 
+    def surcharge(self, step: Step, calls: int = 1) -> float:
+        """The price in cycles of the flash that the step and its calls take, beyond a single call
+        of the kernel that was first chosen for its node. Plans add it to their time."""
+        if not (linking := self._linking):
+            return 0
+        if step not in self._surcharges and step in self._chosen:
+            node, candidate = self._chosen[step]
+            self._surcharges[step] = linking.surcharge(node, linking.parts(node, candidate))
+        return self._surcharges.get(step, 0) + linking.price * _CALL_RECORD_BYTES * (calls - 1)
+
     def copy(self, source: Tensor, destination: Tensor, origins: tuple[Origin, ...]) -> Step:
         """The step for a copy that lowering inserts, such as a write to state."""
         node = Node("copy", ops.Reshape(source.shape), (source,), (destination,))
         found = copies(source, kernels.copier_for(node, self._target))
-        candidate = min(self._allowed(found), key=lambda each: each.cycles)
+
+        def weigh(each: Candidate) -> float:
+            return each.cycles + self.flash_price * (self._added_bytes(node, each) or 0)
+
+        candidate = min(self._allowed(found), key=weigh)
         return self.inserted(candidate, f"{destination.name}/copy", (destination,), origins)
 
     def inserted(
@@ -115,24 +143,27 @@ class Selection:
     def node_of(self, step: Step) -> Node | None:
         return self._chosen[step][0] if step in self._chosen else None
 
-    def fastest_with_pitch(self, node: Node) -> Step | None:
-        """For a node that is not among this selection's. None if no candidate is valid."""
+    def fastest_with_pitch(self, node: Node, old: Node) -> Step | None:
+        """For a node that takes the place of `old`. None if no candidate is valid."""
         found = self._allowed(kernels.with_pitch(node, self._target, self._updatable))
-        cost = Costing({node: found}, self._updatable).cost
-        weigh = replace(SPEED, flash_price=self._flash_price, wait_cycles=self._wait_cycles)
-        ranked = sorted(found, key=lambda each: weigh(cost(node, each)))
-        timed = (replace(each, cycles=round(self._time(cost(node, each)))) for each in ranked)
-        return next(
-            filter(None, (_step(each, node.name, node.outputs, node.origins) for each in timed)),
-            None,
-        )
+        linking = self._linking
+        costing, weigh = Costing({node: found}, self._updatable), self._objective(SPEED, 0)
+        costs = {each: costing.cost(node, each) for each in found}
+        extra = {c: linking.surcharge(old, costing.parts(node, c)) if linking else 0 for c in found}
+        for each in sorted(found, key=lambda each: weigh(costs[each]) + extra[each]):
+            timed = replace(each, cycles=round(self._time(costs[each])))
+            if step := _step(timed, node.name, node.outputs, node.origins):
+                self._surcharges[step] = extra[each]
+                return step
+        return None
 
     def restrict(self, node: Node, accept: Callable[[Candidate], bool]) -> None:
         """Leaves the node only those of its kernels that `accept` takes."""
         self._candidates[node] = list(filter(accept, self._candidates[node]))
 
     def _allowed(self, candidates: Iterable[Candidate]) -> list[Candidate]:
-        return [each for each in candidates if not (each.value_dependent and self._updatable)]
+        found = (each for each in candidates if self._is_priced or not each.is_compact)
+        return [each for each in found if not (each.value_dependent and self._updatable)]
 
     def _alternatives(self, step: Step) -> tuple[Node, list[Candidate]]:
         """The step's node, and those of its kernels that add no more flash for weights."""
@@ -163,20 +194,35 @@ class Selection:
         self, node: Node, candidates: Iterable[Candidate], weights: Objective, calls: int
     ) -> list[Candidate]:
         """Cheapest first. Ties keep their order."""
-        price = self._flash_prices[node]
-        objective = replace(weights, flash_price=price, wait_cycles=self._wait_cycles)
-        return sorted(candidates, key=lambda each: objective(self._cost(node, each, calls)))
+        objective = self._objective(weights, self._flash_prices[node])
+
+        def cost(each: Candidate) -> Cost:
+            alone, added = self._cost(node, each, calls), self._added_bytes(node, each)
+            return alone if added is None else alone._replace(flash_bytes=added)
+
+        return sorted(candidates, key=lambda each: objective(cost(each)))
+
+    def _objective(self, weights: Objective, flash_price: float) -> Objective:
+        return replace(weights, flash_price=flash_price, wait_cycles=self._wait_cycles)
+
+    def _added_bytes(self, node: Node, candidate: Candidate) -> int | None:
+        """Of flash, beside the other nodes' kernels. None unless all were chosen together."""
+        linking = self._linking
+        return linking.added_bytes(node, linking.parts(node, candidate)) if linking else None
 
     def _first_valid(self, node: Node, ranked: Iterable[Candidate]) -> tuple[Step, Candidate]:
         """The first whose weights can be packed."""
         for candidate in ranked:
-            if candidate not in self._steps:
-                timed = replace(candidate, cycles=round(self._time(self._cost(node, candidate, 1))))
-                self._steps[candidate] = _step(timed, node.name, node.outputs, node.origins)
-            if step := self._steps[candidate]:
+            if step := self._pack(node, candidate):
                 self._chosen[step] = node, candidate
                 return step, candidate
         raise AssertionError(f"every kernel for {node.name!r} is value-dependent")
+
+    def _pack(self, node: Node, candidate: Candidate) -> Step | None:
+        if candidate not in self._steps:
+            timed = replace(candidate, cycles=round(self._time(self._cost(node, candidate, 1))))
+            self._steps[candidate] = _step(timed, node.name, node.outputs, node.origins)
+        return self._steps[candidate]
 
     def _growth(self, nodes: Iterable[Node]) -> float:
         chosen = ((node, self.fastest(node, lambda each: True)[1]) for node in nodes)

@@ -27,7 +27,7 @@ class Section:
     end: int
     is_low_ram: bool  # whether it runs on the kernels that take least RAM
     ram: float
-    cycles: float
+    cycles: float  # with the price of any further flash
     steps: tuple[Step, ...]
     overlap: float  # what `ram` would grow by, if its output did not overlap its input
 
@@ -140,7 +140,10 @@ class Streaming:
         return replace(program, main=Frame("main", tuple(items)), places=places, scratch=scratch)
 
     def _cycles_in_run(self, step: Step) -> float:
-        return self.selection.cycles_in_run(step) + CALL_CYCLES * calls_in_run(step)
+        selection, calls = self.selection, calls_in_run(step)
+        return (
+            selection.cycles_in_run(step) + CALL_CYCLES * calls + selection.surcharge(step, calls)
+        )
 
     @cached_property
     def _steps(self) -> list[tuple[Step, ...]]:
@@ -269,7 +272,8 @@ class Streaming:
         # Savings were worked out for the fastest kernel, which may write further ahead.
         nearer = self._steps[index][-1].rows.ahead_bytes - steps[-1].rows.ahead_bytes
         savings = [self._savings[b] + nearer for b in starting if b in self._savings]
-        overlap, cycles = max([0, *savings]), sum(step.cycles + CALL_CYCLES for step in steps)
+        overlap = max([0, *savings])
+        cycles = sum(step.cycles + CALL_CYCLES + self.selection.surcharge(step) for step in steps)
         ram = self._live[index] + sum(buffer.bytes for buffer in starting) - overlap
         ram += max(step.scratch_bytes for step in steps)
         return Section(index, index + 1, is_low_ram, ram, cycles, steps, overlap)

@@ -41,7 +41,7 @@ def passes_for(options: Options) -> list[Pass]:
             prune,
             drop_dead_channels,
             crop_idle_taps,
-            partial(run_in_strips, options.optimize == "speed" and not options.ram_limit),
+            partial(run_in_strips, options.optimize != "ram" and not options.ram_limit),
             prune,
         ]
     return [*passes, order_branches]

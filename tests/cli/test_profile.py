@@ -14,7 +14,7 @@ def digits(tmp_path):
     shutil.copy(Path(__file__).parents[2] / "examples/digits/digits.tflite", tmp_path)
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("optimize", ["speed", "ram", "flash"])
 def test_layers_add_up_to_the_total(command, optimize):
     line = f"profile digits.tflite --json --target=cortex-m4 --clock=80MHz --optimize={optimize}"
     report = json.loads(command(line))

@@ -58,7 +58,8 @@ def test_a_flash_limit_gives_up_tuned_kernels():
     limit = flash_bytes(free._program, free.image) - 1000
     model = assert_matches_reference(GRAPH, target="cortex-m4", flash_limit=limit)
     assert len(model.image) < flash_bytes(model._program, model.image) <= limit
-    assert 100 < least_named(flash_limit=100) <= limit
+    small = me.compile(GRAPH, target="cortex-m4", optimize="flash")
+    assert 100 < least_named(flash_limit=100) <= flash_bytes(small._program, small.image) <= limit
 
 
 def test_a_flash_limit_needs_a_core():

@@ -69,7 +69,7 @@ def test_a_state_under_a_window_is_a_ring_and_is_never_copied(form, target):
     assert copies_in_a_run(model) == 0
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("optimize", ["speed", "ram", "flash"])
 @pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55", "rv32imc"])
 def test_a_convolution_reads_a_ring_that_an_input_is_copied_into(target, optimize):
     graph = streaming("convolution", kept=7, new=3, computed=False)

@@ -389,7 +389,7 @@ def random_file(seed, dtype=None):
 
 def random_options(seed):
     rng = np.random.default_rng([seed, 1])
-    options = {"target": pick(rng, *TARGETS), "optimize": pick(rng, "speed", "ram")}
+    options = {"target": pick(rng, *TARGETS), "optimize": pick(rng, "speed", "ram", "flash")}
     for flag in ("debug", "updatable", "external_inputs", "aligned_access"):
         options[flag] = bool(rng.random() < 0.2)
     return options
