@@ -25,6 +25,7 @@ from micro_engine.ops.window import Axis
 
 _LONG_RUN = 32  # with this many channels each tap is a run of its own, so that no edge is copied
 _BLOCKS = (16, 48, 160)  # the pixels that a staged panel may serve in `in_panels`
+_BUFFER_TILES = (1, 2, 4)  # the tiles that it may serve in `indirect`, if the layer is pointwise
 _CALL_CYCLES, _WINDOW_LOOP_BYTES = 60, 300  # rough counts for the templates' C
 
 
@@ -117,22 +118,29 @@ def _vector_operands(layer: Gemm, microkernel: Gemv) -> dict[str, Operand]:
 
 def indirect(layer: Gemm, microkernel: IndirectGemm) -> Iterator[Candidate]:
     """For int8 layers. It points the microkernel's `gather` at the inputs of three pixels."""
-    return (_indirect(layer, each) for each in gemm_stagings(layer, microkernel))
+    most = -(-layer.pixels // microkernel.tile) if layer.is_pointwise and layer.panels > 1 else 1
+    for each in gemm_stagings(layer, microkernel):
+        for tiles in dict.fromkeys(min(size, most) for size in _BUFFER_TILES):
+            yield _indirect(layer, each, tiles)
 
 
-def _indirect(layer: Gemm, microkernel: IndirectGemm) -> Candidate:
+def _indirect(layer: Gemm, microkernel: IndirectGemm, tiles: int) -> Candidate:
+    """The buffer holds `tiles` of the microkernel's, for which each panel is staged once."""
     source, output, channels = layer.node.inputs[0], layer.node.output, layer.channels
-    staged = -(-layer.pixels // microkernel.tile) if layer.panels > 1 else 1
+    staged = -(-layer.pixels // (tiles * microkernel.tile)) if layer.panels > 1 else 1
     weights = packed_weights(layer, microkernel, layer.pixels, staged)
     operands = {"input": source, "weights": weights}
     parameters: dict[str, object] = {
         "pixel_bytes": channels,
         "output_pixel_bytes": layer.output_pixel_bytes,
     }
-    scratch = 4 * microkernel.buffer_words
+    scratch = 4 * tiles * microkernel.buffer_words
     if layer.is_pointwise:
         kind, loads = "pointwise_indirect", 50
         rows = matching_rows(layer.pixels, [source], output, reads_first=True)
+        if microkernel.staging:
+            kind, words = f"{kind}_panels", 3 * microkernel.buffer_words // microkernel.tile
+            parameters |= {"buffer_pixels": tiles * microkernel.tile, "tile_words": words}
     else:
         # Read as one line, an image one pixel wide has a few long runs instead of many short ones.
         seen = Im2col(layer, 1) if layer.depth < _LONG_RUN else layer
@@ -166,9 +174,10 @@ def _indirect(layer: Gemm, microkernel: IndirectGemm) -> Candidate:
     cycles = -(-layer.pixels // 3) * layer.groups * loads * microkernel.load_cycles
     variant = ""
     if microkernel.staging:
-        functions, variant = {**stage_function(microkernel), **functions}, "_panels"
+        functions = {**stage_function(microkernel), **functions}
+        variant = "" if layer.is_pointwise else "_panels"
         parameters |= _panels(layer)
-        cycles += staged * layer.panels * _CALL_CYCLES
+        cycles += staged * tiles * layer.panels * _CALL_CYCLES
     arguments = layer, microkernel, functions, operands, parameters, rows, cycles, scratch
     return bind(kind, *arguments, variant=variant)
 
