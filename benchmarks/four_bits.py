@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from figures import PORTABLE_ON_M4
 
 import micro_engine as me
 from micro_engine.graph import Node, Tensor
@@ -23,6 +24,7 @@ BUILDS = {
     "M0+": {"target": "cortex-m0plus"},
     "M3": {"target": "cortex-m3"},
     "RV32": {"target": "rv32imc"},
+    "portable": {"target": PORTABLE_ON_M4},
 }
 
 
