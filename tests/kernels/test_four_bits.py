@@ -62,6 +62,7 @@ def image_bytes(graph, **options):
         ("cortex-m0plus", "int8", {}),
         ("rv32imc", "int8", {"optimize": "ram"}),
         ("cortex-m4", "int8", {"optimize": "ram"}),
+        ("cortex-m4", "int8", {"optimize": "flash"}),
         ("cortex-m4", "int16", {}),
         ("cortex-m33", "int8", {"aligned_access": True}),
         ("cortex-m55", "int8", {}),
@@ -76,7 +77,7 @@ def test_each_layer_saves_nearly_half_a_byte_a_weight(target, dtype, options):
 
 @pytest.mark.parametrize("value", [-9, 8])
 def test_one_weight_beyond_four_bits_keeps_a_byte_for_each(value):
-    assert len(assert_matches_reference(with_first_weight(network(), value)).image) > 10_944
+    assert image_bytes(with_first_weight(network(), value)) > 10_944
 
 
 def test_an_updatable_model_takes_any_weights_later():

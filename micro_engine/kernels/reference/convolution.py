@@ -103,7 +103,7 @@ def _candidate(
     operand: Operand = filters
     if has_nibbles:
         weight, pack = "int4", partial(two_to_a_byte, filters.ravel())
-        operand = Packed(pack, stored.size // 2, passes=1, is_shared=True)
+        operand = Packed(pack, stored.size // 2, passes=1, is_shared=True, layout="s4")
     types = [source.dtype, weight, output.dtype, *["wide"] * (accumulator == "int64")]
     each_mac = {"float16": 17, "int4": 14}.get(weight, 8 if output.quantization else 10)
     macs, (each_output, each_tap) = stored.size // stored.shape[0], _OVERHEADS[kind]

@@ -64,6 +64,7 @@ def gemv(layer: FourBitGemm, assembly: Assembly | None = None) -> FourBitGemv:
         has_pitch=True,
         pack_constants=partial(as_bytes, [[*header, *channels.flat]]),
         constant_bytes=12 * layer.filters,
+        layout="s4_swar",
     )
 
 

@@ -86,6 +86,7 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
             has_pitch=True,
             pack_constants=partial(pack_constants, variant, tile, blocks, run),
             constant_bytes=layer.filters * (4 + 8 // run),
+            layout="s4_dsp",
         )
 
 

@@ -47,6 +47,7 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
         has_pitch=True,
         pack_constants=partial(_pack_constants, requant, blocks, epilogue, element),
         constant_bytes=10 * layer.filters,
+        layout="s4_helium",
     )
 
 
