@@ -20,7 +20,6 @@ import onnxruntime
 from onnxruntime import quantization
 
 import micro_engine as me
-from micro_engine.analysis.noise import Noise
 from micro_engine.cli.data import Reading, read_samples
 from micro_engine.graph import Array
 
@@ -59,11 +58,12 @@ def rival(path: Path, names: Sequence[str], samples: Sequence[Sample]) -> Runner
 
 
 def decibels(run: Runner, right: Runner, samples: Sequence[Sample]) -> list[float]:
-    noises = [Noise() for _ in right(samples[0])]
-    for sample in samples:
-        for noise, *pair in zip(noises, right(sample), run(sample), strict=True):
-            noise.add(*pair)
-    return [noise.decibels or 0 for noise in noises]
+    """The SNR of each output."""
+    outputs = (zip(*map(model, samples), strict=True) for model in (right, run))
+    return [
+        -10 * np.log10(np.square(np.subtract(b, a)).sum() / np.square(a).sum())
+        for a, b in zip(*outputs, strict=True)
+    ]
 
 
 def ours(graph: me.Graph, right: Runner, samples: Sequence[Sample]) -> list[float]:

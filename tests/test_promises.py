@@ -38,7 +38,19 @@ DOCUMENTED = {
     me.CustomOperator: ("output_types", "compute", "parameters", "read_options"),
 }
 # Keywords that a function gained after its line was recorded. Each has a line of its own.
-LATER_KEYWORDS = {"load": ("pipeline",), "quantize": ("pipeline",)}
+LATER_KEYWORDS = {
+    "load": ("pipeline",),
+    "quantize": (
+        "pipeline",
+        "labels",
+        "min_snr",
+        "max_accuracy_drop",
+        "keep",
+        "weight_bits",
+        "target",
+        "hold_out",
+    ),
+}
 
 
 def describe(name, member):

@@ -4,10 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
-from micro_engine.analysis.noise import Measurement, Noise, constant_bytes, measure
 from micro_engine.cli.data import Samples, refuse_overwriting
 from micro_engine.cli.data_flags import (
     ClassNames,
@@ -29,19 +27,17 @@ from micro_engine.cli.flags import (
     reading_keywords,
 )
 from micro_engine.cli.labelled_data import read_calibration
-from micro_engine.cli.terminal import say, say_table
+from micro_engine.cli.quantization_report import say_report
+from micro_engine.cli.terminal import say
 from micro_engine.dumps import dump
 from micro_engine.errors import about, require
-from micro_engine.graph import Array, Graph, TensorType
+from micro_engine.graph import Array, TensorType
 from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
-from micro_engine.pipeline import int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress, tracked
-from micro_engine.quantization import Quantized, quantize_graph
-from micro_engine.quantizer import model_inputs
-
-_POOR_DB = 20  # the noise is then a tenth of the signal
+from micro_engine.quantization import Request, quantize_graph
+from micro_engine.quantizer import Feed
 
 
 class _Mode(StrEnum):
@@ -65,6 +61,27 @@ def quantize_command(
     ],
     mode: Annotated[_Mode, typer.Option(help="int16x8 has 16-bit activations.")] = _Mode.int8,
     io: Annotated[_Edges, typer.Option(help="The type of inputs and outputs.")] = _Edges.float32,
+    min_snr: Annotated[
+        float | None,
+        typer.Option(metavar="DB", help="Find the cheapest mix of types with this SNR."),
+    ] = None,
+    max_accuracy_drop: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Find the cheapest mix that loses at most this."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LAYER=TYPE", help="Set a layer to int8, int16 or float by hand."),
+    ] = None,
+    weight_bits: Annotated[
+        int, typer.Option(metavar="4|8", help="4 halves the weights of the layers that bear it.")
+    ] = Request.weight_bits,
+    target: Annotated[
+        str, typer.Option(help="The core on which a mix is to be cheap.")
+    ] = Request.target,
+    hold_out: Annotated[
+        float, typer.Option(metavar="PERCENT", help="The samples to report on, not calibrate on.")
+    ] = Request.hold_out,
     labels: LabelsFile = None,
     label_column: LabelColumn = None,
     classes: ClassNames = None,
@@ -80,52 +97,50 @@ def quantize_command(
     """Turn a float model into an integer one, and print how much noise that adds."""
     require(output.suffix.lower() == ".json", f"--output {output} must end in .json")
     refuse_overwriting("--output", output, model, calibration, labels, pipeline)
+    request = Request(
+        mode=mode.value,
+        io=io.value,
+        min_snr=min_snr,
+        max_accuracy_drop=max_accuracy_drop,
+        keep=_kept(keep or []),
+        weight_bits=weight_bits,
+        target=target,
+        hold_out=hold_out,
+    )
     how = reading(False, pixel_range, columns, label_column)
     options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
     graph = import_model(model, options)
     with about(str(model)):
-        described = read_pipeline(pipeline) if pipeline else None
-        steps = steps_before(described, graph) if described else None
-        prescribed = int8_inputs(described, graph) if described else {}
-    infos = [_info(name, tensor.type) for name, tensor in (steps or graph).inputs]
+        feed = Feed.of(graph, Options(pipeline=pipeline))
+    first = feed.steps or graph
+    infos = [_info(name, tensor.type) for name, tensor in first.inputs]
     read, truth = read_calibration(
-        calibration,
-        infos,
-        how,
-        (steps or graph).sensors,
-        labels,
-        class_names(classes),
-        graph,
-        described,
+        calibration, infos, how, first.sensors, labels, class_names(classes), graph, feed.pipeline
     )
     with about(str(calibration)):
-        samples = _through(steps, read) if steps else read.inputs
-
-    say(f"Calibrating on {len(samples):,} sample{'s' * (len(samples) > 1)}")
+        samples = _through(feed, read) if feed.steps else read.inputs
     with progress("Quantising"):
         with about(str(model)):
-            quantized = quantize_graph(graph, samples, mode.value, io.value, prescribed)
-            with tracked(samples, "Measuring the noise") as followed:
-                found = measure(quantized, followed)
+            quantized = quantize_graph(graph, samples, request, truth or None, feed.int8_inputs)
         dump(quantized.graph, output)
-    _say_noise(quantized, found)
-    say(f"\nconstants: {constant_bytes(graph):,} -> {constant_bytes(quantized.graph):,} bytes")
-    if truth:
-        before, after = np.equal(np.transpose(found.classes), truth).mean(axis=1)
-        say(f"accuracy: {before:.2%} in float -> {after:.2%} in {mode.value}")
-    for note in quantized.notes:
-        say(f"note: {note}")
-    if any(noise.decibels is not None and noise.decibels < _POOR_DB for noise in found.outputs):
-        remedy = "try --mode int16x8, or " * (mode is _Mode.int8)
-        say(f"note: an output is below {_POOR_DB} dB; {remedy}look for outliers in the samples")
+    say_report(graph, quantized, request)
     say(f"Wrote {output}, which every command takes as a model")
     if pipeline:
         say(f"It holds the model alone, so give --pipeline {pipeline} with it")
 
 
-def _through(steps: Graph, read: Samples) -> list[tuple[Array, ...]]:
+def _kept(texts: list[str]) -> dict[str | int, str]:
+    kept: dict[str | int, str] = {}
+    for text in texts:
+        layer, _, dtype = text.rpartition("=")
+        require(layer, f"--keep {text!r} must look like LAYER=int16 or LAYER=float")
+        require(kept.setdefault(layer, dtype) == dtype, f"--keep gives {layer!r} two types")
+    return kept
+
+
+def _through(feed: Feed, read: Samples) -> list[tuple[Array, ...]]:
     streams = (read.inputs[runs.start : runs.stop] for _, runs in read.streams)
-    made = (sample for stream in streams for sample in model_inputs(steps, stream))
+    made = (sample for stream in streams for sample in feed.inputs(stream))
     with tracked(made, "Running the pipeline", len(read.inputs)) as followed:
         return list(followed)
 
@@ -133,30 +148,3 @@ def _through(steps: Graph, read: Samples) -> list[tuple[Array, ...]]:
 def _info(name: str, type_: TensorType) -> TensorInfo:
     scale = type_.scale if type_.quantization else 0
     return TensorInfo(name, type_.dtype, type_.shape, type_.bytes, scale, type_.zero_point)
-
-
-def _say_noise(quantized: Quantized, found: Measurement) -> None:
-    rows = [
-        (
-            node.origins[0].node if node.origins else "",
-            type(node.op).__name__,
-            output.type,
-            _decibels(noise),
-            node.origins[0].name if node.origins else node.name,
-        )
-        for (node, output, *_), noise in zip(quantized.layers, found.layers, strict=True)
-    ]
-    say()
-    say_table((">op", "operator", "output", ">SNR dB", "name"), rows)
-    say()
-    for index, (name, tensor) in enumerate(quantized.graph.inputs):
-        if tensor.type.quantization:
-            say(f"input {index} {name!r}: {tensor.type}, {tensor.type.quantization}")
-    for index, (name, tensor) in enumerate(quantized.graph.outputs):
-        parameters = f", {tensor.type.quantization}" if tensor.type.quantization else ""
-        ratio = _decibels(found.outputs[index])
-        say(f"output {index} {name!r}: {tensor.type}{parameters}, SNR {ratio} dB")
-
-
-def _decibels(noise: Noise) -> str:
-    return "-" if noise.decibels is None else f"{noise.decibels:.1f}"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from micro_engine.errors import require
+from micro_engine.errors import Error, require
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -126,12 +126,11 @@ class TensorType:
 
     def _per_tensor(self) -> Quantization:
         found = self.quantization
-        require(
-            found and found.axis is None and found.scales[0] > 0,
-            f"{self} needs one positive scale and one zero point, and has {found or 'none'}",
+        if found and found.axis is None and found.scales[0] > 0:
+            return found
+        raise Error(
+            f"{self} needs one positive scale and one zero point, and has {found or 'none'}"
         )
-        assert found is not None
-        return found
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -22,7 +22,7 @@ class Multiplier(NamedTuple):
     def of(cls, real: float) -> "Multiplier":
         require(math.isfinite(real), "its scales are too far apart")
         fraction, shift = math.frexp(real)
-        mantissa = int(round_half_away(fraction * (1 << 31)))
+        mantissa = math.trunc(fraction * (1 << 31) + math.copysign(0.5, fraction))
         if mantissa == 1 << 31:
             mantissa, shift = 1 << 30, shift + 1
         require(shift <= 30, f"its scales differ by a factor of {real:.3g}")

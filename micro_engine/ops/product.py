@@ -7,6 +7,7 @@ or 64 where `is_wide`.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, get_args
 
 import numpy as np
@@ -164,7 +165,7 @@ class MatMul(Primitive):
         return (output,)
 
     def multiplier(self, inputs: Sequence[Tensor], output: TensorType) -> Multiplier:
-        return _multipliers(self, [inputs[0].type.scale * inputs[1].type.scale], output)[0]
+        return _multipliers(self, [inputs[0].type.scale * inputs[1].type.scale], output.scale)[0]
 
     def work(self, node: Node) -> int:
         return node.output.type.size * node.inputs[0].shape[-1]
@@ -195,10 +196,10 @@ def has_four_bits(filters: Tensor) -> bool:
 
 
 def _multipliers(
-    op: Conv2D | FullyConnected | MatMul, products: Iterable[float], output: TensorType
+    op: Conv2D | FullyConnected | MatMul, products: Iterable[float], scale: float
 ) -> list[Multiplier]:
     """Double has room for a product of two float32 scales, so rounding it here rounds once."""
-    rounded, scale = op.scales_in_float32, output.scale
+    rounded = op.scales_in_float32
     expect_choice("scales_in_float32", rounded, get_args(InFloat32))
     quotients = [(each if rounded == "none" else single(each)) / scale for each in products]
     return [Multiplier.of(single(each) if rounded == "all" else each) for each in quotients]
@@ -208,10 +209,16 @@ def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> t
     """For each filter, the mantissa and the shift that requantise its accumulator."""
     source, filters = inputs[0].type, inputs[1].type
     assert isinstance(op, Conv2D | FullyConnected) and filters.quantization is not None
-    products = (source.scale * scale for scale in filters.quantization.scales)
-    pairs = np.array(_multipliers(op, products, output))
+    pairs = _filter_multipliers(op, source.scale, filters.quantization.scales, output.scale)
     mantissas, shifts = np.broadcast_to(pairs, (filters.shape[0], 2)).T
     return mantissas, shifts
+
+
+@lru_cache(256)  # a layer in a loop is evaluated thousands of times
+def _filter_multipliers(
+    op: Conv2D | FullyConnected, source: float, filters: tuple[float, ...], output: float
+) -> Array:
+    return np.array(_multipliers(op, (source * scale for scale in filters), output))
 
 
 def biases(node: Node) -> Array:

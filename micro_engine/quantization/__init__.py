@@ -3,52 +3,97 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
-from typing import Any, Literal, get_args
+from typing import Any
 
-from micro_engine.errors import require
 from micro_engine.graph import Graph, Quantization, verify
-from micro_engine.graph.element_type import ElementType
+from micro_engine.passes.nesting import all_nodes
 from micro_engine.progress import tracked
-from micro_engine.quantization.calibration import calibrate
+from micro_engine.quantization.bounds import Bounds
+from micro_engine.quantization.checking import check_classifier, checked, checked_labels
+from micro_engine.quantization.findings import (
+    Finding,
+    check_integer_ports,
+    judge,
+    poor_outputs,
+    saturated_samples,
+)
+from micro_engine.quantization.methods import Methods
+from micro_engine.quantization.noise import chosen_classes, measure
 from micro_engine.quantization.planning import Plan
 from micro_engine.quantization.preparation import prepare
+from micro_engine.quantization.request import Edges, Mode, Request
 from micro_engine.quantization.rewriting import Layer, rewrite
-from micro_engine.quantization.samples import checked
+from micro_engine.quantization.samples import Samples
+from micro_engine.quantization.search import Search
 
-Mode = Literal["int8", "int16x8"]
-Edges = Literal["float32", "int8", "int16"]
+__all__ = ["Edges", "Mode", "Quantized", "Request", "quantize_graph"]
 
 
 @dataclass(frozen=True)
 class Quantized:
     graph: Graph
-    reference: Graph  # the float graph after the same folding, so that its layers match
+    reference: Graph  # the float graph after the same rewrites, so that its layers match
     layers: Sequence[Layer]
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"{each.node} stays float: {each.note}" for each in self.layers if each.note]
+    methods: Sequence[str]  # the refinements that measured better
+    calibrated: Samples
+    measured: Samples  # those held out, or if there are none, those calibrated on
+    findings: Sequence[Finding]
+    accuracies: tuple[float, float] | None  # of the float model and of this one
+    notes: Sequence[str]
 
 
 def quantize_graph(
     graph: Graph,
-    samples: Iterable[Any],
-    mode: str,
-    io: str,
+    given: Iterable[Any],
+    request: Request,
+    labels: Iterable[Any] | None = None,
     int8_inputs: Mapping[int, Quantization] | None = None,
 ) -> Quantized:
     """`int8_inputs` has, by index, the quantisation that some inputs must get as int8."""
-    for option, value, choices in (("mode", mode, get_args(Mode)), ("io", io, get_args(Edges))):
-        require(value in choices, f"{option} is {value!r}, and must be {' or '.join(choices)}")
-    reference = prepare(graph)
-    with tracked(checked(samples, reference), "Calibrating", length_hint(samples)) as followed:
-        statistics = calibrate(reference, followed)
-    edges = {
-        reference.inputs[index].tensor: ElementType("int8", quantization)
-        for index, quantization in (int8_inputs or {}).items()
-        if io == "int8"
-    }
-    plan = Plan(reference, statistics, dtype=mode.removesuffix("x8"), io=io, edges=edges)
-    quantized, layers = rewrite(reference, plan)
+    graph = prepare(graph)
+    request.kept(all_nodes(graph))
+    if labels is not None or request.max_accuracy_drop is not None:
+        check_classifier(graph)
+    with tracked(checked(given, graph), "Reading samples", length_hint(given)) as followed:
+        samples = Samples.of(graph, followed)
+    classes = None if labels is None else checked_labels(labels, graph, len(samples))
+    calibrated, held_out = samples.split(request.hold_out / 100)
+    measured = held_out or calibrated
+
+    methods = Methods(graph, request, int8_inputs or {})
+    choice = methods.first(calibrated)
+    if held_out:
+        choice = methods.refined(choice, held_out)
+    survey, parts, recipe = choice.survey, choice.parts, choice.recipe
+    warnings = [*check_integer_ports(survey, recipe, choice.graph, parts)]
+
+    search = Search(survey, Bounds(request, parts, samples, measured, classes), choice.kept)
+    if request.has_bounds:
+        recipe = search.activations(recipe)
+    if request.weight_bits == 4:
+        recipe = search.weights(recipe)
+    quantized, layers = rewrite(survey.graph, Plan(survey, recipe))
     verify(quantized)
-    return Quantized(quantized, reference, layers)
+
+    found = measure(quantized, measured, parts, unbroken=True)
+    findings = judge(survey.graph, parts, found)
+    notes = [*dict.fromkeys(f"{e.node} stays float: {e.note}" for e in layers if e.note)]
+    notes += warnings
+    if request.min_snr is None:  # which holds on all samples
+        notes += saturated_samples(survey, recipe)
+    notes += poor_outputs(survey.graph, findings, request)
+    accuracies = None
+    if classes is not None:
+        before, truth = chosen_classes(samples.outputs[0][found.rows]), classes[found.rows]
+        accuracies = float((before == truth).mean()), float((found.classes == truth).mean())
+    return Quantized(
+        quantized,
+        survey.graph,
+        layers,
+        choice.methods,
+        calibrated,
+        measured,
+        findings,
+        accuracies,
+        notes,
+    )

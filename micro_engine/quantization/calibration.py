@@ -1,81 +1,89 @@
-"""Runs a graph on samples with the NumPy reference, and records every tensor, inside loops too."""
+"""Records the values that every float tensor of a graph takes on the calibration samples."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from micro_engine.errors import about, require
-from micro_engine.graph import Array, Graph, Tensor, trace
-from micro_engine.ops.control import ControlFlow
+from micro_engine.graph import Array, Graph, Tensor
+from micro_engine.quantization.batches import for_each
 from micro_engine.quantization.element_types import Range
-
-History = dict[Tensor, list[Array]]  # every value that each tensor took in one run
-
-
-class Recorder:
-    """Runs the graph once a call, and returns every tensor's values. State carries over."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._state = [state.initial for state in graph.states]
-
-    def __call__(self, inputs: Sequence[Array]) -> History:
-        history: History = defaultdict(list)
-        results = _record(self._graph, [*inputs, *self._state], history)
-        self._state = results[len(self._graph.outputs) :]
-        return dict(history)
+from micro_engine.quantization.samples import Samples
 
 
-def _record(graph: Graph, arguments: Sequence[Array], history: History) -> list[Array]:
-    values = trace(graph, arguments)
-    for tensor, value in values.items():
-        history[tensor].append(value)
-    for node in graph.nodes:
-        if isinstance(node.op, ControlFlow):
-            given = [values[tensor] for tensor in node.inputs]
-            node.op.execute(node, partial(_record, history=history), given)
-    return [values[tensor] for tensor in graph.results]
-
-
-@dataclass
 class Seen:
     """Statistics of one float tensor over all samples. A NaN makes its range infinite."""
 
-    range: Range = field(default_factory=lambda: Range(math.inf, -math.inf))
-    least_peak: float = math.inf  # the least of the maxima along the last axis
-    total: Array = field(default_factory=lambda: np.zeros(()))
-    count: int = 0
+    def __init__(self) -> None:
+        self.count = 0  # of its values: in a loop, a sample gives one for each turn
+        self.least_peak = math.inf  # the least of the maxima along the last axis
+        # For each element:
+        self.lows: Array = np.array(math.inf, np.float32)
+        self.highs: Array = -self.lows
+        self.total: Array = np.zeros(())
+        self.squares = 0.0  # the sum over all values
+        self._extremes: list[Array] = []  # for each batch, its part of `by_sample`
 
     def add(self, values: Array) -> None:
-        """`values` stacks several values of the tensor along an extra first axis."""
-        self.range |= Range.of(values)
+        """The axes of `values` are the samples, the turns of loops, and then the tensor's own."""
+        self.count += math.prod(values.shape[:2])
         self.least_peak = min(self.least_peak, float(values.max(axis=-1).min()))
-        with np.errstate(invalid="ignore"):
-            self.total = self.total + values.sum(axis=0, dtype=np.float64)
-        self.count += len(values)
+        flat = values.reshape(len(values), -1)
+        with np.errstate(all="ignore"):
+            self.lows = np.minimum(self.lows, values.min(axis=(0, 1)))
+            self.highs = np.maximum(self.highs, values.max(axis=(0, 1)))
+            self.total = self.total + values.sum(axis=(0, 1), dtype=np.float64)
+            self.squares += float(np.vdot(flat, flat))
+        self._extremes.append(np.stack([flat.min(axis=1), flat.max(axis=1)]))
+
+    @cached_property
+    def range(self) -> Range:
+        return Range.of(self.lows) | Range.of(self.highs)
 
     @property
     def mean(self) -> Array:
         return self.total / self.count
 
+    @property
+    def by_sample(self) -> Array:
+        """Two rows: each sample's least value, and its greatest."""
+        return np.concatenate(self._extremes, axis=1).astype(np.float64)
+
+    def channels(self, axis: int = -1) -> tuple[Array, Array]:
+        """The least and the greatest value at each index of that axis."""
+        lows, highs = (np.moveaxis(np.atleast_1d(e), axis, 0) for e in (self.lows, self.highs))
+        lows, highs = (each.reshape(len(each), -1).astype(np.float64) for each in (lows, highs))
+        return lows.min(axis=1), highs.max(axis=1)
+
 
 Statistics = dict[Tensor, Seen]  # without constants, and tensors that no sample reached
 
 
-def calibrate(graph: Graph, samples: Iterable[Sequence[Array]]) -> Statistics:
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    graph: Graph
+    samples: Samples
+    statistics: Statistics
+
+    def values(self, task: str) -> Iterator[tuple[Tensor, Array]]:
+        """Runs the samples again, for statistics that depend on the first ones."""
+        return _values(self.graph, self.samples, task)
+
+
+def calibrate(graph: Graph, samples: Samples) -> Calibration:
     statistics: Statistics = defaultdict(Seen)
-    run = Recorder(graph)
-    for number, inputs in enumerate(samples):
-        with about(f"calibration sample {number}"):
-            history = run(inputs)
-            for name, tensor in graph.outputs:
-                is_finite = np.isfinite(history[tensor][0]).all()
-                require(is_finite, f"the float model's output {name!r} is not finite for it")
-        for tensor, values in history.items():
-            if tensor.dtype == "float32" and tensor.data is None:
-                statistics[tensor].add(np.stack(values))
-    return dict(statistics)
+    for tensor, values in _values(graph, samples, "Calibrating"):
+        statistics[tensor].add(values)
+    return Calibration(graph, samples, dict(statistics))
+
+
+def _values(graph: Graph, samples: Samples, task: str) -> Iterator[tuple[Tensor, Array]]:
+    """For each batch, each float tensor and its values as `Seen.add` takes them."""
+    for rows, _, history in samples.run(graph, task, record=True):
+        for tensor, turns in history.items():
+            if tensor.dtype == "float32" and tensor.type.size:
+                each = [for_each(values, len(rows)) for values in turns]
+                yield tensor, np.stack(each, axis=1) if each[1:] else each[0][:, None]

@@ -36,6 +36,11 @@ class Range:
         peak = max(abs(self.low), abs(self.high))
         return peak if peak < FLOAT_MAX else math.inf
 
+    @property
+    def span(self) -> float:
+        """What the steps of an int8 type are spread over, which includes zero."""
+        return max(self.high, 0) - min(self.low, 0)
+
     def covering_type(self, dtype: str, ceiling: float = math.inf) -> ElementType:
         """The finest quantisation that holds this range, and that stores real zero exactly.
 

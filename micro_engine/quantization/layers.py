@@ -1,5 +1,6 @@
 """The integer filters and bias of a convolution or a dense layer."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Tensor, TensorType, evaluate_node
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import with_fields
-from micro_engine.passes.small_weights import int8_filters, real_filters
+from micro_engine.passes.small_weights import real_filters
 
 # By the input's type: the accumulator's type, and its limit. That is half of what the type holds,
 # since weights may round upwards.
@@ -19,9 +20,13 @@ _FINEST_BITS = 12
 
 
 def integer_parameters(
-    node: Node, source: TensorType, output: TensorType, mean_input: Array
+    node: Node,
+    source: TensorType,
+    output: TensorType,
+    mean_input: Array,
+    rounded: Callable[[Array], Tensor],
 ) -> tuple[Tensor, Tensor]:
-    """The layer's int8 filters and its integer bias.
+    """The layer's integer filters and bias. `rounded` gives the filters for a floor on each scale.
 
     The scales are such that no accumulator can overflow. The bias is corrected for the mean error
     that rounding the filters causes.
@@ -34,10 +39,13 @@ def integer_parameters(
     # An int64 bias is also kept within 32 bits, so that tuned kernels can use 32-bit accumulators.
     against_overflow = magnitudes * steps / limit + np.abs(bias) / source.scale / 2**30
     finest = output.scale / source.scale / (steps << _FINEST_BITS)
-    stored = int8_filters(filters.name, filters.value, np.maximum(against_overflow, finest))
+    stored = rounded(np.maximum(against_overflow, finest))
     assert stored.type.quantization is not None
     bias -= _mean_response(node, real_filters(stored) - filters.value, mean_input)
     stored_bias = np.rint(bias / source.scale / np.array(stored.type.quantization.scales))
+    # Rounding with compensation moves weights further than the scales allow for, if only in theory.
+    reach = np.abs(stored.value, dtype=np.int16).reshape(len(bias), -1).sum(axis=1) * float(steps)
+    require((reach + np.abs(stored_bias) < 2 * limit).all(), "its accumulators could overflow")
     name = node.inputs[2].name if len(node.inputs) > 2 else f"{node.name}/bias"
     return stored, Tensor.constant(name, stored_bias.astype(bias_dtype))
 

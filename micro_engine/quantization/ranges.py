@@ -6,16 +6,21 @@ So a layer before max pooling and ReLU spends no steps on negative values, and a
 
 import math
 
+import numpy as np
+
 from micro_engine import ops
-from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.graph import Array, Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
+from micro_engine.ops.activation import activation_of, real_bounds
 from micro_engine.quantization import rules
 from micro_engine.quantization.calibration import Seen, Statistics
 from micro_engine.quantization.element_types import Range
-from micro_engine.quantization.rules import Role
+from micro_engine.quantization.rules import GATE_LIMIT, Role
 
-_TAIL = 0.05  # how far a new extreme typically exceeds the last, as a share of it
-_ENOUGH_VALUES = 20_000  # with this many values seen, clipping costs less than int8 rounding
+_TAIL_SAMPLES = 8  # whose extremes tell how long a tail is
+# For a tail as long as the range. Least squares gives 12 * 255 ** 2 if every later value is a new
+# draw; half of that does as well on new samples, and rounds the others more finely.
+_ENOUGH_VALUES = 6 * 255**2
 
 
 def needed_ranges(graph: Graph, statistics: Statistics) -> dict[Tensor, Range]:
@@ -46,15 +51,47 @@ def needed_ranges(graph: Graph, statistics: Statistics) -> dict[Tensor, Range]:
     return seen | needed
 
 
-def with_room_for_unseen(seen: Seen) -> Range:
-    """The range of a model's output, widened because few samples say little of its extremes.
+def with_room_for_unseen(seen: Seen, needed: Range) -> Range:
+    """An int8 range, widened because few samples say little of a tensor's extremes.
 
     After `count` values, about one later value in `count` exceeds each extreme. With an exponential
-    tail, the room that balances clipping against coarser steps grows with the log of that share.
+    tail, the room that balances saturation against coarser steps grows with the log of that share.
     """
+    if not 0 < needed.span < math.inf:
+        return needed
     count = seen.count * seen.total.size
-    factor = 1 + _TAIL * math.log(max(_ENOUGH_VALUES / count, 1))
-    return Range(seen.range.low * factor, seen.range.high * factor) | seen.range
+
+    def widened(peaks: Array) -> float:
+        tail, peak = min(tail_length(peaks), needed.span), float(peaks.max())
+        room = tail * math.log(max(_ENOUGH_VALUES * tail / needed.span / count, 1))
+        return peak + min(room, needed.span / 2) * (peak > 0)
+
+    below, above = map(widened, sample_peaks(seen, needed))
+    return Range(-below, above) | needed
+
+
+def sample_peaks(seen: Seen, needed: Range) -> tuple[Array, Array]:
+    """How far each sample reaches below zero, and above it."""
+    lows, highs = seen.by_sample
+    return np.minimum(-lows, -needed.low), np.minimum(highs, needed.high)
+
+
+def tail_length(peaks: Array) -> float:
+    """By how much a new extreme will exceed the greatest of `peaks`, on average.
+
+    In an exponential tail, that is the gap below the k-th greatest value, times k. The median of
+    those ignores an outlier, and is 0 for data that reaches a bound, as pixels do.
+    """
+    greatest = np.sort(peaks)[::-1][: _TAIL_SAMPLES + 1]
+    gaps = -np.diff(greatest) * np.arange(1, len(greatest))
+    return float(np.median(gaps)) / math.log(2) if gaps.size else 0
+
+
+def possible_range(node: Node) -> Range:
+    """What the node's first output can never leave."""
+    if isinstance(node.op, ops.LstmCell):
+        return rules.BOUNDS["tanh"]
+    return rules.BOUNDS.get(rules.function_of(node)) or Range(*real_bounds(activation_of(node)))
 
 
 def _wanted(
@@ -67,5 +104,13 @@ def _wanted(
         return Range(low=statistics[tensor].least_peak - rules.SOFTMAX_REACH / node.op.beta)
     if rules.function_of(node) == "add":
         other = seen[node.inputs[node.inputs[0] is tensor]]
-        return Range(low=output.low - other.high) if math.isfinite(other.high) else Range()
+        low = output.low - other.high if math.isfinite(other.high) else -math.inf
+        return Range(low, output.high - other.low if math.isfinite(other.low) else math.inf)
+    if isinstance(node.op, ops.LstmCell) and tensor is not node.inputs[2]:
+        other = seen[node.inputs[node.inputs[0] is tensor]]
+        return (
+            Range(-GATE_LIMIT - other.high, GATE_LIMIT - other.low)
+            if other.peak < math.inf
+            else Range()
+        )
     return rules.SLOPES.get(rules.function_of(node), Range())

@@ -40,6 +40,8 @@ HAZARDS = {
 POLES = ("log", "rsqrt")  # infinite at 0
 # Beyond these inputs a function is flat, to within a step of its output.
 SLOPES = {"logistic": Range(-8, 8), "tanh": Range(-4, 4), "hard_swish": Range(low=-3)}
+BOUNDS = {"logistic": Range(0, 1), "tanh": Range(-1, 1)}  # of the results
+GATE_LIMIT = 8  # at which an integer LSTM saturates each of its two terms, and then their sum
 SOFTMAX_REACH = 16  # a logit this far below the greatest of its row gives a probability of 0
 
 

@@ -13,7 +13,7 @@ from micro_engine.graph import Emitter, Evaluator, State, Tensor
 from micro_engine.ops.control import subgraph
 from micro_engine.ops.recurrent import scan
 from micro_engine.passes.nesting import all_nodes
-from micro_engine.quantization import quantize_graph
+from micro_engine.quantization import Request, quantize_graph
 from tests.support.commands import ROOT, run
 from tests.support.graphs import (
     Sketch,
@@ -71,7 +71,7 @@ def in_float(graph):
 
 def check(graph, mode="int8", least=25, samples=None):
     samples = samples or samples_for(graph)
-    result = quantize_graph(graph, samples, mode, "float32")
+    result = quantize_graph(graph, samples, Request(mode=mode))
     assert min(decibels(graph, result.graph, samples)) > least
     return result
 
@@ -136,7 +136,9 @@ def test_a_layer_before_pooling_and_relu_spends_no_steps_below_zero():
 @pytest.mark.parametrize("mode", MODES)
 def test_every_operator_with_an_integer_form_gets_it_and_runs_in_c(mode):
     sketch = Sketch()
-    add, x, y = sketch.add, real(1, 4, 4, 4), real(1, 4, 4, 4)
+    add = sketch.add
+    # An input that is only moved to an output would stay float.
+    x, y = (add(ops.Unary("neg"), real(1, 4, 4, 4)) for _ in range(2))
     positive = add(ops.Add(), add(ops.Unary("square"), y), constant(2))
     for name in ("abs", "elu", "gelu", "hard_swish", "leaky_relu", "logistic", "sin", "tanh"):
         add(ops.Unary(name), x)
@@ -152,7 +154,8 @@ def test_every_operator_with_an_integer_form_gets_it_and_runs_in_c(mode):
     add(ops.AveragePool2D(), x)
     add(ops.Pad(((0, 0), (1, 1), (0, 0), (0, 0)), value=-5.0), add(ops.Transpose((0, 2, 1, 3)), x))
     add(ops.Resize("bilinear"), x, constant([0, 0.5, 2.5]), constant([1.25]))
-    add(ops.Concatenate(), add(ops.Softmax(), x), y, constant(np.ones((1, 4, 4, 1))))
+    add(ops.Softmax(), x)
+    add(ops.Concatenate(), add(ops.Unary("abs"), y), x, constant(np.full((1, 4, 4, 1), 3)))
     add(ops.Relu("relu_n1_to_1"), x)
     graph = sketch.graph()
     result = check(graph, mode, least={"int8": 25, "int16x8": 45}[mode])
@@ -207,7 +210,7 @@ def test_an_overflow_that_was_clamped_stays_float_too():
     sketch, x = Sketch(), real(2)
     clamped = sketch.add(ops.Add(finite=True), sketch.add(ops.Unary("exp"), x), x)
     sketch.add(ops.Unary("sign"), clamped)
-    result = quantize_graph(sketch.graph(), [(np.float32([1, 100]),)], "int8", "float32")
+    result = quantize_graph(sketch.graph(), [(np.float32([1, 100]),)], Request())
     assert ["not all finite" in note for note in result.notes] == [True] * 3
 
 
@@ -270,7 +273,8 @@ def test_an_lstm_loop_and_its_state_become_integer(mode):
     graph = sketch.graph(outputs)
     states = [State(*pair, np.full((1, 4), 0.5, "f")) for pair in zip(kept, last, strict=True)]
     inputs = [port for port in graph.inputs if port.tensor not in kept]
-    quantized = check(replace(graph, inputs=tuple(inputs), states=tuple(states)), mode, 30).graph
+    graph = replace(graph, inputs=tuple(inputs), states=tuple(states))
+    quantized = check(graph, mode, 30, samples_for(graph, 12)).graph  # too few to choose int16
     assert in_float(quantized) == []
     assert kinds(quantized).count("Quantize") == 1
     assert [state.current.dtype for state in quantized.states] == [mode.split("x")[0], "int16"]

@@ -1,0 +1,121 @@
+"""Protects the inputs of a model whose values are too different in size for one int8 scale.
+
+Raw features may be anything from 1 to 10,000, and are comparable only once the model has
+normalised them. The *front* is all that a graph computes before its first layers.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from micro_engine import ops
+from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
+from micro_engine.graph.attributes import subgraphs
+from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.passes.prune import prune
+from micro_engine.passes.small_weights import is_float_layer
+from micro_engine.quantization import channels
+from micro_engine.quantization.calibration import Calibration, Seen
+from micro_engine.quantization.noise import layer_noise
+from micro_engine.quantization.planning import Plan
+from micro_engine.quantization.recipe import Recipe
+from micro_engine.quantization.rewriting import rewrite
+from micro_engine.quantization.rules import Role
+from micro_engine.quantization.survey import Survey
+
+_LEAST_GAIN = 16  # in the power of the noise, for which float arithmetic is added before a layer
+_TOLERATED = 8  # a front's noise, over that of rounding its result to int8 once
+_TRIAL_SAMPLES = 64
+
+
+class Front(NamedTuple):
+    nodes: Sequence[Node]
+    ends: Sequence[Tensor]  # what the first layers read
+
+
+def find_front(graph: Graph) -> Front:
+    raw, ends = set(graph.arguments), []
+    for node in graph.nodes:
+        is_raw = all(tensor in raw or tensor.data is not None for tensor in node.inputs)
+        if is_raw and not (traits_of(node).has_filters or subgraphs(node)):
+            raw.update(node.outputs)
+        elif traits_of(node).has_filters or subgraphs(node):
+            ends += [t for t in data_inputs(node) if t in raw and t.dtype == "float32"]
+    ports = tuple(Port(tensor.name, tensor) for tensor in dict.fromkeys(ends))
+    return Front(prune(replace(graph, outputs=ports, states=())).nodes, [t for _, t in ports])
+
+
+def balance_inputs(calibration: Calibration) -> Graph:
+    """Where a first layer's own weights normalise its input, takes that out of them again."""
+    graph, ends = calibration.graph, find_front(calibration.graph).ends
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        seen = calibration.statistics.get(node.inputs[0]) if is_float_layer(node) else None
+        is_first = seen and node.inputs[0] in ends and 0 < seen.range.peak < np.inf
+        nodes += _balanced(node, seen) if seen and is_first else [node]
+    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
+
+
+def protect_inputs(survey: Survey, recipe: Recipe) -> Recipe:
+    """The front stays float if it would leave much more noise than quantising after it."""
+    computing = [n for n in find_front(survey.graph).nodes if survey.roles[n] is Role.COMPUTES]
+    if not computing:
+        return recipe
+    noisy = [
+        tensor
+        for tensor, ratio in front_noise(survey, replace(recipe, io="float32")).items()
+        if ratio > _TOLERATED * _rounding_noise(survey, tensor)
+    ]
+    ports = tuple(Port(tensor.name, tensor) for tensor in noisy)
+    feeding = set(prune(replace(survey.graph, outputs=ports, states=())).nodes)
+    reason = "it prepares an input, which is quantised after it"
+    return recipe.at_least(feeding.intersection(computing), "float32", reason)
+
+
+def front_noise(survey: Survey, recipe: Recipe) -> dict[Tensor, float]:
+    """For each end of the front that a node computes, its noise over its signal."""
+    graph, layers = rewrite(survey.graph, Plan(survey, recipe))
+    ends = find_front(survey.graph).ends
+    layers = [layer for layer in layers if layer.node.outputs[0] in ends]
+    if not layers:
+        return {}
+    right = _up_to(survey.graph, [layer.node.outputs[0] for layer in layers])
+    given = _up_to(graph, [layer.output for layer in layers])
+    samples = survey.calibration.samples.thinned(_TRIAL_SAMPLES)
+    ratios = layer_noise(right, given, layers, samples, unbroken=False)
+    return {layer.node.outputs[0]: ratio for layer, ratio in ratios.items()}
+
+
+def _up_to(graph: Graph, tensors: Iterable[Tensor]) -> Graph:
+    return prune(replace(graph, outputs=tuple(Port(tensor.name, tensor) for tensor in tensors)))
+
+
+def _rounding_noise(survey: Survey, tensor: Tensor) -> float:
+    """Over the tensor's signal."""
+    seen = survey.statistics[tensor]
+    power = seen.squares / (seen.count * seen.total.size)
+    return float((survey.ranges[tensor].span / 255) ** 2 / 12 / power) if power else np.inf
+
+
+def _balanced(layer: Node, seen: Seen) -> list[Node]:
+    """The layer after a term and a factor for each channel, or alone if they gain too little."""
+    (lows, highs), gains = channels.input_ranges(layer, seen), channels.input_gains(layer)
+    window, source = traits_of(layer).window, layer.inputs[0]
+    pads = window and any(axis.before or axis.after for axis in (window.y, window.x))
+    centres = np.zeros_like(lows) if pads else (lows + highs) / 2
+    widths = 2 * np.maximum(highs - centres, centres - lows)
+    # A channel that has hardly varied, and weighs little, keeps room to vary more.
+    typical = np.sqrt(np.mean(np.square(widths * gains)))
+    widths = np.maximum(widths, np.minimum(typical / 2 / (gains + 1e-300), seen.range.span))
+    before, after = (np.square(each * gains).sum() for each in (seen.range.span, widths))
+    if not before > _LEAST_GAIN * after > 0 or source.shape[-1:] != lows.shape:
+        return [layer]
+    emit = Emitter(Draft(), layer.name, layer.origins)
+    centres, factors = centres.astype(np.float32), (1 / widths).astype(np.float32)
+    if centres.any():
+        source = emit(ops.Binary("sub"), source, emit.constant(centres, "float32"))
+    source = emit(ops.Binary("mul"), source, emit.constant(factors, "float32"))
+    layer = channels.with_inputs_scaled(layer, factors, centres)
+    return [*emit.draft.nodes, replace(layer, inputs=(source, *layer.inputs[1:]))]

@@ -1,0 +1,132 @@
+"""The first recipe for a graph, and the refinements that it gets if they measure better."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from micro_engine.graph import Graph, Node, Quantization
+from micro_engine.graph.element_type import ElementType
+from micro_engine.ops.traits import traits_of
+from micro_engine.quantization.calibration import Calibration, calibrate
+from micro_engine.quantization.equalization import equalize
+from micro_engine.quantization.inputs import balance_inputs, protect_inputs
+from micro_engine.quantization.noise import measure
+from micro_engine.quantization.outputs import balance_outputs, protect_outputs
+from micro_engine.quantization.parts import Part, find_parts
+from micro_engine.quantization.planning import Plan
+from micro_engine.quantization.recipe import Recipe
+from micro_engine.quantization.recurrence import (
+    add_terms_first,
+    gate_arithmetic,
+    protect_gates,
+    state_readers,
+)
+from micro_engine.quantization.request import Request
+from micro_engine.quantization.rewriting import rewrite
+from micro_engine.quantization.rules import Role
+from micro_engine.quantization.samples import Samples
+from micro_engine.quantization.survey import Survey
+
+_LEAST_GAIN = 1.05  # in the power of the noise, 0.2 dB, for a refinement that costs nothing to run
+_LEAST_COSTLY_GAIN = 1.25  # 1 dB
+
+
+@dataclass(frozen=True)
+class Choice:
+    survey: Survey
+    parts: Sequence[Part]
+    recipe: Recipe
+    kept: frozenset[Node]  # the nodes that the user has set
+    methods: tuple[str, ...] = ()  # the refinements that it has, by name
+
+    @cached_property
+    def graph(self) -> Graph:
+        return rewrite(self.survey.graph, Plan(self.survey, self.recipe))[0]
+
+
+@dataclass(frozen=True)
+class Methods:
+    graph: Graph
+    request: Request
+    int8_inputs: Mapping[int, Quantization]  # by index: what some inputs must get as int8
+
+    def first(self, samples: Samples) -> Choice:
+        """What is asked for, with the inputs and the outputs protected."""
+        calibration = calibrate(self.graph, samples)
+        for rewriting in (add_terms_first, balance_inputs, balance_outputs):
+            if (graph := rewriting(calibration)) is not calibration.graph:
+                calibration = calibrate(graph, samples)
+        return self._protected(calibration)
+
+    def refined(self, choice: Choice, unseen: Samples) -> Choice:
+        """With each refinement in turn that lowers the noise on those samples."""
+        parts = choice.parts
+        if self._is_plain_int8:  # an outlier's own error would outweigh that of all others
+            unseen = unseen.without_outliers() or unseen
+        noise = measure(choice.graph, unseen, parts).noise
+        for name, method, least_gain in (
+            ("ranges without outliers", self._without_outliers, _LEAST_GAIN),
+            ("equalised channels", self._equalized, _LEAST_GAIN),
+            ("int16 for recurrent state", self._wide_recurrence, _LEAST_COSTLY_GAIN),
+            ("least-squares ranges", _fitted, _LEAST_GAIN),
+            ("compensated rounding", _compensated, _LEAST_GAIN),
+        ):
+            methods = (*choice.methods, name)
+            for other in method(choice):
+                found = measure(other.graph, unseen, parts).noise
+                if found * least_gain < noise:
+                    choice, noise = replace(other, methods=methods), found
+        return choice
+
+    def _protected(self, calibration: Calibration) -> Choice:
+        survey = Survey(calibration)
+        parts = find_parts(survey.graph, survey.ranges)
+        edges = {
+            survey.graph.inputs[index].tensor: ElementType("int8", quantization)
+            for index, quantization in self.int8_inputs.items()
+            if self.request.io == "int8"
+        }
+        recipe = Recipe(self.request.dtype, self.request.io, edges, apart=survey.unevenly_sliced())
+        recipe = protect_inputs(survey, protect_gates(survey, recipe))
+        recipe, kept = protect_outputs(calibration, parts, recipe), set[Node]()
+        for nodes, dtype in self.request.kept(survey.nodes):
+            # What a layer's arithmetic needs decides how its values are moved.
+            computing = [node for node in nodes if survey.roles[node] is Role.COMPUTES]
+            recipe = recipe.with_dtype(computing or nodes, dtype)
+            kept.update(nodes)
+        return Choice(survey, parts, recipe, frozenset(kept))
+
+    def _without_outliers(self, choice: Choice) -> Iterator[Choice]:
+        """A bound has to hold on every sample, so there none is left out."""
+        samples = choice.survey.calibration.samples
+        ordinary = samples.without_outliers()
+        if self._is_plain_int8 and len(samples) / 2 < len(ordinary) < len(samples):
+            yield self.first(ordinary)
+
+    def _equalized(self, choice: Choice) -> Iterator[Choice]:
+        calibration = choice.survey.calibration
+        if (graph := equalize(calibration, choice.kept)) is not calibration.graph:
+            yield self._protected(calibrate(graph, calibration.samples))
+
+    def _wide_recurrence(self, choice: Choice) -> Iterator[Choice]:
+        """Under a bound, the search decides this too, by its cost."""
+        gates, readers = gate_arithmetic(choice.survey), state_readers(choice.survey)
+        if gates and self._is_plain_int8:
+            for nodes in (gates, gates + readers)[: 1 + bool(readers)]:
+                yield replace(
+                    choice, recipe=choice.recipe.at_least(set(nodes) - choice.kept, "int16")
+                )
+
+    @property
+    def _is_plain_int8(self) -> bool:
+        return self.request.dtype == "int8" and not self.request.has_bounds
+
+
+def _fitted(choice: Choice) -> Iterator[Choice]:
+    if choice.recipe.dtype == "int8":
+        yield replace(choice, recipe=replace(choice.recipe, fits_ranges=True))
+
+
+def _compensated(choice: Choice) -> Iterator[Choice]:
+    if any(traits_of(node).has_filters for node in choice.survey.nodes):
+        yield replace(choice, recipe=replace(choice.recipe, compensates=True))
