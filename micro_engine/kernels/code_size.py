@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from micro_engine.program import Code
+from micro_engine.program import Code, with_needs
 
 # The code that may repeat without waiting for flash. The STM32's flash accelerator holds 1 KiB, and
 # others more. A loop just larger than such a cache misses on every line, so this leaves a margin.
@@ -53,13 +53,18 @@ def code_bytes(piece: Code) -> int:
 
 @cache
 def linked_bytes(piece: Code) -> int:
-    """`code_bytes`, with what a compiler adds to C outside its loops or from the runtime's header:
-    the copy of each parameter, and each rescaling. For C it is mostly within a third."""
+    """`code_bytes`, with what a compiler adds to C: the copy of each parameter, each rescaling, and
+    an inline helper again for each further call. For C it is mostly within a third."""
     if piece.fallback_for or piece.assembly:
         return code_bytes(piece)
     text = _COMMENT.sub("", piece.text)
     parameters, rescalings = len(re.findall(r"\bp\.", text)), text.count("me_rescale(")
-    return code_bytes(piece) + 8 * parameters + 90 * rescalings
+    inlined = sum(
+        max(text.count(f"{need.name}(") - 1, 0) * sum(map(linked_bytes, with_needs([need])))
+        for need in piece.needs
+        if "static inline" in need.text
+    )
+    return code_bytes(piece) + 8 * parameters + 90 * rescalings + inlined
 
 
 def refetched_bytes(turns: float, driver_bytes: int, *called: Code | None) -> float:

@@ -11,6 +11,7 @@ from micro_engine.targets import TARGETS
 from tests.support.forcing import Bench, force
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, source
+from tests.support.tracing import TracedBench
 
 M4 = TARGETS["cortex-m4"]
 
@@ -25,7 +26,7 @@ def assert_all_run(graph, inputs=None, target=M4):
     found = [list(force(node, values, target, compact)) for node in graph.nodes]
     assert all(found)
     every = [forced for each in found for forced in each]
-    with Bench(target, every) as bench:
+    with (TracedBench if target.core else Bench)(target, every) as bench:
         for forced in every:
             bench.check(forced)
     return len({forced.step.kernel for forced in every})
@@ -34,7 +35,7 @@ def assert_all_run(graph, inputs=None, target=M4):
 def test_five_kernels_compute_every_remainder_of_every_bound():
     """They are the GEMM by words and by bytes, the GEMV, and the depthwise one staged and not."""
     rng, sketch = np.random.default_rng(0), Sketch()
-    for number, (depth, filters) in enumerate(product((1, 3, 4, 7, 8, 12, 13, 16), (1, 2, 5))):
+    for number, (depth, filters) in enumerate(product((1, 3, 4, 7, 8, 10, 13, 16), (1, 2, 7, 8))):
         x, temper = source(rng, (1 + number % 5, depth)), ("wild", "signed")[number % 2]
         add_product(sketch, rng, ops.FullyConnected, x, (filters, depth), temper)
     for channels, size, temper in product((4, 5, 11), ((1, 2), (3, 1), (2, 3)), ("wild", "narrow")):

@@ -1,12 +1,13 @@
-"""GEMV by SMLAD with run-time bounds, two filters at a time, on the weights as a model has them."""
+"""GEMV by SMLAD with run-time bounds, four filters at a time: one function for all dense layers."""
 
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 
 from micro_engine.graph import Array
-from micro_engine.kernels.isa.thumb.assembly import Stack
+from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack
 from micro_engine.kernels.isa.thumb.dsp.compact_requantize import NOTES, Constants, requantize
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Gemv
@@ -15,162 +16,179 @@ from micro_engine.kernels.prototypes.gemm import GEMV
 from micro_engine.kernels.source import Lines, asm_function, named, note
 from micro_engine.program import Code
 
-_HEADER = "depth", "filters", "zero_point", "mask", "multipliers", "shifts"
-_HEADER_BYTES = 4 * len(_HEADER)
+_FILTERS = 4
+_HEADER = "filters", "zero_point", "mask", "multipliers", "shifts", "start", "end", "is_odd"
 
 _LAYOUT = """
-The compact GEMV's weights are one filter after another. Its constants open with six words: the
-inputs, the filters, the output's zero point, a mask, and the offsets of the multipliers and of the
-shifts. The biases follow. A filter's number AND the mask is that of its multiplier and its shift,
-so with a mask of 0 all filters share one.
+A step of the compact GEMV takes a word of input, and a word of weights for each filter of a block.
+The last block has only the filters that are left. The first step takes one to four inputs, and the
+rest of its word weighs nothing, so that the last step ends where the input does.
+
+Its constants open with eight words: the filters, the output's zero point, a mask, the offsets of
+the multipliers and of the shifts from the biases, those of the loop's start and end from the input,
+and whether the steps are odd in number. The biases follow. A filter's number AND the mask is that
+of its multiplier and its shift, so with a mask of 0 all filters share one.
 """
 
 
 def is_aligned(layer: Gemm) -> bool:
-    """Each filter and each pixel of input has to start on a word."""
+    """It loads words of input, and stores single elements."""
     return layer.depth % 4 == 0
 
 
 def microkernels(layer: Gemm) -> Iterator[Gemv]:
-    """An int16 output has to have no activation, since a driver clamps only int8."""
+    """The input has to fill a word. A driver clamps only int8, so int16 has no activation."""
     is_plain_int16 = layer.dtypes == ("int8", "int8", "int16") and layer.activation == "none"
-    if not layer.is_few_vectors or not (layer.has_dtype("int8") or is_plain_int16):
+    if not layer.is_few_vectors or layer.depth < 4:
+        return
+    if not (layer.has_dtype("int8") or is_plain_int16):
         return
     quantization = layer.node.inputs[1].type.quantization
     scales = 1 if quantization and quantization.axis is None else layer.filters
-    turns, singles = divmod(layer.depth, 8)
+    steps, blocks = -(-layer.depth // 4), -(-layer.filters // _FILTERS)
     yield Gemv(
         _code(layer.output.element_bytes),
-        layer.pixels * -(-layer.filters // 2) * (34 * turns + 13 * singles + 115),
-        lambda: layer.requantization.filters.astype(np.int8),
+        layer.pixels * (50 + blocks * (28.5 * steps + 35) + 25 * layer.filters),
+        partial(_pack_weights, layer, steps),
         is_compact=True,
-        layout="as they are",
-        pack_constants=partial(_pack_constants, layer, scales),
-        constant_bytes=_HEADER_BYTES + 4 * layer.filters + 5 * scales,
+        layout="compact",
+        pack_constants=partial(_pack_constants, layer, steps, scales),
+        constant_bytes=4 * (len(_HEADER) + layer.filters) + 5 * scales,
     )
 
 
-def _pack_constants(layer: Gemm, scales: int) -> Array:
-    requant = layer.requantization
+def _pack_weights(layer: Gemm, steps: int) -> Array:
+    """Every step loads four words, so the last one may read a few that no filter has."""
+    spare = 4 * steps - layer.depth
+    words = np.insert(layer.requantization.filters, [4 - spare] * spare, 0, axis=1)
+    blocks = np.split(words.reshape(-1, steps, 4), range(_FILTERS, layer.filters, _FILTERS))
+    unused = np.zeros(4 * (-layer.filters % _FILTERS), np.int8)
+    return np.concatenate([*(block.swapaxes(0, 1).ravel() for block in blocks), unused])
+
+
+def _pack_constants(layer: Gemm, steps: int, scales: int) -> Array:
+    """A last block loads four biases too, which the multipliers and the shifts leave room for."""
+    requant, filters = layer.requantization, layer.filters
     bias, multiplier, right_shift = Constants.of(requant)
-    multipliers_at = _HEADER_BYTES + 4 * layer.filters
-    header = [layer.depth, layer.filters, requant.zero_point, -(scales > 1), multipliers_at]
-    words = np.concatenate([header, [multipliers_at + 4 * scales], bias, multiplier[:scales]])
-    return np.hstack([as_bytes([words]), as_bytes([right_shift[:scales]], "i1")]).ravel()
+    header = [filters, requant.zero_point, -(scales > 1), 4 * filters, 4 * (filters + scales)]
+    header += [layer.depth - 4 * (steps + steps % 2), layer.depth, steps % 2]
+    words = as_bytes([np.concatenate([header, bias, multiplier[:scales]])])
+    shifts = np.pad(right_shift[:scales], (0, max(4 * (-filters % _FILTERS) - 5 * scales, 0)))
+    return np.hstack([words, as_bytes([shifts], "i1")]).ravel()
 
 
-_INPUT, _ROWS, _TOTALS, _END = "r0", ("r1", "r2"), ("r11", "r12"), "lr"
-_SPARE = tuple(f"r{number}" for number in range(3, 11))
-_STACK = Stack("input", "constants", "output", "filter")
-(_FILTER,), (_CONSTANTS,) = named("filter", "r3"), named("constants", "r4")
-
-
-def _field(name: str) -> str:
-    return f"[{_CONSTANTS}, #{4 * _HEADER.index(name)}] /* {name} */"
+_INPUT, _WEIGHTS = REGISTERS[:2]
+_SPARE, _STRIDE, _TOTALS = REGISTERS[2:9], REGISTERS[9], REGISTERS[10:]
+_STACK = Stack(*_HEADER, "input", "output", "biases", "filter")
+(_FILTER,) = named("filter", "r3")
 
 
 @cache
 def _code(output_bytes: int) -> Code:
     return asm_function(
-        f"gemv_s{8 * output_bytes}_1x2_compact_dsp",
+        f"gemv_s{8 * output_bytes}_1x4_compact_dsp",
         GEMV,
         "All filters for one pixel of int8.",
         [
-            (_INPUT, "input", "the next input"),
-            (_ROWS, "row", "the next weights of two filters"),
+            (_INPUT, "input", "the inputs of the next two steps"),
+            (_WEIGHTS, "weights", "the next step's weights"),
             (_SPARE, "tmp", "temporaries: x is input, w is weights"),
-            (_TOTALS, "acc", "the accumulators of two filters"),
-            (_END, "end", "of the inputs that are taken eight at a time"),
+            (_STRIDE, "stride", "the filters of this block, each of which has a word in a step"),
+            (_TOTALS, "acc", "the accumulators of four filters"),
         ],
-        _STACK.around([*_accumulate(), *_store(output_bytes)]),
+        _STACK.around([*_read_header(), *_accumulate(), *_store(output_bytes)]),
         *NOTES,
         _LAYOUT,
     )
 
 
-def _accumulate() -> Lines:
-    (depth,), (filters,) = named("depth", "r5"), named("filters", "r6")
-    inputs, words, (even, half) = named("x", *_SPARE[:2]), named("w", *_SPARE[2:6]), _SPARE[6:]
-    yield f"str {_INPUT}, {_STACK['input']}"
-    yield f"str {_FILTER}, {_STACK['output']}"
-    yield f"mov {_CONSTANTS}, {_ROWS[1]}"
-    yield f"str {_CONSTANTS}, {_STACK['constants']}"
+def _read_header() -> Lines:
+    (constants,), (output,) = named("constants", "r2"), named("output", "r3")
+    fields = {
+        name: named(name, each)[0] for name, each in zip(_HEADER, REGISTERS[4:], strict=False)
+    }
+    yield f"ldm {constants}!, {{{', '.join(fields.values())}}}"
+    yield from (f"add {fields[name]}, {constants}" for name in ("multipliers", "shifts"))
+    yield from (f"add {fields[name]}, {_INPUT}" for name in ("start", "end"))
+    fields |= {"input": _INPUT, "output": output, "biases": constants}
+    yield from (f"str {register}, {_STACK[name]}" for name, register in fields.items())
     yield f"movs {_FILTER}, #0"
-    yield note("For each two filters. An odd last one is taken twice:")
+
+
+def _accumulate() -> Lines:
+    (value,), words, (even, half) = named("x", _SPARE[0]), named("w", *_SPARE[1:5]), _SPARE[5:]
+    (biases,), (is_odd,) = named("biases", "r4"), named("is_odd", "r5")
+    (filters,), (end,) = named("filters", "r6"), named("end", _SPARE[0])
+    yield note("For each block of filters:")
     yield "1:"
-    yield f"ldr {depth}, {_field('depth')}"
-    yield f"ldr {filters}, {_field('filters')}"
-    yield f"ldr {_INPUT}, {_STACK['input']}"
+    yield f"ldr {value}, {_STACK['input']}"
+    for name, to in (
+        ("biases", biases),
+        ("is_odd", is_odd),
+        ("filters", filters),
+        ("start", _INPUT),
+    ):
+        yield f"ldr {to}, {_STACK[name]}"
+    yield f"ldr {value}, [{value}]"
     yield f"str {_FILTER}, {_STACK['filter']}"
-    yield f"adds {_FILTER}, #1"
-    yield f"mov {_ROWS[1]}, {_ROWS[0]}"
-    yield from (f"cmp {_FILTER}, {filters}", "it lt", f"addlt {_ROWS[1]}, {depth}")
-    yield from (f"mov {total}, #0" for total in _TOTALS)
-    yield f"bics {depth}, {depth}, #7"
-    yield "beq 3f"
-    yield f"add {_END}, {_INPUT}, {depth}"
+    yield f"add {biases}, {biases}, {_FILTER}, lsl #2"
+    yield f"sub {_STRIDE}, {filters}, {_FILTER}"
+    yield from (f"cmp {_STRIDE}, #{_FILTERS}", "it gt", f"movgt {_STRIDE}, #{_FILTERS}")
+    yield f"ldm {biases}, {{{', '.join(_TOTALS)}}}"
+    yield note("The first step has its input, so the loop is entered after a load of that:")
+    yield f"cmp {is_odd}, #0"
+    yield "bne 4f"
+    yield "b 3f"
     yield "2:"
-    loads = zip((_INPUT, *_ROWS), (inputs, words[:2], words[2:]), strict=True)
-    yield from (f"ldr {to[n]}, [{pointer}, #{4 * n}]" for pointer, to in loads for n in (0, 1))
-    for number, value in enumerate(inputs):
-        for rotation in ("", ", ror #8"):
-            yield f"sxtb16 {even}, {value}{rotation}"
-            for total, word in zip(_TOTALS, words[number::2], strict=True):
-                yield f"sxtb16 {half}, {word}{rotation}"
-                yield f"smlad {total}, {even}, {half}, {total}"
-    yield from (f"adds {pointer}, #8" for pointer in (_INPUT, *_ROWS))
-    yield f"cmp {_INPUT}, {_END}"
+    for step in range(2):
+        yield f"ldr {value}, [{_INPUT}, #{4 * step}]"
+        yield f"{3 + step}:"
+        yield from (f"ldr {word}, [{_WEIGHTS}, #{4 * n}]" for n, word in enumerate(words))
+        yield f"add {_WEIGHTS}, {_WEIGHTS}, {_STRIDE}, lsl #2"
+        yield from (f"sxtb16 {even}, {value}", f"sxtb16 {value}, {value}, ror #8")
+        for total, word in zip(_TOTALS, words, strict=True):
+            yield from (f"sxtb16 {half}, {word}", f"sxtb16 {word}, {word}, ror #8")
+            yield f"smlad {total}, {even}, {half}, {total}"
+            yield f"smlad {total}, {value}, {word}, {total}"
+    yield f"ldr {end}, {_STACK['end']}"
+    yield f"adds {_INPUT}, #8"
+    yield f"cmp {_INPUT}, {end}"
     yield "bne 2b"
-    yield note("The inputs that are left, one at a time:")
-    yield "3:"
-    yield f"ldr {_CONSTANTS}, {_STACK['constants']}"
-    yield f"ldr {depth}, {_field('depth')}"
-    yield f"ands {depth}, {depth}, #7"
-    yield "beq 5f"
-    yield "4:"
-    yield f"ldrsb {inputs[0]}, [{_INPUT}], #1"
-    for total, row in zip(_TOTALS, _ROWS, strict=True):
-        yield f"ldrsb {half}, [{row}], #1"
-        yield f"mla {total}, {inputs[0]}, {half}, {total}"
-    yield f"subs {depth}, #1"
-    yield "bne 4b"
-    yield "5:"
-    yield f"mov {_ROWS[0]}, {_ROWS[1]}"
 
 
 def _store(output_bytes: int) -> Lines:
-    (scale,), (multiplier,) = named("scale", "r5"), named("multiplier", "r6")
-    (shift,), (right,), (word,) = named("shift", "r7"), named("right", "r5"), named("word", _INPUT)
-    total = _TOTALS[0]
+    names = "mask", "multipliers", "shifts", "output", "zero_point"
+    held = [named(*each)[0] for each in zip(names, ("r4", "r5", "r6", "r7", "r8"), strict=True)]
+    mask, multipliers, shifts, output, zero_point = held
+    (scale,), (multiplier,) = named("scale", _INPUT), named("multiplier", "r2")
+    (shift,), total = named("shift", _INPUT), _TOTALS[0]
+    (filters,) = named("filters", "r2")
     yield f"ldr {_FILTER}, {_STACK['filter']}"
-    yield note("Requantise and store the first filter, and then the second in its place:")
+    yield from (f"ldr {to}, {_STACK[name]}" for name, to in zip(names, held, strict=True))
+    yield note("Requantise and store the first filter, and then each other one in its place:")
+    yield "5:"
+    yield f"and {scale}, {_FILTER}, {mask}"
+    yield f"ldr {multiplier}, [{multipliers}, {scale}, lsl #2]"
+    yield f"ldrsb {shift}, [{shifts}, {scale}]"
+    yield f"cmp {shift}, #0"
+    yield "blt 7f"
     yield "6:"
-    yield f"add {word}, {_CONSTANTS}, {_FILTER}, lsl #2"
-    yield f"ldr {scale}, {_field('mask')}"
-    yield f"ldr {multiplier}, {_field('multipliers')}"
-    yield f"ldr {shift}, {_field('shifts')}"
-    yield f"ldr {word}, [{word}, #{_HEADER_BYTES}] /* bias */"
-    yield f"ands {scale}, {_FILTER}"
-    yield from (f"add {each}, {_CONSTANTS}" for each in (multiplier, shift))
-    yield f"add {total}, {word}"
-    yield f"ldr {multiplier}, [{multiplier}, {scale}, lsl #2]"
-    yield f"ldrsb {shift}, [{shift}, {scale}]"
-    yield f"ldr {word}, {_field('zero_point')}"
-    yield f"usat {right}, #5, {shift}"
-    yield f"subs {shift}, {right}, {shift}"
-    yield f"lsl {total}, {total}, {shift}"
-    yield from requantize(total, multiplier, right, word, 8 * output_bytes)
-    yield f"ldr {word}, {_STACK['output']}"
+    yield from requantize(total, multiplier, shift, zero_point, 8 * output_bytes)
     if output_bytes == 1:
-        yield f"strb {total}, [{word}, {_FILTER}]"
+        yield f"strb {total}, [{output}, {_FILTER}]"
     else:
-        yield f"strh {total}, [{word}, {_FILTER}, lsl #1]"
-    yield f"ldr {word}, {_field('filters')}"
+        yield f"strh {total}, [{output}, {_FILTER}, lsl #1]"
+    yield from (f"mov {to}, {following}" for to, following in pairwise(_TOTALS))
     yield f"adds {_FILTER}, #1"
-    yield f"cmp {_FILTER}, {word}"
-    yield "beq 7f"
-    yield f"mov {total}, {_TOTALS[1]}"
-    yield f"lsls {word}, {_FILTER}, #31"
-    yield "bne 6b"
-    yield "b 1b"
+    yield f"subs {_STRIDE}, #1"
+    yield "bne 5b"
+    yield f"ldr {filters}, {_STACK['filters']}"
+    yield f"cmp {_FILTER}, {filters}"
+    yield "bne 1b"
+    yield "b 8f"
     yield "7:"
+    yield f"rsbs {shift}, {shift}, #0"
+    yield f"lsl {total}, {total}, {shift}"
+    yield f"movs {shift}, #0"
+    yield "b 6b"
+    yield "8:"
