@@ -7,6 +7,9 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.traits import traits_of
 from micro_engine.program import Buffer, Place, ReceptiveField, Step
 
+_USUAL_TURNS = 16
+_MOST_LIKELY_TURNS = 4096  # a greater bound is only a safeguard
+
 
 @dataclass(frozen=True)
 class Body:
@@ -24,6 +27,15 @@ class Body:
             outputs = tuple(bound[tensor] for tensor in node.outputs)
             nodes.append(Node(node.name, node.op, inputs, outputs, caller.origins))
         return cls(tuple(nodes), tuple(bound.get(tensor, tensor) for tensor in graph.results))
+
+
+def likely_turns(condition: Body) -> int:
+    """A guess at how often a loop runs: the greatest integer constant that its condition reads,
+    which is nearly always the bound of a counter. It only weighs time against flash."""
+    operands = (tensor for node in condition.nodes for tensor in node.inputs)
+    scalars = (each for each in operands if each.data is not None and each.type.size == 1)
+    bound = max((int(t.value.item()) for t in scalars if t.dtype in ("int32", "int64")), default=0)
+    return bound if 1 < bound <= _MOST_LIKELY_TURNS else _USUAL_TURNS
 
 
 @dataclass(frozen=True)

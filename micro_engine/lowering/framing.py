@@ -9,7 +9,7 @@ import numpy as np
 from micro_engine import kernels, ops
 from micro_engine.graph import Graph, Node, Origin, Port, Tensor, TensorType
 from micro_engine.kernels.reference.movement import turn_rings
-from micro_engine.lowering.control import Body, Reuse
+from micro_engine.lowering.control import Body, Reuse, likely_turns
 from micro_engine.lowering.fusion import fuse_elementwise
 from micro_engine.lowering.selection import Selection, target_for
 from micro_engine.lowering.sliding import Slide, find_slides
@@ -36,7 +36,9 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
     if options.merges_layers:
         graph = everywhere(fuse_normalizations, graph)
     graph = replace(graph, nodes=_fused(graph.nodes, graph.results, options))
-    selection = Selection(_computing_nodes(graph.nodes, bodies, options), options, flash_price)
+    selection = Selection(
+        dict(_computing_nodes(graph.nodes, bodies, options)), options, flash_price
+    )
     writer = _Writer(options, selection, bodies)
     for index, (name, tensor) in enumerate(graph.inputs):
         writer.places[tensor] = Place(Buffer(name, tensor.type.bytes, input=index))
@@ -101,9 +103,10 @@ def _fused(
 
 
 def _computing_nodes(
-    nodes: Iterable[Node], bodies: dict[Node, list[Body]], options: Options
-) -> Iterator[Node]:
-    """The nodes that need a kernel. Adds the subgraphs of each While and If to `bodies`."""
+    nodes: Iterable[Node], bodies: dict[Node, list[Body]], options: Options, runs: int = 1
+) -> Iterator[tuple[Node, int]]:
+    """The nodes that need a kernel, and how often each is likely to run. Adds the subgraphs of each
+    While and If to `bodies`."""
     for node in nodes:
         if isinstance(node.op, ops.While):  # its outputs are the loop-carried tensors
             arguments = (*node.outputs, *node.inputs[len(node.outputs) :])
@@ -111,14 +114,15 @@ def _computing_nodes(
         elif isinstance(node.op, ops.If):
             arguments, graphs = node.inputs[1:], (node.op.then, node.op.otherwise)
         else:
-            yield node
+            yield node, runs
             continue
         bound = (Body.of(graph, node, arguments) for graph in graphs)
         bodies[node] = [
             Body(_fused(each.nodes, each.results, options), each.results) for each in bound
         ]
+        turns = likely_turns(bodies[node][0]) if isinstance(node.op, ops.While) else 1
         for body in bodies[node]:
-            yield from _computing_nodes(body.nodes, bodies, options)
+            yield from _computing_nodes(body.nodes, bodies, options, runs * turns)
 
 
 @dataclass

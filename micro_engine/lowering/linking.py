@@ -21,12 +21,14 @@ class Linking:
     """One kernel for each node, all chosen together at the objective's price of flash.
 
     With an `exponent`, the price rises to where time * flash ** exponent stops falling, which is
-    exponent * time / flash. `pack` gives None for a candidate that is not valid.
+    exponent * time / flash. `runs` counts the turns of loops, and `pack` gives None for a candidate
+    that is not valid.
     """
 
     def __init__(
         self,
         candidates: Mapping[Node, Sequence[Candidate]],
+        runs: Mapping[Node, int],
         costing: Costing,
         objective: Objective,
         pack: Callable[[Node, Candidate], Step | None],
@@ -35,7 +37,7 @@ class Linking:
         self._objective, self._pack, self._candidates = objective, pack, dict(candidates)
         self._cost, self.parts = cache(costing.cost), cache(costing.parts)
         self._packed_parts, self._measured = costing.packed_parts, dict[Part, int]()
-        self._indices: dict[Part, int] = {}
+        self._runs, self._indices = runs, dict[Part, int]()
         self._ways = {  # of the candidates that are not known to be invalid
             node: {each: self._way(node, number, each) for number, each in enumerate(found)}
             for node, found in candidates.items()
@@ -76,7 +78,7 @@ class Linking:
         cost = self._objective(self._cost(node, candidate)._replace(flash_bytes=0))
         indices = self._indices
         parts = frozenset(indices.setdefault(p, len(indices)) for p in self.parts(node, candidate))
-        return Way(round(cost), number, parts)
+        return Way(round(cost) * self._runs[node], number, parts)
 
     def _link(self, chosen: dict[Node, Candidate]) -> None:
         self._chosen = chosen
@@ -124,4 +126,5 @@ class Linking:
         """The chosen kernels' time, over the flash that the whole model takes with them."""
         pairs, flash = self._chosen.items(), sum(map(self._bytes, self._users))
         flash += _RUNTIME_BYTES + _STEP_RECORD_BYTES * len(pairs)
-        return sum(self._objective.time(self._cost(*pair)) + CALL_CYCLES for pair in pairs) / flash
+        times = ((node, self._objective.time(self._cost(node, each))) for node, each in pairs)
+        return sum((time + CALL_CYCLES) * self._runs[node] for node, time in times) / flash

@@ -1,6 +1,6 @@
 """Chooses each node's kernel by the `Objective`, and packs its constants."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from math import inf
@@ -41,7 +41,8 @@ def target_for(options: Options) -> Target:
 class Selection:
     """Every node's candidate kernels. One node's choice affects another's only through flash."""
 
-    def __init__(self, nodes: Iterable[Node], options: Options, flash_price: float = 0) -> None:
+    def __init__(self, runs: Mapping[Node, int], options: Options, flash_price: float = 0) -> None:
+        """`runs` has each node, and how often an inference is likely to run it."""
         self._updatable, target = options.updatable, target_for(options)
         self._target, self._wait_cycles = target, target.wait_cycles
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
@@ -49,7 +50,7 @@ class Selection:
         exponent = FLASH_EXPONENT * (options.optimize == "flash")
         self._is_priced = bool(exponent or flash_price)
         self._candidates: dict[Node, list[Candidate]] = {}
-        with tracked(list(nodes), "Choosing kernels") as followed:
+        with tracked(list(runs), "Choosing kernels") as followed:
             for node in followed:
                 with about(str(node)):
                     found = kernels.candidates(node, target, options.updatable, self._is_priced)
@@ -63,11 +64,11 @@ class Selection:
         if self._is_priced:
             objective = self._objective(SPEED, flash_price)
             self._linking = Linking(
-                self._candidates, self._costing, objective, self._pack, exponent
+                self._candidates, runs, self._costing, objective, self._pack, exponent
             )
         self.saves_flash = bool(self._linking and self._linking.surely_saves)
         self.flash_price = self._linking.price if self._linking else 0
-        self._flash_prices = dict.fromkeys(self._candidates, self.flash_price)
+        self._flash_prices = {node: self.flash_price / count for node, count in runs.items()}
         readers: dict[Tensor, list[Node]] = {}  # by weight tensor, if packing enlarges it
         for node in self._candidates:
             if self._growth([node]):

@@ -1,14 +1,16 @@
 """`--optimize flash`: layers share loops, and only where that saves flash."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import Quantization, Tensor
+from micro_engine.graph import Port, Quantization, Tensor
 from micro_engine.limits import flash_bytes, ram_bytes
 from micro_engine.program import title_of, with_needs
-from tests.support.graphs import Sketch, assert_matches_reference, kernel_names
+from tests.support.graphs import Sketch, assert_matches_reference, kernel_names, variable
 from tests.support.layers import add_product, source
 from tests.support.networks import mixed_network, network
 
@@ -94,3 +96,30 @@ def test_four_bit_weights_are_packed_only_where_that_saves_more_than_its_code(fi
     sketch.add(ops.Conv2D(), x, weights, scale=0.1)
     model = me.compile(sketch.graph(), target="cortex-m4", optimize="flash")
     assert ("compact" not in kernel_names(model)[-1]) == is_packed
+
+
+@pytest.mark.parametrize(("turns", "is_compact"), [(2, True), (4000, False)])
+def test_a_layer_in_a_loop_counts_once_for_each_turn(turns, is_compact):
+    """A convolution outside the loop has about 50 times the work of one turn."""
+
+    def graph(sketch, inputs, outputs):
+        ports = ([Port(str(n), t) for n, t in enumerate(each)] for each in (inputs, outputs))
+        inputs, outputs = map(tuple, ports)
+        return replace(sketch.graph(), inputs=inputs, outputs=outputs)
+
+    def carried():
+        return [variable((), "int32"), variable((1, 64), scale=0.05, zero_point=-128)]
+
+    rng, (one, last) = np.random.default_rng(0), (np.int32(value) for value in (1, turns))
+    sketch, state = Sketch(), carried()
+    goes_on = sketch.add(ops.Binary("less"), state[0], Tensor.constant("last", last))
+    condition = graph(sketch, state, [goes_on])
+    sketch, state = Sketch(), carried()
+    count = sketch.add(ops.Add(), state[0], Tensor.constant("one", one))
+    x = add_product(sketch, rng, ops.FullyConnected, state[1], (64, 64), "rectified")
+    body, sketch = graph(sketch, state, [count, x]), Sketch()
+    sketch.add(ops.While(condition, body), *carried())
+    add_product(sketch, rng, ops.Conv2D, source(rng, (1, 4, 4, 256)), (48, 1, 1, 256), "signed")
+    add_product(sketch, rng, ops.FullyConnected, source(rng, (1, 600)), (4, 600), "signed")
+    names = kernel_names(me.compile(sketch.graph(), target="cortex-m4", optimize="flash"))
+    assert (not any("_k64_" in name for name in names)) == is_compact

@@ -74,7 +74,7 @@ def kinds(graph):
     return [type(node.op).__name__ for node in nodes]
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("optimize", ["speed", "ram", "flash"])
 def test_layers_merge_in_a_loop_and_keep_their_bits(optimize):
     graph = loop(layers)
     assert kinds(after_passes(graph)) == MERGED
