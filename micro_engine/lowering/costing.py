@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import starmap
 from typing import NamedTuple
 
@@ -64,11 +65,7 @@ class Costing:
         parts = [Part((node, "records"), records), *self.packed_parts(node, candidate).values()]
         as_they_are = tuple(each for each in candidate.inputs if not isinstance(each, Packed))
         parts += starmap(Part, self._constants(node, replace(candidate, inputs=as_they_are)))
-        if kernel := candidate.kernel:
-            parts.append(Part((kernel.name, "records"), _KERNEL_RECORD_BYTES))
-            pieces = with_needs([kernel])
-            parts += (Part(each.name, linked_bytes(each), not each.assembly) for each in pieces)
-        return frozenset(part for part in parts if part.bytes)
+        return _code_parts(candidate.kernel).union(part for part in parts if part.bytes)
 
     def packed_parts(self, node: Node, candidate: Candidate) -> dict[int, Part]:
         """By the index of each operand. Each kernel has its own layout, unless that `is_shared`."""
@@ -113,6 +110,17 @@ class Costing:
             elif (data := operand.data if isinstance(operand, Tensor) else operand) is not None:
                 is_weights = weights is not None and np.may_share_memory(data, weights)
                 yield node.inputs[1] if is_weights else (node, index), data.nbytes
+
+
+@cache
+def _code_parts(kernel: Code | None) -> frozenset[Part]:
+    if not kernel:
+        return frozenset()
+    pieces = (
+        Part(each.name, linked_bytes(each), not each.assembly) for each in with_needs([kernel])
+    )
+    record = Part((kernel.name, "records"), _KERNEL_RECORD_BYTES)
+    return frozenset([record, *(piece for piece in pieces if piece.bytes)])
 
 
 def _packed_from(node: Node) -> Hashable:

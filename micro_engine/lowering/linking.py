@@ -14,6 +14,7 @@ from micro_engine.program import CALL_CYCLES, Step
 _RUNTIME_BYTES, _STEP_RECORD_BYTES = 2400, 90  # of flash, whichever kernels are chosen
 _MOST_ROUNDS = 8  # this only bounds the search
 _LEVEL = 1.05  # a price that would rise by less has found its level
+_NEGLIGIBLE_BYTES = 32  # a size that was misjudged by no more is not worth another round
 _DOUBT = 1 / 3  # the share by which a rough part's size may be wrong
 
 
@@ -103,14 +104,16 @@ class Linking:
     def _pack_best(self, node: Node) -> bool:
         """Packs the node's best candidates, up to one that is valid and as large as it was thought
         to be. Returns whether any was not."""
-        ways, has_learnt = self._ways[node], False
+        if not self._learn(node, self._chosen[node]):
+            return False
+        ways = self._ways[node]
 
         def weigh(each: Candidate) -> float:
             return ways[each].cost + self.price * self.added_bytes(node, self.parts(node, each))
 
         while self._learn(node, min(ways, key=weigh)):
-            has_learnt = True
-        return has_learnt
+            pass
+        return True
 
     def _learn(self, node: Node, candidate: Candidate) -> bool:
         """Packs it. Returns whether it proves to be invalid, or to have other sizes."""
@@ -120,7 +123,7 @@ class Linking:
         parts = self._packed_parts(node, candidate).items()
         sizes = {p: step.inputs[index].type.bytes for index, p in parts if p not in self._measured}
         self._measured |= sizes
-        return any(size != part.bytes for part, size in sizes.items())
+        return any(abs(size - part.bytes) > _NEGLIGIBLE_BYTES for part, size in sizes.items())
 
     def _cycles_for_each_byte(self) -> float:
         """The chosen kernels' time, over the flash that the whole model takes with them."""

@@ -57,6 +57,7 @@ class Selection:
                     self._candidates[node] = self._allowed(found)
         self._costing = Costing(dict(self._candidates), options.updatable)
         self._cost, self._substitutes = cache(self._costing.cost), cache(self._find_substitutes)
+        self._added_bytes = cache(self._find_added_bytes)
         self._steps: dict[Candidate, Step | None] = {}
         self._chosen: dict[Step, tuple[Node, Candidate]] = {}
         self._surcharges: dict[Step, float] = {}
@@ -206,7 +207,7 @@ class Selection:
     def _objective(self, weights: Objective, flash_price: float) -> Objective:
         return replace(weights, flash_price=flash_price, wait_cycles=self._wait_cycles)
 
-    def _added_bytes(self, node: Node, candidate: Candidate) -> int | None:
+    def _find_added_bytes(self, node: Node, candidate: Candidate) -> int | None:
         """Of flash, beside the other nodes' kernels. None unless all were chosen together."""
         linking = self._linking
         return linking.added_bytes(node, linking.parts(node, candidate)) if linking else None
