@@ -36,9 +36,8 @@ def build_frames(graph: Graph, options: Options, flash_price: float) -> tuple[Pr
     if options.merges_layers:
         graph = everywhere(fuse_normalizations, graph)
     graph = replace(graph, nodes=_fused(graph.nodes, graph.results, options))
-    selection = Selection(
-        dict(_computing_nodes(graph.nodes, bodies, options)), options, flash_price
-    )
+    runs = dict(_computing_nodes(graph.nodes, bodies, options))
+    selection = Selection(runs.keys(), options, flash_price, runs)
     writer = _Writer(options, selection, bodies)
     for index, (name, tensor) in enumerate(graph.inputs):
         writer.places[tensor] = Place(Buffer(name, tensor.type.bytes, input=index))

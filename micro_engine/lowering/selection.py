@@ -41,8 +41,15 @@ def target_for(options: Options) -> Target:
 class Selection:
     """Every node's candidate kernels. One node's choice affects another's only through flash."""
 
-    def __init__(self, runs: Mapping[Node, int], options: Options, flash_price: float = 0) -> None:
-        """`runs` has each node, and how often an inference is likely to run it."""
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        options: Options,
+        flash_price: float = 0,
+        turns: Mapping[Node, int] | None = None,
+    ) -> None:
+        """`turns` says how often an inference is likely to run each node. By default it is once."""
+        runs = {node: turns[node] if turns else 1 for node in nodes}
         self._updatable, target = options.updatable, target_for(options)
         self._target, self._wait_cycles = target, target.wait_cycles
         self._time = replace(SPEED, wait_cycles=target.wait_cycles).time
