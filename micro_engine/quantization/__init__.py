@@ -67,7 +67,7 @@ def quantize_graph(
     survey, parts, recipe = choice.survey, choice.parts, choice.recipe
     warnings = [*check_integer_ports(survey, recipe, choice.graph, parts)]
 
-    search = Search(survey, Bounds(request, parts, samples, measured, classes), choice.kept)
+    search = Search(survey, Bounds(request, graph, parts, samples, measured, classes), choice.kept)
     if request.has_bounds:
         recipe = search.activations(recipe)
     if request.weight_bits == 4:

@@ -62,7 +62,7 @@ def evaluate_batch(node: Node, values: Sequence[Array]) -> Sequence[Array]:
 
 def for_each(value: Array, count: int) -> Array:
     """`value` with a row for each of `count` samples, even if they are all the same."""
-    return np.broadcast_to(value, (count, *value.shape[1:]))
+    return value if len(value) == count else np.broadcast_to(value, (count, *value.shape[1:]))
 
 
 def _control(

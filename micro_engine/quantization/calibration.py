@@ -13,6 +13,8 @@ from micro_engine.quantization.batches import for_each
 from micro_engine.quantization.element_types import Range
 from micro_engine.quantization.samples import Samples
 
+REACH = 5  # the most sizes by which a standardised channel lies from its centre
+
 
 class Seen:
     """Statistics of one float tensor over all samples. A NaN makes its range infinite."""
@@ -24,7 +26,7 @@ class Seen:
         self.lows: Array = np.array(math.inf, np.float32)
         self.highs: Array = -self.lows
         self.total: Array = np.zeros(())
-        self.squares = 0.0  # the sum over all values
+        self.squares: Array = np.zeros(())
         self._extremes: list[Array] = []  # for each batch, its part of `by_sample`
 
     def add(self, values: Array) -> None:
@@ -36,7 +38,7 @@ class Seen:
             self.lows = np.minimum(self.lows, values.min(axis=(0, 1)))
             self.highs = np.maximum(self.highs, values.max(axis=(0, 1)))
             self.total = self.total + values.sum(axis=(0, 1), dtype=np.float64)
-            self.squares += float(np.vdot(flat, flat))
+            self.squares = self.squares + np.square(values, dtype=np.float64).sum(axis=(0, 1))
         self._extremes.append(np.stack([flat.min(axis=1), flat.max(axis=1)]))
 
     @cached_property
@@ -51,6 +53,20 @@ class Seen:
     def by_sample(self) -> Array:
         """Two rows: each sample's least value, and its greatest."""
         return np.concatenate(self._extremes, axis=1).astype(np.float64)
+
+    def standardization(self, channels: int) -> tuple[Array, Array]:
+        """A centre and a size for each of so many channels, which lie along the last axes.
+
+        They are the mean and the deviation, which unlike extremes also hold for later samples. But
+        a channel that is rarely far from its mean must not come out much wider than the others.
+        """
+        means, squares = (
+            each.reshape(-1, channels).mean(axis=0) / self.count
+            for each in (self.total, self.squares)
+        )
+        reaches = np.abs([each.reshape(-1, channels) - means for each in (self.lows, self.highs)])
+        deviations = np.sqrt(np.maximum(squares - means**2, 0))
+        return means, np.maximum(deviations, reaches.max(axis=(0, 1)) / REACH)
 
     def channels(self, axis: int = -1) -> tuple[Array, Array]:
         """The least and the greatest value at each index of that axis."""

@@ -7,17 +7,10 @@ import numpy as np
 from micro_engine.graph import Array, Node, Tensor
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import traits_of
-from micro_engine.quantization.calibration import Seen
 
 
 def input_channels(layer: Node) -> int:
     return (layer.inputs[0] if traits_of(layer).window else layer.inputs[1]).shape[-1]
-
-
-def input_ranges(layer: Node, seen: Seen) -> tuple[Array, Array]:
-    """The least and the greatest value of each channel that the layer reads."""
-    lows, highs = (each.reshape(-1, input_channels(layer)) for each in (seen.lows, seen.highs))
-    return lows.min(axis=0).astype(np.float64), highs.max(axis=0).astype(np.float64)
 
 
 def input_gains(layer: Node) -> Array:

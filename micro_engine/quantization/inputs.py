@@ -17,7 +17,7 @@ from micro_engine.ops.traits import data_inputs, traits_of
 from micro_engine.passes.prune import prune
 from micro_engine.passes.small_weights import is_float_layer
 from micro_engine.quantization import channels
-from micro_engine.quantization.calibration import Calibration, Seen
+from micro_engine.quantization.calibration import REACH, Calibration, Seen
 from micro_engine.quantization.noise import layer_noise
 from micro_engine.quantization.planning import Plan
 from micro_engine.quantization.recipe import Recipe
@@ -25,7 +25,7 @@ from micro_engine.quantization.rewriting import rewrite
 from micro_engine.quantization.rules import Role
 from micro_engine.quantization.survey import Survey
 
-_LEAST_GAIN = 16  # in the power of the noise, for which float arithmetic is added before a layer
+_LEAST_GAIN = 8  # in the power of the noise, for which float arithmetic is added before a layer
 _TOLERATED = 8  # a front's noise, over that of rounding its result to int8 once
 _TRIAL_SAMPLES = 64
 
@@ -95,25 +95,24 @@ def _up_to(graph: Graph, tensors: Iterable[Tensor]) -> Graph:
 def _rounding_noise(survey: Survey, tensor: Tensor) -> float:
     """Over the tensor's signal."""
     seen = survey.statistics[tensor]
-    power = seen.squares / (seen.count * seen.total.size)
+    power = seen.squares.mean() / seen.count
     return float((survey.ranges[tensor].span / 255) ** 2 / 12 / power) if power else np.inf
 
 
 def _balanced(layer: Node, seen: Seen) -> list[Node]:
     """The layer after a term and a factor for each channel, or alone if they gain too little."""
-    (lows, highs), gains = channels.input_ranges(layer, seen), channels.input_gains(layer)
-    window, source = traits_of(layer).window, layer.inputs[0]
-    pads = window and any(axis.before or axis.after for axis in (window.y, window.x))
-    centres = np.zeros_like(lows) if pads else (lows + highs) / 2
-    widths = 2 * np.maximum(highs - centres, centres - lows)
+    source, window, gains = layer.inputs[0], traits_of(layer).window, channels.input_gains(layer)
+    centres, sizes = seen.standardization(len(gains))
+    if window and any(axis.before or axis.after for axis in (window.y, window.x)):
+        centres, sizes = 0 * centres, sizes + np.abs(centres) / REACH  # padding must stay 0
     # A channel that has hardly varied, and weighs little, keeps room to vary more.
-    typical = np.sqrt(np.mean(np.square(widths * gains)))
-    widths = np.maximum(widths, np.minimum(typical / 2 / (gains + 1e-300), seen.range.span))
-    before, after = (np.square(each * gains).sum() for each in (seen.range.span, widths))
-    if not before > _LEAST_GAIN * after > 0 or source.shape[-1:] != lows.shape:
+    whole, typical = seen.range.span / 2 / REACH, np.sqrt(np.mean(np.square(sizes * gains)))
+    sizes = np.maximum(sizes, np.minimum(typical / 2 / (gains + 1e-300), whole))
+    before, after = (np.square(each * gains).sum() for each in (whole, sizes))
+    if not before > _LEAST_GAIN * after > 0 or source.shape[-1:] != gains.shape:
         return [layer]
     emit = Emitter(Draft(), layer.name, layer.origins)
-    centres, factors = centres.astype(np.float32), (1 / widths).astype(np.float32)
+    centres, factors = centres.astype(np.float32), (1 / sizes).astype(np.float32)
     if centres.any():
         source = emit(ops.Binary("sub"), source, emit.constant(centres, "float32"))
     source = emit(ops.Binary("mul"), source, emit.constant(factors, "float32"))

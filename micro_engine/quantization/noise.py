@@ -11,10 +11,9 @@ from micro_engine.quantization.parts import Part
 from micro_engine.quantization.rewriting import Layer
 from micro_engine.quantization.samples import Run, Samples
 
-# What a figure must clear its bound by: some standard errors, and then as much noise as some more
-# samples would add. The latter is for a rare saturated value, which none of the samples may show.
-_DEVIATIONS = 2.5
-_UNLUCKY_SAMPLES = 10
+# What a figure must clear its bound by: so many standard errors, and then 0.5 dB for what no
+# sample has shown.
+_DEVIATIONS, _GUARD = 2, 10**0.05
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,13 @@ class Measurement:
         """Each part's noise over its signal."""
         return noise_ratio(self.error.sum(axis=0), self.signal.sum(axis=0))
 
-    @property
-    def likely_ratios(self) -> Array:
-        """What `ratios` is unlikely to exceed on other samples of the same kind."""
+    def likely_ratios(self, risk: Array) -> Array:
+        """What `ratios` is unlikely to exceed on other samples, with `risk` added to each error."""
         excess = self.error - np.nan_to_num(self.ratios, posinf=0) * self.signal
         spread = [np.linalg.norm(np.bincount(self.blocks, each)) for each in excess.T]
         deviations = noise_ratio(np.array(spread), self.signal.sum(axis=0))
-        guard = 1 + _UNLUCKY_SAMPLES / max(len(self.rows), _UNLUCKY_SAMPLES)
-        return np.asarray((self.ratios + _DEVIATIONS * deviations) * guard)
+        risked = noise_ratio(risk, self.signal.mean(axis=0))
+        return np.asarray((self.ratios + _DEVIATIONS * deviations) * _GUARD + risked)
 
 
 def measure(

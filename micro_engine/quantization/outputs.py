@@ -36,7 +36,7 @@ def balance_outputs(calibration: Calibration) -> Graph:
     for node in graph.nodes:
         is_last = is_float_layer(node) and node.output in last and activation_of(node) == "none"
         if is_last and _is_uneven(seen[node.output], -1):
-            nodes += _balanced(node, *seen[node.output].channels())
+            nodes += _balanced(node, *seen[node.output].standardization(node.output.shape[-1]))
         else:
             nodes.append(node)
     return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
@@ -92,12 +92,11 @@ def _is_uneven(seen: Seen, axis: int) -> bool:
     return bool(widths.max() > _UNEVEN * widths.min() or seen.range.span > _OFFSET * widths.min())
 
 
-def _balanced(layer: Node, lows: Array, highs: Array) -> list[Node]:
-    centres, reaches = (lows + highs) / 2, (highs - lows) / 2
-    reaches = np.where(reaches > 0, reaches, reaches.max())
+def _balanced(layer: Node, centres: Array, sizes: Array) -> list[Node]:
+    sizes = np.where(sizes > 1e-7 * np.abs(centres), sizes, sizes.max())  # for a constant channel
     even = Tensor(f"{layer.output.name}/balanced", layer.output.type)
-    layer, output = channels.with_outputs_scaled(layer, 1 / reaches, centres), layer.output
+    layer, output = channels.with_outputs_scaled(layer, 1 / sizes, centres), layer.output
     emit = Emitter(Draft([replace(layer, outputs=(even,))]), layer.name, layer.origins)
-    scaled = emit(ops.Binary("mul"), even, emit.constant(reaches, "float32"))
+    scaled = emit(ops.Binary("mul"), even, emit.constant(sizes, "float32"))
     emit(ops.Add(), scaled, emit.constant(centres, "float32"))
     return [*emit.draft.nodes[:-1], replace(emit.draft.nodes[-1], outputs=(output,))]

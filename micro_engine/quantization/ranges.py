@@ -17,7 +17,7 @@ from micro_engine.quantization.calibration import Seen, Statistics
 from micro_engine.quantization.element_types import Range
 from micro_engine.quantization.rules import GATE_LIMIT, Role
 
-_TAIL_SAMPLES = 8  # whose extremes tell how long a tail is
+_TAIL_SAMPLES = 12  # whose extremes tell how long a tail is
 # For a tail as long as the range. Least squares gives 12 * 255 ** 2 if every later value is a new
 # draw; half of that does as well on new samples, and rounds the others more finely.
 _ENOUGH_VALUES = 6 * 255**2
@@ -64,7 +64,7 @@ def with_room_for_unseen(seen: Seen, needed: Range) -> Range:
     def widened(peaks: Array) -> float:
         tail, peak = min(tail_length(peaks), needed.span), float(peaks.max())
         room = tail * math.log(max(_ENOUGH_VALUES * tail / needed.span / count, 1))
-        return peak + min(room, needed.span / 2) * (peak > 0)
+        return peak + min(room, needed.span / 4) * (peak > 0)
 
     below, above = map(widened, sample_peaks(seen, needed))
     return Range(-below, above) | needed

@@ -15,7 +15,8 @@ from micro_engine.progress import tracked
 from micro_engine.quantization.batches import Diverges, History, for_each, run_batch
 
 LEAST_TO_HOLD_OUT = 16  # with fewer samples, calibration needs them all
-_BATCH_BYTES = 8 << 20  # of all the values that one batch goes through
+_BATCH_BYTES = 96 << 20  # of all the values that one batch goes through
+_VALUE_BYTES = 1 << 20  # of the largest of those, so that it stays in the cache
 _STREAM_BLOCKS = 16  # the least into which a stream is cut, so that those held out are spread
 _LONGEST_BLOCK = 32
 _USUAL_PERCENTILE, _OUTLYING = 95, 3  # an outlier is so many times that percentile of the peaks
@@ -151,8 +152,8 @@ def _batch_size(graph: Graph, inputs: Sequence[Array]) -> int:
     with suppress(Diverges, Error):
         states = [for_each(each, 2) for each in _initial(graph)]
         run_batch(graph, [*(each[[0, -1]] for each in inputs), *states], history)
-        size = sum(value.nbytes for values in history.values() for value in values)
-        return max(2 * _BATCH_BYTES // max(size, 1), 1)
+        sizes = [max(value.nbytes // 2, 1) for values in history.values() for value in values]
+        return max(min(_BATCH_BYTES // sum(sizes), _VALUE_BYTES // max(sizes)), 1)
     return 1
 
 

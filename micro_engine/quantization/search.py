@@ -7,7 +7,7 @@ removed for the cost. Sums only guide the search: every mix that it accepts has 
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -21,9 +21,8 @@ from micro_engine.progress import progress, tracked
 from micro_engine.quantization import rules
 from micro_engine.quantization.bounds import Bounds
 from micro_engine.quantization.costs import Costs
-from micro_engine.quantization.noise import measure
 from micro_engine.quantization.planning import Plan
-from micro_engine.quantization.recipe import PRECISIONS, Recipe
+from micro_engine.quantization.recipe import PRECISIONS, Recipe, coarsest
 from micro_engine.quantization.rewriting import rewrite
 from micro_engine.quantization.rules import Role
 from micro_engine.quantization.survey import Survey
@@ -62,27 +61,9 @@ class Search:
         if not self._bounds.miss(graph):
             return start
         prices = _WEIGHTS / np.maximum(self._costs(graph), 1)
-        units, blank = self._units(start), _all_float(start)
-        levels = PRECISIONS[PRECISIONS.index(start.dtype) :]
-        options = []
+        units = self._units(start)
         with tracked(units, "Measuring each layer's sensitivity") as followed:
-            for unit in followed:
-                own = [
-                    dtype
-                    for dtype in levels
-                    if start.at_least(unit, dtype).dtype_of(unit[0]) == dtype
-                ]
-                options.append(
-                    [
-                        _Option(
-                            partial(Recipe.at_least, nodes=unit, dtype=dtype),
-                            *self._alone(
-                                blank.with_dtype(unit, dtype), unit, prices, 2 * len(units)
-                            ),
-                        )
-                        for dtype in own
-                    ]
-                )
+            options = [[*self._dtypes(start, unit, prices, 2 * len(units))] for unit in followed]
         return self._cheapest(start, options, prices)
 
     def weights(self, start: Recipe) -> Recipe:
@@ -96,12 +77,10 @@ class Search:
             for filters, unit in followed:
                 wide = blank.with_dtype(unit, plan.integer[unit[0]].inputs[0].dtype)
                 narrow = partial(_with_four_bits, filters)
-                saved = self._own_cost(wide, unit, prices) - self._own_cost(
-                    narrow(wide), unit, prices
-                )
-                if saved > 0 and not any(node in self._kept for node in unit):
-                    noise, _ = self._alone(narrow(wide), unit, prices, len(layers))
-                    options.append([_Option(narrow, noise, 0), _Option(replace, 0, saved)])
+                before, after = (self._own_cost(r, unit, prices) for r in (wide, narrow(wide)))
+                if after < before and not any(node in self._kept for node in unit):
+                    noise = self._noise(narrow(wide), len(layers))
+                    options.append([_Option(narrow, noise, after), _Option(replace, 0, before)])
         if self._bounds.request.has_bounds:
             return self._cheapest(start, options, prices)
         return _applied(start, options, tuple(int(each[0].noise > _BEARABLE) for each in options))
@@ -119,25 +98,24 @@ class Search:
         size = max(-(-len(others) // max(_UNITS - len(layers), _LEAST_OTHERS)), 1)
         return [*layers.values(), *(others[i : i + size] for i in range(0, len(others), size))]
 
+    def _dtypes(
+        self, start: Recipe, unit: Sequence[Node], prices: Array, trials: int
+    ) -> Iterator[_Option]:
+        for dtype in PRECISIONS[PRECISIONS.index(coarsest(map(start.dtype_of, unit))) :]:
+            alone = _all_float(start).with_dtype(unit, dtype)
+            noise = 0 if dtype == "float32" else self._noise(alone, trials)
+            change = partial(Recipe.at_least, nodes=unit, dtype=dtype)
+            yield _Option(change, noise, self._own_cost(alone, unit, prices))
+
     def _graph(self, recipe: Recipe) -> Graph:
         return rewrite(self._survey.graph, Plan(self._survey, recipe))[0]
 
-    def _alone(
-        self, recipe: Recipe, unit: Sequence[Node], prices: Array, trials: int
-    ) -> tuple[float, float]:
-        """The noise and the cost of a unit, in a recipe that leaves all others in float."""
-        cost = self._own_cost(recipe, unit, prices)
-        if recipe.dtype_of(unit[0]) == "float32":
-            return 0, cost
+    def _noise(self, recipe: Recipe, trials: int) -> float:
+        """On as many samples as one of so many trials can afford."""
         calibration = self._survey.calibration
         values = sum(seen.count * seen.total.size for seen in calibration.statistics.values())
-        count = np.clip(
-            _TRIAL_VALUES * len(calibration.samples) // (trials * values), *_TRIAL_SAMPLES
-        )
-        found = measure(
-            self._graph(recipe), self._bounds.unseen.thinned(int(count)), self._bounds.parts
-        )
-        return found.noise, cost
+        count = _TRIAL_VALUES * len(calibration.samples) // (trials * values)
+        return self._bounds.noise(self._graph(recipe), int(np.clip(count, *_TRIAL_SAMPLES)))
 
     def _own_cost(self, recipe: Recipe, unit: Sequence[Node], prices: Array) -> float:
         """Without conversions, which depend on the neighbours."""
@@ -161,7 +139,7 @@ class Search:
         # A mix of one type needs no conversions, which the path does not know of.
         uniform = tuple(max(len(unit) - 2, 0) for unit in options)
         best = uniform if cost(uniform) < cost(path[first]) and passes(uniform) else path[first]
-        passed, most = [best], _OPTIMISM * noise(best)
+        passed, most = [best], max(_OPTIMISM * noise(best), noise(path[max(first - 1, 0)]))
         dearest = sorted(range(len(options)), key=lambda i: -options[i][best[i]].cost)
         for unit in dearest if first else ():
             for index in range(len(options[unit])):

@@ -111,3 +111,13 @@ def test_small_weights_shrink_the_image_and_keep_the_answers(command, digits, st
 def test_an_unknown_type_of_weights_is_refused(digits):
     with pytest.raises(me.Error, match="weights is 'int4', and must be bfloat16 or"):
         me.compile("model.tflite", weights="int4")
+
+
+def test_flags_set_the_mix_and_the_report_shows_it(command, digits):
+    np.save("x.npy", train.load_data()[0].images[:64])
+    printed = command(f"{QUANTIZE} --keep 0=int16 --weight-bits 4 --min-snr 5 --hold-out 50")
+    assert "Calibrated on 32 samples, and measured on 32 held out" in printed
+    layers = re.findall(r"^ *\d+ +\w+ +(\w+)\[.*\] +(int[48]) ", printed, re.MULTILINE)
+    assert layers == [("int16", "int8"), ("int8", "int4"), ("int8", "int4")]
+    assert "must look like LAYER=int16" in command(f"{QUANTIZE} --keep int16", status=2)
+    assert "two types" in command(f"{QUANTIZE} --keep 0=int16 --keep 0=float", status=2)

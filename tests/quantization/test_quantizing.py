@@ -9,64 +9,21 @@ import pytest
 import micro_engine as me
 from examples.digits import train
 from micro_engine import ops
-from micro_engine.graph import Emitter, Evaluator, State, Tensor
+from micro_engine.graph import Emitter, Evaluator, State
 from micro_engine.ops.control import subgraph
 from micro_engine.ops.recurrent import scan
-from micro_engine.passes.nesting import all_nodes
 from micro_engine.quantization import Request, quantize_graph
 from tests.support.commands import ROOT, run
 from tests.support.graphs import (
     Sketch,
     assert_matches_reference,
     kernel_names,
-    random_inputs,
     variable,
 )
+from tests.support.quantizing import constant, decibels, in_float, kinds, real, samples_for, weights
 
 MODES = ["int8", "int16x8"]
 DIGITS = train.HERE / "digits_float32.tflite"
-
-
-def real(*shape):
-    return variable(shape, "float32")
-
-
-def constant(value, dtype=np.float32):
-    return Tensor.constant("constant", np.asarray(value, dtype))
-
-
-def weights(*shape, seed=0):
-    return constant(np.random.default_rng(seed).normal(size=shape) / np.prod(shape[1:]) ** 0.5)
-
-
-def samples_for(graph, count=24):
-    rng = np.random.default_rng(1)
-    return [tuple(random_inputs(rng, graph)) for _ in range(count)]
-
-
-def decibels(graph, quantized, samples):
-    """Of each output."""
-    right, given = (
-        zip(*[model(*sample) for sample in samples], strict=True)
-        for model in (Evaluator(graph), Evaluator(quantized))
-    )
-    return [
-        -10 * np.log10(np.square(np.subtract(a, b)).sum() / np.square(a).sum() + 1e-20)
-        for a, b in zip(right, given, strict=True)
-    ]
-
-
-def kinds(graph):
-    return [type(node.op).__name__ for node in all_nodes(graph)]
-
-
-def in_float(graph):
-    """The operators that read floats, but for the conversions."""
-    return [
-        type(node.op).__name__
-        for node in all_nodes(graph)
-        if node.inputs[0].dtype == "float32" and not isinstance(node.op, ops.Quantize)
-    ]
 
 
 def check(graph, mode="int8", least=25, samples=None):
