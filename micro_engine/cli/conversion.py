@@ -39,6 +39,7 @@ def from_pixels(
     remedy = "--pixel-range gives the values that training used"
     if info.dtype in ("int8", "uint8"):
         note(f"pixels are spread over all of {info.dtype}, which is {real_span(info)}; {remedy}")
-        return pixels.astype(np.int16) + np.iinfo(info.dtype).min
+        # No quantised input is int32, so `evaluate` cannot take these for another model's values.
+        return pixels.astype(np.int32) + np.iinfo(info.dtype).min
     note(f"pixels are taken as the real values 0 to 255; {remedy}")
     return pixels.astype(np.float32) if info.scale else pixels

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 import micro_engine as me
+from micro_engine import ops
 from tests.cli.test_sensor_data import WINDOW, summing  # noqa: F401 (a fixture)
 from tests.support.commands import ROOT
+from tests.support.graphs import Sketch, variable
 
 BOTH = "evaluate digits_float32.tflite digits.tflite"
 
@@ -42,6 +44,17 @@ def test_float_and_int8_models_see_the_same_pictures(command, digits):
     assert "--pixel-range" in command(f"{BOTH} -i tree", status=2)
     assert scores(command, f"{BOTH} -i tree --pixel-range 0,1") == [0.9, 0.9]
     assert "write over" in command(f"{BOTH} -i tree --html tree/4/b.png", status=2)
+
+
+def test_pixels_that_are_spread_over_int8_are_not_taken_for_stored_int16(command):
+    for dtype, scale in {"int8": 1, "int16": 0.01}.items():
+        sketch = Sketch()
+        sketch.add(ops.Dequantize(), variable((1, 1, 2, 1), dtype, scale))
+        me.dump(sketch.graph(), f"{dtype}.json")
+    for label in "ab":
+        Path("tree", label).mkdir(parents=True)
+        Image.new("L", (2, 1)).save(f"tree/{label}/a.png")
+    assert "--pixel-range" in command("evaluate int8.json int16.json -i tree", status=2)
 
 
 def test_a_pipeline_names_the_classes(command, digits):
