@@ -24,14 +24,20 @@ def check_size(size: int) -> None:
     require(size <= MAX_DATA_BYTES, f"it is above the limit of {MAX_DATA_BYTES >> 20} MiB of data")
 
 
-def read_numpy(path: Path, infos: Sequence[TensorInfo]) -> tuple[list[Array], Array | None]:
-    """The file's array for each input of the model, and its labels if it has any."""
+def read_numpy(
+    path: Path, infos: Sequence[TensorInfo], has_labels: bool
+) -> tuple[list[Array], Array | None]:
+    """The file's array for each input of the model, and its labels if it has any.
+
+    If the user has said that it `has_labels`, they may also be numbered as one more input.
+    """
     arrays = _read_arrays(path)
     if not isinstance(arrays, dict):
         require(len(infos) == 1, f"it holds one array, and the model has {len(infos)} inputs")
         return [arrays], None
     keys = _input_keys(list(arrays), infos)
-    labels = (arrays[key] for key in LABEL_ARRAYS if key in arrays and key not in keys)
+    names = (*LABEL_ARRAYS, f"input_{len(infos)}") if has_labels else LABEL_ARRAYS
+    labels = (arrays[key] for key in names if key in arrays and key not in keys)
     return [arrays[key] for key in keys], next(labels, None)
 
 
@@ -39,7 +45,7 @@ def read_label_array(path: Path) -> Array:
     arrays = _read_arrays(path)
     if not isinstance(arrays, dict):
         return arrays
-    keys = list(arrays) if len(arrays) == 1 else LABEL_ARRAYS
+    keys = list(arrays) if len(arrays) == 1 else (*LABEL_ARRAYS, "input_0")
     key = next((key for key in keys if key in arrays), None)
     if key is None:
         raise Error(f"it has no array 'labels' or 'y', only {list(arrays)}")

@@ -55,7 +55,7 @@ def read_csv(
     delimiter = next((each for each in ";\t," if each in last), " ")
     rows = split_rows(lines, delimiter)
 
-    first = next((line for line, row in rows.items() if _is_data(row)), None)
+    first = next((line for line, row in rows.items() if _is_data(row, label_names or ())), None)
     require(first, "it holds no numbers")
     assert first is not None
     headers = [row for line, row in rows.items() if line < first]
@@ -139,11 +139,13 @@ def split_rows(lines: list[str], delimiter: str) -> Rows:
     return rows
 
 
-def _is_data(row: list[str]) -> bool:
-    """Not so a header of text, or one such as `label,0,1,2`, in which pandas numbers the rest."""
+def _is_data(row: list[str], label_names: Sequence[str]) -> bool:
+    """A header is all text, or like `label,0,1,2`, in which pandas has numbered the inputs."""
     numbers = [cell for cell in row if is_numeric(cell)]
     only_counts = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
-    return bool(numbers) and not (only_counts and any(map(LABEL_HEADING.fullmatch, row)))
+    words = (cell for cell in row if not is_numeric(cell))
+    heads_labels = (LABEL_HEADING.fullmatch(word) or word in label_names for word in words)
+    return bool(numbers) and not (only_counts and any(heads_labels))
 
 
 def is_numeric(cell: str) -> bool:

@@ -37,7 +37,7 @@ class Reading:
     pixel_range: tuple[float, float] | None = None
     columns: tuple[str, ...] = ()
     label_columns: tuple[str, ...] | None = None  # of a CSV; if empty, their heading tells
-    labels_file: Path | None = None  # which holds no samples, even if it is in their folder
+    labels_file: Path | None = None  # of --labels; in a folder of samples, it is not one of them
     converts: bool = True  # to the inputs' types. Otherwise real values stay floats.
 
 
@@ -101,7 +101,7 @@ def read_samples(
     note = notes_on(path)
     try:
         is_folder = path.is_dir()
-        files = _list_folder(path, how.labels_file, note) if is_folder else [path]
+        files = _list_folder(path, how, note) if is_folder else [path]
         check_size(sum(file.stat().st_size for file in files))
         kind = kind_of(files[0]) or "NumPy"
         require(kind == "image" or not pixel_range, "--pixel-range is for images alone")
@@ -171,15 +171,16 @@ def kind_of(path: Path) -> str | None:
     return _KINDS.get(path.suffix.lower())
 
 
-def _list_folder(folder: Path, labels_file: Path | None, note: Note) -> list[Path]:
+def _list_folder(folder: Path, how: Reading, note: Note) -> list[Path]:
     """The folder's data files, sorted by name with numbers by value, so 2 comes before 10."""
 
     def order(file: Path) -> list[str]:
         return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts]
 
-    # `rglob` enters no link, and a class's folder may be one.
-    linked = (each for each in folder.iterdir() if each.is_symlink() and each.is_dir())
-    found = {file for top in (folder, *linked) for file in top.rglob("*")}
+    found, labels_file = set(folder.rglob("*")), how.labels_file
+    if labels_file or how.label_columns is not None:  # a class's folder may be a link
+        linked = (each for each in folder.iterdir() if each.is_symlink() and each.is_dir())
+        found |= {file for link in linked for file in link.rglob("*")}
     if labels_file:
         found -= {f for f in found if f.name == labels_file.name and f.samefile(labels_file)}
     visible = [
@@ -224,7 +225,7 @@ def _read_file(
             array = image_files.read_image(file, info)
         return _Contents([array], ["single"], cells)
     arrays, forms = [], list[Form]()
-    given, labels = read_numpy(file, infos)
+    given, labels = read_numpy(file, infos, how.labels_file is not None)
     for index, (array, info) in enumerate(zip(given, infos, strict=True)):
         with about(f"input {index} {info.name!r}"):
             forms.append(form_of(array, info))

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from micro_engine.analysis.evaluation.labels import Labels, composed, labels_of, listing
-from micro_engine.cli.array_files import check_size, read_label_array, read_raw
+from micro_engine.cli.array_files import check_size, read_label_array
 from micro_engine.cli.conversion import Note
 from micro_engine.cli.csv_columns import LABEL_HEADING, is_index_or_time, label_columns, only_rises
 from micro_engine.cli.csv_files import (
@@ -21,11 +21,15 @@ from micro_engine.cli.csv_files import (
     split_rows,
     to_numbers,
 )
-from micro_engine.cli.data import Samples, kind_of
+from micro_engine.cli.data import Reading, Samples, kind_of, read_samples
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array
+from micro_engine.image import TensorInfo
 
 _MISSING = re.compile(r"|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)  # also a spreadsheet's errors
+_FILE_HEADING = re.compile(r"(?!.*(class|label)).*(id|file|name|image|path)", re.IGNORECASE)
+_ID_HEADING = re.compile(r"((sample|row|image|file)[ _]?)?id", re.IGNORECASE)
+_ONE_NUMBER = TensorInfo("labels", "float32", (1,), 4, 0, 0)
 _NAME_THE_FILES = "give rows of file,label in any order, or put each class in a folder of its own"
 
 
@@ -35,11 +39,9 @@ def read_labels_file(
     """Each sample's label, and whether the file gives one to each file of samples instead."""
     try:
         check_size(path.stat().st_size)
-        if kind_of(path) in ("NumPy", "raw") or _is_numpy(path):
+        if path.is_dir() or kind_of(path) in ("NumPy", "raw") or _is_numpy(path):
             require(not columns, "--label-column is for CSV files alone")
-            is_raw = kind_of(path) == "raw"
-            values = read_raw(path, "float32", (1,)) if is_raw else read_label_array(path)
-            return _in_order(np.atleast_1d(values), None, samples, note)
+            return _in_order(_read_array(path), None, samples, note)
         rows, mark = _read_table(path)
     except OSError as error:
         raise Error(f"cannot read it: {error.strerror or error}") from error
@@ -47,6 +49,11 @@ def read_labels_file(
     if (column := files.column_in(rows)) is not None:
         return _by_file_name(rows, mark, column, columns, files), True
     headers, rows = _without_header(rows, columns, {len(samples.inputs), len(samples.files)})
+    require(
+        not files.are_shuffled_in(rows),
+        "its first column may name the files, and in another order than theirs; "
+        "head it 'file' if it does, and else remove it",
+    )
     rows = pick(rows, _choose(headers, rows, columns, None))
     return _in_order(parse_labels(rows, mark), list(rows), samples, note)
 
@@ -81,6 +88,8 @@ class _Files:
             for parts in (_parts(name), _parts(str(PurePosixPath(name).with_suffix("")))):
                 for start in range(len(parts)):
                     self._by_end[parts[start:]].append(name)
+            if padded := re.fullmatch("0+([0-9]+)", PurePosixPath(name).stem):
+                self._by_end[(padded[1],)].append(name)  # a spreadsheet drops the zeros
 
     def find(self, cell: str) -> list[str]:
         """A path may also begin above the folder, which it then has to pass through."""
@@ -99,8 +108,7 @@ class _Files:
 
         def rank(column: int) -> tuple[int, int]:
             cells = {cell for (cell,) in pick(rows, [column]).values()}
-            heading = header[column].casefold() if column < len(header) else ""
-            if not any(word in heading for word in ("id", "file", "name", "image", "path")):
+            if not (column < len(header) and _FILE_HEADING.match(header[column])):
                 cells = {cell for cell in cells if not is_numeric(cell)}
             named = sum(bool(kind_of(Path(cell))) for cell in cells)
             return named, sum(bool(self.find(cell)) for cell in cells)
@@ -110,10 +118,22 @@ class _Files:
         best = max(range(width), key=rank)
         return best if any(rank(best)) else None
 
+    def are_shuffled_in(self, rows: Rows) -> bool:
+        """Whether the first of several columns has every file's name, but not in their order."""
+        found = [name for row in rows.values() if len(row) > 1 for name in self.find(row[0])]
+        return len(found) > 2 and found != self.names and sorted(found) == sorted(self.names)
+
 
 def _parts(name: str) -> tuple[str, ...]:
-    """Windows parts a path by backslashes."""
+    """A path from Windows has backslashes."""
     return PurePosixPath(composed(name).replace("\\", "/")).parts
+
+
+def _read_array(path: Path) -> Array:
+    """A folder or a raw file holds labels as it would hold the samples of an input."""
+    if path.is_dir() or kind_of(path) == "raw":
+        return np.concatenate([x for (x,) in read_samples(path, [_ONE_NUMBER], Reading()).inputs])
+    return np.atleast_1d(read_label_array(path))
 
 
 def _is_numpy(path: Path) -> bool:
@@ -126,7 +146,7 @@ def _read_table(path: Path) -> tuple[Rows, str | None]:
     lines = read_lines(path)
     last = next((line for line in reversed(lines) if line.strip(",;\t ")), "")
     require(last, "it holds no labels")
-    # Spaces part numbers, or a file from its label. Otherwise they belong to a class's name.
+    # Spaces separate numbers, or a file from its label. Otherwise they belong to a class's name.
     words = last.split()
     has_spaces = len(words) > 1 and (all(map(is_numeric, words)) or kind_of(Path(words[0])))
     delimiter = next((each for each in ";\t," if each in last), " " if has_spaces else ",")
@@ -166,19 +186,35 @@ def _choose(
         return label_columns(names, headers, width)
     header = next((row for row in reversed(headers) if len(row) >= width), [])
     others = [column for column in range(width) if column != files]
+    cells = {each: [cell for (cell,) in pick(rows, [each]).values()] for each in others}
+    numeric = [each for each in others if all(map(is_numeric, filter(None, cells[each])))]
     if header:
         headed = [each for each in others if LABEL_HEADING.fullmatch(header[each])]
-        require(len(headed) < 2, "several columns may hold the labels; --label-column picks one")
-        others = headed or [each for each in others if not is_index_or_time(header[each])] or others
-    elif others == [0, 1] and only_rises([rough_value(row[0]) for row in rows.values()]):
+        are_numbers = [each for each in headed if each in numeric]
+        require(
+            len(are_numbers) < 2, "several columns may hold the labels; --label-column picks one"
+        )
+        others = headed or [each for each in others if not _heads_an_index(header[each])] or others
+    if others == [0, 1] and only_rises([rough_value(row[0]) for row in rows.values()]):
         others = [1]
     require(others, "it names the files, and has no column of labels")
-    cells = (cell for row in pick(rows, others).values() for cell in row if cell)
+    numeric = [each for each in others if each in numeric]
+    if len(others) == 1 or numeric == others:
+        return others
     require(
-        len(others) == 1 or all(map(is_numeric, cells)),
+        len(numeric) == 1 and all(_decides(cells[each], cells[numeric[0]]) for each in others),
         f"{len(others)} columns may hold the labels; --label-column picks one",
     )
-    return others
+    return numeric
+
+
+def _heads_an_index(heading: str) -> bool:
+    return is_index_or_time(heading) or bool(_ID_HEADING.fullmatch(heading))
+
+
+def _decides(words: list[str], numbers: list[str]) -> bool:
+    """Whether a word always has the same number, as the name of a sample or of a class does."""
+    return len(set(words)) == len(set(zip(words, numbers, strict=True)))
 
 
 def _by_file_name(

@@ -40,10 +40,8 @@ def read_for_labels(
     labels_file: Path | None,
 ) -> Samples:
     """The samples, with what `find_labels` needs. --label-column is of `labels_file`, if any."""
-    if _is_apart(labels_file, path):
-        how = replace(how, label_columns=None, labels_file=labels_file)
-    else:
-        how = replace(how, label_columns=how.label_columns or ())
+    columns = None if _is_apart(labels_file, path) else how.label_columns or ()
+    how = replace(how, label_columns=columns, labels_file=labels_file)
     with about(str(path)):
         return read_samples(path, infos, how, sensors)
 

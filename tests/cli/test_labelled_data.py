@@ -7,6 +7,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine.analysis.evaluation.labels import find_classes
+from micro_engine.cli.data import Reading, read_samples
 from micro_engine.cli.data_flags import class_names, reading
 from micro_engine.cli.labelled_data import find_labels, read_for_labels
 
@@ -87,6 +88,7 @@ def test_a_class_may_be_a_link():
     Path("data/bee").rename("elsewhere")
     Path("data/bee").symlink_to(Path("elsewhere").absolute())
     assert classes("data", 2) == [0, 1]
+    assert len(read_samples(Path("data"), [PAIR], Reading()).inputs) == 1  # as `run` reads it
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,19 @@ def test_a_class_may_be_a_link():
 def test_an_archive_holds_its_labels(arrays):
     np.savez("a.npz", x=[[0, 0], [1, 0], [2, 0]], **arrays)
     assert classes("a.npz", 3) == classes("a.npz", 3, labels="./a.npz") == [2, 0, 1]
+
+
+def test_labels_may_be_saved_as_an_input_is():
+    x, y = [[0, 0], [1, 0], [2, 0]], [2, 0, 1]
+    np.savez("a.npz", input_0=x, input_1=y)
+    np.savez("y.npz", input_0=y, weights=[1, 1, 1])
+    np.float32(y).tofile("y.bin")
+    Path("y").mkdir()
+    for name, label in zip((1, 2, 10), y, strict=True):
+        np.save(f"y/{name}", [label])
+    for labels in ("a.npz", "y.npz", "y.bin", "y"):
+        assert classes("a.npz", 3, labels=labels) == y
+    assert not read_for_labels(Path("a.npz"), [PAIR], Reading(), (), None).labels
 
 
 @pytest.mark.parametrize(
@@ -204,6 +219,20 @@ def test_a_name_that_matches_no_single_file_is_refused(text, message):
         read("data", labels=write("labels.csv", text))
 
 
+def test_numbers_in_another_order_than_the_files_are_never_ignored():
+    folder("000", "001", "002")
+    rows = "2,0\n0,1\n1,1\n"
+    assert classes("data", 2, labels=write("y.csv", f"id,label\n{rows}")) == [1, 1, 0]
+    for header in ("", "sample,label\n", ",label\n"):
+        with pytest.raises(me.Error, match="first column may name the files"):
+            read("data", labels=write("y.csv", header + rows))
+    assert classes("data", 2, labels=write("y.csv", ",class_id\n0,1\n1,1\n2,0\n")) == [1, 1, 0]
+
+
+def test_the_labels_may_have_any_heading_among_numbered_columns():
+    assert classes(write("a.csv", "0,1,y\n0,0,1\n1,0,0\n"), 2, column="y") == [1, 0]
+
+
 @pytest.mark.parametrize("files", [("2", "10"), ("B", "a")])
 def test_a_bare_list_is_refused_where_the_order_of_the_files_is_open(files):
     folder(*files)
@@ -228,6 +257,9 @@ def test_a_bare_list_beside_a_folder_gets_a_note_of_the_order(capsys):
         "ankle boot\nAnorak\nankle boot\n",
         "species\ndog\ncat\ndog\n",
         "index,label\n0,dog\n1,cat\n2,dog\n",
+        "Id,Category\n9,1\n4,0\n7,1\n",
+        "c.png,1\na.png,0\nb.png,1\n",
+        "class,target\ndog,1\ncat,0\ndog,1\n",
     ],
 )
 def test_a_bare_list_goes_with_one_file_of_samples(text, capsys):
@@ -236,9 +268,16 @@ def test_a_bare_list_goes_with_one_file_of_samples(text, capsys):
     assert not capsys.readouterr().err
 
 
-def test_a_rising_column_before_the_labels_numbers_the_rows():
+def test_a_number_beside_names_is_the_label_only_if_they_decide_it():
+    np.save("x.npy", np.zeros((3, 2)))
+    with pytest.raises(me.Error, match="2 columns may hold the labels"):
+        read("x.npy", labels=write("y.csv", "species,fold\ndog,1\ncat,0\ndog,0\n"))
+
+
+@pytest.mark.parametrize("header", ["", "n,kind\n"])
+def test_a_rising_column_before_the_labels_numbers_the_rows(header):
     np.save("x.npy", np.arange(16.0).reshape(8, 2))
-    text = "".join(f"{n},{n % 2}\n" for n in range(8))
+    text = header + "".join(f"{n},{n % 2}\n" for n in range(8))
     assert classes("x.npy", 2, labels=write("y.csv", text)) == [0, 1] * 4
 
 
