@@ -184,37 +184,46 @@ def _choose(
     width = max(map(len, rows.values()))
     if names:
         return label_columns(names, headers, width)
-    header = next((row for row in reversed(headers) if len(row) >= width), [])
-    others = [column for column in range(width) if column != files]
-    cells = {each: [cell for (cell,) in pick(rows, [each]).values()] for each in others}
-    numeric = [each for each in others if all(map(is_numeric, filter(None, cells[each])))]
-    if header:
-        headed = [each for each in others if LABEL_HEADING.fullmatch(header[each])]
-        are_numbers = [each for each in headed if each in numeric]
-        require(
-            len(are_numbers) < 2, "several columns may hold the labels; --label-column picks one"
-        )
-        others = headed or [each for each in others if not _heads_an_index(header[each])] or others
-    if others == [0, 1] and only_rises([rough_value(row[0]) for row in rows.values()]):
-        others = [1]
-    require(others, "it names the files, and has no column of labels")
-    numeric = [each for each in others if each in numeric]
-    if len(others) == 1 or numeric == others:
-        return others
+    columns = [column for column in range(width) if column != files]
+    require(columns, "it names the files, and has no column of labels")
+    cells = {each: [cell for (cell,) in pick(rows, [each]).values()] for each in columns}
+    numeric = {each for each in columns if all(map(is_numeric, filter(None, cells[each])))}
+    if header := next((row for row in reversed(headers) if len(row) >= width), None):
+        columns = [each for each in columns if not _heads_an_index(header[each])] or columns
+        if headed := [each for each in columns if LABEL_HEADING.fullmatch(header[each])]:
+            return _among_headed(headed, [each for each in columns if each in numeric], cells)
+    if columns == [0, 1] and only_rises(list(map(rough_value, cells[0]))):
+        return [1]
+    numbers = [each for each in columns if each in numeric]
+    if len(columns) == 1 or numbers == columns:
+        return columns
+    varying = (cells[each] for each in columns if len(set(cells[each])) > 1)
     require(
-        len(numeric) == 1 and all(_decides(cells[each], cells[numeric[0]]) for each in others),
-        f"{len(others)} columns may hold the labels; --label-column picks one",
+        len(numbers) == 1 and all(_decides(words, cells[numbers[0]]) for words in varying),
+        f"{len(columns)} columns may hold the labels; --label-column picks one",
     )
-    return numeric
+    return numbers
+
+
+def _among_headed(headed: list[int], numeric: list[int], cells: dict[int, list[str]]) -> list[int]:
+    """Where one column names the classes and another counts them, that has the model's order."""
+    for column in numeric if len(numeric) == 1 else ():
+        numbers = cells[column]
+        is_a_class = "0" in numbers and len(set(numbers)) < len(numbers)
+        pairs = ((cells[each], numbers) for each in headed)
+        if is_a_class and all(_decides(a, b) and _decides(b, a) for a, b in pairs):
+            return [column]
+    require(len(headed) == 1, "several columns may hold the labels; --label-column picks one")
+    return headed
 
 
 def _heads_an_index(heading: str) -> bool:
     return is_index_or_time(heading) or bool(_ID_HEADING.fullmatch(heading))
 
 
-def _decides(words: list[str], numbers: list[str]) -> bool:
-    """Whether a word always has the same number, as the name of a sample or of a class does."""
-    return len(set(words)) == len(set(zip(words, numbers, strict=True)))
+def _decides(first: list[str], second: list[str]) -> bool:
+    """Whether equal cells of the first column always have equal ones beside them in the second."""
+    return len(set(first)) == len(set(zip(first, second, strict=True)))
 
 
 def _by_file_name(

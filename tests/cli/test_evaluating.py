@@ -46,6 +46,12 @@ def test_float_and_int8_models_see_the_same_pictures(command, digits):
     assert "write over" in command(f"{BOTH} -i tree --html tree/4/b.png", status=2)
 
 
+def test_unscaled_pixels_for_a_float_model_get_a_note(digits):
+    pixels = digits[0].view(np.uint8) ^ 128
+    result = me.evaluate("digits_float32.tflite", pixels, digits[1])
+    assert "the uint8 data is taken as real values" in str(result)
+
+
 def test_pixels_that_are_spread_over_int8_are_not_taken_for_stored_int16(command):
     for dtype, scale in {"int8": 1, "int16": 0.01}.items():
         sketch = Sketch()

@@ -259,6 +259,9 @@ def test_a_bare_list_beside_a_folder_gets_a_note_of_the_order(capsys):
         "index,label\n0,dog\n1,cat\n2,dog\n",
         "Id,Category\n9,1\n4,0\n7,1\n",
         "c.png,1\na.png,0\nb.png,1\n",
+        "name,split,y\nc,test,1\na,test,0\nb,test,1\n",
+        "class,y\nbenign,1\nmalignant,0\nbenign,1\n",
+        "label,subject\ndog,0\ncat,0\ndog,0\n",
         "class,target\ndog,1\ncat,0\ndog,1\n",
     ],
 )
