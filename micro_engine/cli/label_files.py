@@ -156,7 +156,8 @@ def _read_table(path: Path) -> tuple[Rows, str | None]:
 def _without_header(
     rows: Rows, columns: Sequence[str], counts: set[int]
 ) -> tuple[list[list[str]], Rows]:
-    """Above numbers, the header is all text. Above names, it is the rows that are too many."""
+    """Splits off the header. Labels that are numbers start at the first number. Among names, the
+    header ends at a heading such as `label`, or is the one row more than any of `counts`."""
     table = list(rows.values())
     numeric = [at for at, cell in enumerate(table[-1]) if is_numeric(cell)]
     wanted = {name.casefold() for name in columns if not is_numeric(name)}

@@ -38,7 +38,7 @@ def unpacked_when_staged(layer: FourBitGemm, microkernel: _Microkernel) -> _Micr
     staging = Staging(unpacker.code, size, cycles, is_needed=True)
     if own and own.is_needed:
         # The panel is unpacked to the end of the room, and widened from there to its start. The
-        # widening only ever gains on its reads, so it is a step behind them even when it ends.
+        # writes move faster than the reads, so `at` leaves them one step apart at the very end.
         at = own.bytes - size + own.step_bytes
         title = f"unpack_{title_of(own.code.name)}"
         names = {"unpack": unpacker.code.name, "widen": own.code.name}

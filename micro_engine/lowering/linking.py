@@ -13,7 +13,7 @@ from micro_engine.program import CALL_CYCLES, Step
 
 _RUNTIME_BYTES, _STEP_RECORD_BYTES = 2400, 90  # of flash, whichever kernels are chosen
 _MOST_ROUNDS = 8  # this only bounds the search
-_LEVEL = 1.05  # a price that would rise by less has found its level
+_LEVEL = 1.05  # the search ends once the price would rise by less than this factor
 _NEGLIGIBLE_BYTES = 32  # a size that was misjudged by no more is not worth another round
 _DOUBT = 1 / 3  # the share by which a rough part's size may be wrong
 

@@ -160,7 +160,7 @@ def _by_number(labels: Labels, count: int) -> Array:
 
 
 def _by_given_names(labels: Labels, names: tuple[str, ...]) -> Classes:
-    """A label is the name of a class. If they are numbers and some are no name, they count them."""
+    """Labels are looked up in `names`. Numbers that are not all found there are positions."""
     words, numbers = labels.words(), {name: number for number, name in enumerate(names)}
     spellings = Counter(map(plain, names))
     loosely = {plain(name): numbers[name] for name in names if spellings[plain(name)] == 1}

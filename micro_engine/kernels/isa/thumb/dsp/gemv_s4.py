@@ -93,7 +93,8 @@ def microkernels(layer: FourBitGemm) -> Iterator[FourBitGemv]:
 def _pack(requant: Requantization, blocks: Array, element: int) -> Array:
     """For each block, step and four filters, a word."""
     order = input_order(requant.filters.shape[1])
-    order = (order if element == 1 else order[:, SHUFFLE]).reshape(-1, 2)  # twice is no shuffle
+    # SXTB16 shuffles only int8. SHUFFLE is its own inverse, so this puts int16 back in order.
+    order = (order if element == 1 else order[:, SHUFFLE]).reshape(-1, 2)
     weights = np.pad(requant.weights, ((0, 0), (0, 1)))[blocks.reshape(len(blocks), -1, 4)]
     a, b, c, d = np.moveaxis(weights, 2, 0)
     halves = a + 8 + 16 * (b + 8) + 256 * (c + 8) + 4096 * d
