@@ -47,14 +47,13 @@ def session(path: Path, names: Sequence[str]) -> Runner:
     return lambda sample: opened.run(None, dict(zip(names, sample, strict=True)))
 
 
-def rival(path: Path, names: Sequence[str], samples: Sequence[Sample]) -> Runner:
+def write_rival(path: Path, names: Sequence[str], samples: Sequence[Sample], folder: str) -> Path:
     """After its own preprocessing: int8 QDQ with weights per channel, and ranges by min and max."""
-    with tempfile.TemporaryDirectory() as folder:
-        prepared, quantized = Path(folder, "prepared.onnx"), Path(folder, "quantized.onnx")
-        onnx.save(onnx.load(path), prepared)  # its preprocessing loses weights in a .data file
-        quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
-        quantization.quantize_static(prepared, quantized, Reader(names, samples), per_channel=True)
-        return session(quantized, names)
+    prepared, quantized = Path(folder, "prepared.onnx"), Path(folder, "quantized.onnx")
+    onnx.save(onnx.load(path), prepared)  # its preprocessing loses weights in a .data file
+    quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
+    quantization.quantize_static(prepared, quantized, Reader(names, samples), per_channel=True)
+    return quantized
 
 
 def decibels(run: Runner, right: Runner, samples: Sequence[Sample]) -> list[float]:
@@ -92,7 +91,8 @@ def compare(path: Path, data: Path | None) -> bool:
     calibration, held_out = samples[: len(samples) // 2], samples[len(samples) // 2 :]
     names = [info.name for info in model.inputs]
     right = session(path, names)
-    theirs = rival(path, names, calibration)
+    with tempfile.TemporaryDirectory() as folder:
+        theirs = session(write_rival(path, names, calibration, folder), names)
     graphs = [me.quantize(path, calibration, mode=mode) for mode in ("int8", "int16x8")]
     gaps = []
     for label, half in (("calibration", calibration), ("held out", held_out)):

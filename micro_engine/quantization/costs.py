@@ -13,6 +13,7 @@ from micro_engine.ops.product import has_four_bits
 from micro_engine.ops.traits import traits_of
 from micro_engine.options import Options
 from micro_engine.passes.nesting import all_nodes
+from micro_engine.program import CALL_CYCLES
 from micro_engine.quantization.calibration import Calibration
 
 
@@ -55,7 +56,8 @@ class Costs:
         if key not in self._known:
             step, _ = Selection([node], self._options).fastest(node, lambda candidate: True)
             written = sum(tensor.type.bytes for tensor in node.outputs) * bool(step.kernel)
-            self._known[key] = np.array([step.cycles, step.constant_bytes, written], np.float64)
+            cycles = step.cycles + CALL_CYCLES * bool(step.kernel)
+            self._known[key] = np.array([cycles, step.constant_bytes, written], np.float64)
         return self._known[key]
 
 

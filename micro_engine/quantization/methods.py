@@ -29,6 +29,7 @@ from micro_engine.quantization.survey import Survey
 
 _LEAST_GAIN = 1.05  # in the power of the noise, 0.2 dB, for a refinement that costs nothing to run
 _LEAST_COSTLY_GAIN = 1.25  # 1 dB
+_COMPENSATED = "compensated rounding"
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,21 @@ class Methods:
             ("equalised channels", self._equalized, _LEAST_GAIN),
             ("int16 for recurrent state", self._wide_recurrence, _LEAST_COSTLY_GAIN),
             ("least-squares ranges", _fitted, _LEAST_GAIN),
-            ("compensated rounding", _compensated, _LEAST_GAIN),
+            (_COMPENSATED, _compensated, _LEAST_GAIN),
         ):
             methods = (*choice.methods, name)
             for other in method(choice):
                 found = measure(other.graph, unseen, parts).noise
                 if found * least_gain < noise:
                     choice, noise = replace(other, methods=methods), found
+        if self.request.has_bounds and not choice.recipe.compensates:
+            # The search may go on to int16, where the weights' rounding is most of the noise.
+            wide = replace(choice, recipe=replace(choice.recipe, dtype="int16"))
+            before, *after = (
+                measure(c.graph, unseen, parts).noise for c in (wide, *_compensated(wide))
+            )
+            if any(found * _LEAST_GAIN < before for found in after):
+                return replace(next(_compensated(choice)), methods=(*choice.methods, _COMPENSATED))
         return choice
 
     def _protected(self, calibration: Calibration) -> Choice:

@@ -35,6 +35,7 @@ _LEAST_OTHERS = 12  # of those units, for the nodes without weights
 _TRIAL_VALUES = 2e8  # that all the trials of single layers may compute, if enough samples remain
 _TRIAL_SAMPLES = 8, 128
 _OPTIMISM = 1.5  # a mix is tried if its sum of noises is within this factor of one that passed
+_LEAST_SAVING = 0.1  # of a unit's mean cost; less is within the error of the estimates
 _BEARABLE = 10**-1.5  # without a bound, the noise of a layer that may still have four bits: 15 dB
 
 _Change = Callable[[Recipe], Recipe]
@@ -140,11 +141,12 @@ class Search:
         uniform = tuple(max(len(unit) - 2, 0) for unit in options)
         best = uniform if cost(uniform) < cost(path[first]) and passes(uniform) else path[first]
         passed, most = [best], max(_OPTIMISM * noise(best), noise(path[max(first - 1, 0)]))
+        least_saving = _LEAST_SAVING * cost(best) / len(options) if options else 0
         dearest = sorted(range(len(options)), key=lambda i: -options[i][best[i]].cost)
         for unit in dearest if first else ():
             for index in range(len(options[unit])):
                 mix = (*best[:unit], index, *best[unit + 1 :])
-                if noise(mix) <= most and cost(mix) < cost(best) and passes(mix):
+                if noise(mix) <= most and cost(mix) < cost(best) - least_saving and passes(mix):
                     passed.append(best := mix)
         for mix in dict.fromkeys((*reversed(passed), *path[first:])):
             if not (miss := self._bounds.miss(graph(mix))):
