@@ -12,8 +12,8 @@ from micro_engine.quantization.noise import decibels, layer_noise
 
 
 def say_report(model: Graph, quantized: Quantized, request: Request) -> None:
-    count, measured = len(quantized.calibrated), quantized.measured
-    others = "the same" if measured is quantized.calibrated else f"{len(measured):,} held out"
+    count, measured = quantized.calibrated, quantized.measured
+    others = f"{len(measured):,} held out" if quantized.are_held_out else "the same"
     say(f"Calibrated on {count:,} sample{'s' * (count > 1)}, and measured on {others}")
     if quantized.methods:
         say(f"These measured better, and are used: {', '.join(quantized.methods)}")

@@ -13,13 +13,14 @@ from micro_engine.quantization.checking import check_classifier, checked, checke
 from micro_engine.quantization.findings import (
     Finding,
     check_integer_ports,
+    float_nodes,
     judge,
+    offset_outputs,
     poor_outputs,
     saturated_samples,
 )
 from micro_engine.quantization.methods import Methods
 from micro_engine.quantization.noise import chosen_classes, measure
-from micro_engine.quantization.planning import Plan
 from micro_engine.quantization.preparation import prepare
 from micro_engine.quantization.request import Edges, Mode, Request
 from micro_engine.quantization.rewriting import Layer, rewrite
@@ -35,8 +36,9 @@ class Quantized:
     reference: Graph  # the float graph after the same rewrites, so that its layers match
     layers: Sequence[Layer]
     methods: Sequence[str]  # the refinements that measured better
-    calibrated: Samples
+    calibrated: int  # the number of samples
     measured: Samples  # those held out, or if there are none, those calibrated on
+    are_held_out: bool
     findings: Sequence[Finding]
     accuracies: tuple[float, float] | None  # of the float model and of this one
     notes: Sequence[str]
@@ -52,7 +54,7 @@ def quantize_graph(
     """`int8_inputs` has, by index, the quantisation that some inputs must get as int8."""
     graph = prepare(graph)
     request.kept(all_nodes(graph))
-    if labels is not None or request.max_accuracy_drop is not None:
+    if request.max_accuracy_drop is not None:
         check_classifier(graph)
     with tracked(checked(given, graph), "Reading samples", length_hint(given)) as followed:
         samples = Samples.of(graph, followed)
@@ -67,21 +69,22 @@ def quantize_graph(
     survey, parts, recipe = choice.survey, choice.parts, choice.recipe
     warnings = [*check_integer_ports(survey, recipe, choice.graph, parts)]
 
-    search = Search(survey, Bounds(request, graph, parts, samples, measured, classes), choice.kept)
+    bounds = Bounds(request, graph, parts, samples, measured, classes)
+    search = Search(survey, bounds, choice.kept)
     if request.has_bounds:
         recipe = search.activations(recipe)
     if request.weight_bits == 4:
         recipe = search.weights(recipe)
-    quantized, layers = rewrite(survey.graph, Plan(survey, recipe))
+    quantized, layers = rewrite(survey, recipe)
     verify(quantized)
 
     found = measure(quantized, measured, parts, unbroken=True)
     findings = judge(survey.graph, parts, found)
-    notes = [*dict.fromkeys(f"{e.node} stays float: {e.note}" for e in layers if e.note)]
-    notes += warnings
+    notes = [*float_nodes(layers), *warnings, *bounds.doubts()]
     if request.min_snr is None:  # which holds on all samples
         notes += saturated_samples(survey, recipe)
     notes += poor_outputs(survey.graph, findings, request)
+    notes += offset_outputs(survey.graph, samples, found)
     accuracies = None
     if classes is not None:
         before, truth = chosen_classes(samples.outputs[0][found.rows]), classes[found.rows]
@@ -91,8 +94,9 @@ def quantize_graph(
         survey.graph,
         layers,
         choice.methods,
-        calibrated,
+        len(survey.calibration.samples),
         measured,
+        bool(held_out),
         findings,
         accuracies,
         notes,

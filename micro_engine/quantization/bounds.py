@@ -1,7 +1,7 @@
 """Tells whether a quantised graph keeps to `--min-snr` and `--max-accuracy-drop`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,10 +20,12 @@ from micro_engine.quantization.noise import (
 from micro_engine.quantization.parts import Part
 from micro_engine.quantization.ranges import tail_length
 from micro_engine.quantization.request import Request
-from micro_engine.quantization.samples import Samples
+from micro_engine.quantization.samples import Samples, magnitudes
 
 _TAILS = 4  # beyond the greatest value seen: as many samples again go further one time in fifty
-_LARGEST_GAIN = 1.5
+_LARGEST_GAIN = 1.25
+_LEAST_UNSEEN = 12  # samples, for their standard error to mean anything
+_CERTAINTY = 3  # of n samples, none shows a change that has a chance of 3 / n one time in twenty
 
 
 @dataclass(frozen=True)
@@ -44,24 +46,39 @@ class Bounds:
     def might_hold(self, graph: Graph) -> bool:
         """The quick test of a search. Accuracy moves in whole samples, so it needs them all."""
         samples = self.unseen if self.request.max_accuracy_drop is None else self.everything
-        return not self._miss(graph, measure(graph, samples, self.parts), is_picked=True)
+        return not self._miss(graph, measure(graph, samples, self.parts), luck=1)
 
     def miss(self, graph: Graph) -> str | None:
         """How the graph misses a bound, on the unseen samples or on all."""
         return self._miss(graph, measure(graph, self.everything, self.parts, unbroken=True))
 
-    def _miss(self, graph: Graph, found: Measurement, is_picked: bool = False) -> str | None:
-        """A search among many favours what was lucky, so a graph that it picks needs more to spare:
-        one decibel, and two standard errors of accuracy in place of one."""
+    def doubts(self) -> Iterator[str]:
+        """A note for each bound that so few samples cannot vouch for."""
+        count, most = len(self.everything), self.request.max_accuracy_drop
+        is_few = len(self.unseen) < _LEAST_UNSEEN or len(self.unseen) == count
+        if self.request.min_snr is not None and is_few:
+            yield (
+                f"fewer than {_LEAST_UNSEEN} samples were held out, so new ones may miss "
+                "--min-snr; give a few hundred"
+            )
+        if most is not None and (blind := 100 * _CERTAINTY / count) > most:
+            yield (
+                f"{count:,} samples cannot rule out a loss of {min(blind, 100):.2g} points of "
+                "accuracy; give more, or check the result with `evaluate`"
+            )
+
+    def _miss(self, graph: Graph, found: Measurement, luck: int = 0) -> str | None:
+        """A search among many graphs favours a lucky one. It therefore asks for `luck` more
+        decibels, and as many more standard errors of accuracy."""
         least, most = self.request.min_snr, self.request.max_accuracy_drop
         unseen, risk = found.of(self.unseen.rows), self._risk(graph)
         if least is not None:
             reached = decibels(max(each.likely_ratios(risk).max() for each in (unseen, found)))
-            if reached < least + is_picked:
+            if reached < least + luck:
                 return f"can be relied on for only {reached:.1f} dB"
         if most is not None:
             losses = self._losses(found)
-            likely = losses.mean() + (1 + is_picked) * math.sqrt(np.abs(losses).sum()) / len(losses)
+            likely = losses.mean() + (1 + luck) * math.sqrt(np.abs(losses).sum()) / len(losses)
             if (drop := 100 * max(likely, self._losses(unseen).mean())) > most:
                 return f"may lose {drop:.2f} points of accuracy"
         return None
@@ -97,8 +114,14 @@ class Bounds:
 
 
 def _enlarged(values: Array, rows: Sequence[int]) -> Array:
-    if values.dtype != np.float32 or not values.any():
+    """Those samples, moved further from the mean."""
+    if values.dtype != np.float32 or not values.size:
         return values[rows]
-    peaks = np.abs(values).reshape(len(values), -1).max(axis=1)
-    gain = min(1 + _TAILS * tail_length(peaks) / peaks.max(), _LARGEST_GAIN)
-    return np.asarray(values[rows] * np.float32(gain))
+    mean, deviation = values.mean(axis=0), values.std(axis=0)
+    peaks = magnitudes((values - mean) / np.where(deviation > 0, deviation, 1))
+    gain = min(1 + _TAILS * tail_length(peaks) / max(peaks.max(), 1), _LARGEST_GAIN)
+    # What has never gone beyond a limit, such as 0, may not be able to.
+    low, high = (
+        each if (values == each).sum() > 1 else None for each in (values.min(), values.max())
+    )
+    return np.asarray(np.clip(mean + (values[rows] - mean) * gain, low, high), np.float32)

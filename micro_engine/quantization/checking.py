@@ -22,12 +22,17 @@ def checked(samples: Iterable[Any], graph: Graph) -> Iterator[list[Array]]:
 
 def check_classifier(graph: Graph) -> None:
     scores = graph.outputs[0].tensor.type
-    require(scores.size > 1, "accuracy needs a first output with a score for each class")
+    require(
+        1 < scores.size == max(scores.shape),
+        f"--max-accuracy-drop needs a first output with one score for each class, and that is "
+        f"{scores}; use --min-snr",
+    )
 
 
 def checked_labels(labels: Iterable[Any], graph: Graph, count: int) -> Array:
     """Each sample's class: the index of a score in the first output."""
     classes = range(graph.outputs[0].tensor.type.size)
+    require(len(classes) > 1, "accuracy needs a first output with a score for each class")
     is_list = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Mapping)
     require(is_list and getattr(labels, "ndim", 1), "the labels must be a list or an array")
     found = [np.asarray(label) for label in labels]

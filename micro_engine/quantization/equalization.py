@@ -23,7 +23,8 @@ from micro_engine.quantization.calibration import Calibration
 
 _HEADROOM = 1.5  # that an enlarged channel keeps, since its own values say little of its extremes
 _LARGEST_FACTOR = 4096
-_LEAST_GAIN = 1.4  # in the size of the average channel; for less, a tensor stays as it is
+_MAX_DEPTH = 32  # of the nodes between two layers
+_LEAST_FACTOR = 1.4  # of the average channel; for less, a tensor stays as it is
 
 
 def equalize(calibration: Calibration, untouched: Container[Node]) -> Graph:
@@ -41,15 +42,15 @@ def equalize(calibration: Calibration, untouched: Container[Node]) -> Graph:
     producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     sole, renamed = sole_producers(graph), {}
 
-    def ceilings(node: Node | None, count: int) -> Array:
+    def ceilings(node: Node | None, count: int, depth: int = 0) -> Array:
         """How large each channel of the node's output may be made; 0 if it cannot be scaled."""
-        if node is None or not (node in layers or _commutes(node)):
+        if node is None or depth > _MAX_DEPTH or not (node in layers or _commutes(node)):
             return np.zeros(count)
         low, high = real_bounds(activation_of(node))
         own = np.full(count, high if low in (0, -np.inf) else 0)
         if node in layers:
             return own
-        before = [ceilings(sole.get(tensor), tensor.shape[-1]) for tensor in node.inputs]
+        before = [ceilings(sole.get(tensor), tensor.shape[-1], depth + 1) for tensor in node.inputs]
         return np.asarray(np.minimum(own, np.concatenate(before)))
 
     def scale(node: Node, factors: Array) -> None:
@@ -70,7 +71,7 @@ def equalize(calibration: Calibration, untouched: Container[Node]) -> Graph:
             continue
         peaks = np.abs(seen.channels()).max(axis=0)
         factors = _factors(peaks, ceilings(producers.get(tensor), len(peaks)), reading)
-        if np.log(factors).mean() > np.log(_LEAST_GAIN):
+        if np.log(factors).mean() > np.log(_LEAST_FACTOR):
             scale(producers[tensor], factors)
             layers |= {each: channels.with_inputs_scaled(layers[each], factors) for each in reading}
     if not renamed:

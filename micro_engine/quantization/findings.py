@@ -1,5 +1,6 @@
 """Judges each part and each channel of a quantised model's outputs, and says what to do."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Array, Graph
+from micro_engine.graph import Graph
 from micro_engine.ops.traits import traits_of
 from micro_engine.quantization.inputs import front_noise
 from micro_engine.quantization.noise import Measurement, decibels, noise_ratio
@@ -15,13 +16,18 @@ from micro_engine.quantization.outputs import channel_axes
 from micro_engine.quantization.parts import Part, sources
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.request import Request
+from micro_engine.quantization.rewriting import Layer
+from micro_engine.quantization.samples import Samples, magnitudes
 from micro_engine.quantization.survey import Survey
 
 POOR_DB = 20  # the noise is then a tenth of the signal
 _RUINED_DB = 10  # for a channel, which may well be fainter than its neighbours
 _LEAST_STEPS, _FEW_STEPS = 8, 32  # for a part of an integer output: without a refusal, or a note
+_LISTED_NODES = 4
+_FAR = 4  # deviations, from 0 to the mean of an output that is mostly its offset
+_ENOUGH_VALUES = 12  # other than 0, to judge a channel or an offset by
 _SLIGHT_ERROR = 0.01  # in a probability, however small that is
-_OUTLYING = 2  # times the range that is covered
+_BEYOND = 2  # times the range that is covered
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,22 @@ def judge(graph: Graph, parts: Sequence[Part], found: Measurement) -> list[Findi
     """For each output of the float `graph`: the whole, its parts, and its worst channel."""
     findings = [Finding(p, decibels(ratio)) for p, ratio in zip(parts, found.ratios, strict=True)]
     for index in range(len(graph.outputs)):
-        channels = _channels(graph, index, found.elements[index] / len(found.rows))
+        channels = _channels(graph, index, found)
         findings += sorted(channels, key=lambda each: each.decibels)[:1]
     return sorted(findings, key=lambda each: each.part.output)
+
+
+def float_nodes(layers: Sequence[Layer]) -> Iterator[str]:
+    """A note for each node that stays float, or one for many that have the same reason."""
+    nodes: dict[str, dict[str, None]] = defaultdict(dict)
+    for layer in layers:
+        if layer.note:
+            nodes[layer.note][str(layer.node)] = None
+    for reason, (first, *others) in nodes.items():
+        if len(others) < _LISTED_NODES:
+            yield from (f"{node} stays float: {reason}" for node in (first, *others))
+        else:
+            yield f"{first} stays float, and so do {len(others):,} more: {reason}"
 
 
 def poor_outputs(graph: Graph, findings: Sequence[Finding], request: Request) -> Iterator[str]:
@@ -65,6 +84,20 @@ def poor_outputs(graph: Graph, findings: Sequence[Finding], request: Request) ->
             )
 
 
+def offset_outputs(graph: Graph, samples: Samples, found: Measurement) -> Iterator[str]:
+    """The power of an output that is far from 0 is that of its mean, and flatters the SNR."""
+    for index, (name, _) in enumerate(graph.outputs):
+        values, error = samples.outputs[index][found.rows], found.elements[index][1].sum()
+        mean, variance = values.mean(dtype=float), values.var(dtype=float)
+        is_far = len(values) >= _ENOUGH_VALUES and mean**2 > _FAR**2 * variance > 0
+        if is_far and (left := decibels(error / values.size / variance)) < POOR_DB:
+            yield (
+                f"output {index} {name!r} varies little about its mean of {mean:.4g}, and against "
+                f"that variation has only {left:.1f} dB; try --io float32 with a higher --min-snr, "
+                "or train the model to give the difference"
+            )
+
+
 def check_integer_ports(
     survey: Survey, recipe: Recipe, graph: Graph, parts: Sequence[Part]
 ) -> Iterator[str]:
@@ -84,20 +117,11 @@ def check_integer_ports(
             )
             require(steps >= _LEAST_STEPS, message)
             yield message
-    for index, (name, tensor) in enumerate(graph.outputs):
-        seen = survey.statistics.get(survey.graph.outputs[index].tensor)
-        if seen and seen.count >= _FEW_STEPS and tensor.type.quantization:
-            steps = float((seen.highs - seen.lows).max()) / tensor.type.scale
-            if 0 < steps < _LEAST_STEPS:
-                yield (
-                    f"output {index} {name!r} is far from 0 and varies little, by {steps:.2g} "
-                    f"steps of its {recipe.io} scale; {remedy}"
-                )
     only_ports = replace(recipe, dtype="float32", dtypes={})
     if (left := decibels(max(front_noise(survey, only_ports).values(), default=0))) < POOR_DB:
         message = (
             f"an input's values differ too much in size for one {recipe.io} scale, and reach the "
-            f"first layer with {left:.1f} dB; {remedy}, or normalise them before the model"
+            f"first layer with {left:.1f} dB; use --io float32, or normalise them before the model"
         )
         require(left >= _RUINED_DB, message)
         yield message
@@ -110,31 +134,34 @@ def saturated_samples(survey: Survey, recipe: Recipe) -> Iterator[str]:
         seen = survey.statistics.get(tensor)
         if not seen or seen.range != survey.ranges[tensor]:  # the model itself clamps it
             continue
-        peaks = np.abs(inputs[index]).reshape(len(inputs[index]), -1).max(axis=1)
-        if count := int((peaks > _OUTLYING * covered[tensor].peak).sum()):
+        peaks = magnitudes(inputs[index])
+        if count := int((peaks > _BEYOND * covered[tensor].peak).sum()):
             others = f" and {count - 1:,} more" * (count > 1)
             yield (
                 f"input {index} {name!r} reaches {peaks.max():.3g}, and the ranges are for up to "
-                f"{covered[tensor].peak:.3g}, so sample {peaks.argmax()}{others} may saturate. "
-                "If such samples matter, give more of them, or use --min-snr"
+                f"{covered[tensor].peak:.3g}, so sample {peaks.argmax()}{others} will saturate. "
+                "If such samples matter, use --mode int16x8 or --min-snr"
             )
 
 
-def _channels(graph: Graph, index: int, means: Array) -> Iterator[Finding]:
-    """Those with any signal. A class that is never likely has a probability that rounds to 0,
-    which is no fault, so a slight error in a probability does not count."""
-    tensor, (signal, error) = graph.outputs[index].tensor, means
+def _channels(graph: Graph, index: int, found: Measurement) -> Iterator[Finding]:
+    """Those that are often enough other than 0. A class that is never likely has a probability
+    that rounds to 0, which is no fault, so a slight error in a probability does not count."""
+    tensor, (signal, error, counts) = graph.outputs[index].tensor, found.elements[index]
     squashed = {
         node.outputs[0]
         for node in graph.nodes
         if isinstance(node.op, ops.Softmax) or traits_of(node).function == "logistic"
     }
     for part in (part for part in sources(graph, index) if part.source in squashed):
-        error = np.where(part.mask & (error < _SLIGHT_ERROR**2), np.nan, error)
+        is_slight = part.mask & (error < _SLIGHT_ERROR**2 * len(found.rows))
+        signal, error, counts = np.where(is_slight, 0, [signal, error, counts])
     for axis in (axis for axis in channel_axes(tensor) if tensor.shape[axis] > 1):
         others = tuple(each for each in range(tensor.type.rank) if each != axis)
-        signals, errors = signal.sum(axis=others), np.nansum(error, axis=others)
-        ratios = np.where(signals > 0, noise_ratio(errors, signals), 0)
+        signals, errors = signal.sum(axis=others), error.sum(axis=others)
+        ratios = np.where(
+            counts.sum(axis=others) >= _ENOUGH_VALUES, noise_ratio(errors, signals), 0
+        )
         if ratios.any():
             mask = np.indices(tensor.shape)[axis] == ratios.argmax()
             yield Finding(Part(index, mask, tensor), decibels(ratios.max()), is_channel=True)

@@ -19,20 +19,27 @@ from micro_engine.passes.small_weights import is_float_layer
 from micro_engine.quantization import channels
 from micro_engine.quantization.calibration import REACH, Calibration, Seen
 from micro_engine.quantization.noise import layer_noise
-from micro_engine.quantization.planning import Plan
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.rewriting import rewrite
 from micro_engine.quantization.rules import Role
 from micro_engine.quantization.survey import Survey
 
-_LEAST_GAIN = 8  # in the power of the noise, for which float arithmetic is added before a layer
+_WORTH_FLOATS = 8  # in the power of the noise, for which float arithmetic is added before a layer
 _TOLERATED = 8  # a front's noise, over that of rounding its result to int8 once
 _TRIAL_SAMPLES = 64
 
 
 class Front(NamedTuple):
     nodes: Sequence[Node]
-    ends: Sequence[Tensor]  # what the first layers read
+    ends: Sequence[Tensor]  # what the rest of the graph reads
+
+
+class _Balance(NamedTuple):
+    """A layer's input becomes `(x - centres) * factors`."""
+
+    centres: Tensor
+    factors: Tensor
+    filters: Tensor  # for that input
 
 
 def find_front(graph: Graph) -> Front:
@@ -41,42 +48,50 @@ def find_front(graph: Graph) -> Front:
         is_raw = all(tensor in raw or tensor.data is not None for tensor in node.inputs)
         if is_raw and not (traits_of(node).has_filters or subgraphs(node)):
             raw.update(node.outputs)
-        elif traits_of(node).has_filters or subgraphs(node):
+        else:
             ends += [t for t in data_inputs(node) if t in raw and t.dtype == "float32"]
-    ports = tuple(Port(tensor.name, tensor) for tensor in dict.fromkeys(ends))
-    return Front(prune(replace(graph, outputs=ports, states=())).nodes, [t for _, t in ports])
+    ends = list(dict.fromkeys(ends))
+    return Front(_up_to(replace(graph, states=()), ends).nodes, ends)
 
 
 def balance_inputs(calibration: Calibration) -> Graph:
-    """Where a first layer's own weights normalise its input, takes that out of them again."""
+    """Where a first layer's own weights normalise its input, takes that out of them again.
+    Layers that share filters, as the steps of an unrolled RNN do, get the factors of the first."""
     graph, ends = calibration.graph, find_front(calibration.graph).ends
+    balances: dict[Tensor, _Balance | None] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
         seen = calibration.statistics.get(node.inputs[0]) if is_float_layer(node) else None
-        is_first = seen and node.inputs[0] in ends and 0 < seen.range.peak < np.inf
-        nodes += _balanced(node, seen) if seen and is_first else [node]
+        if seen and node.inputs[0] in ends and 0 < seen.range.peak < np.inf:
+            if (filters := node.inputs[1]) not in balances:
+                balances[filters] = _balance(node, seen)
+            balance = balances[filters]
+            if balance and node.inputs[0].shape[-1:] == balance.factors.shape:
+                nodes += _balanced(node, balance)
+                continue
+        nodes.append(node)
     return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
 
 
 def protect_inputs(survey: Survey, recipe: Recipe) -> Recipe:
-    """The front stays float if it would leave much more noise than quantising after it."""
+    """The front stays float where it would leave much more noise than quantising after it."""
     computing = [n for n in find_front(survey.graph).nodes if survey.roles[n] is Role.COMPUTES]
-    if not computing:
-        return recipe
-    noisy = [
-        tensor
-        for tensor, ratio in front_noise(survey, replace(recipe, io="float32")).items()
+    noisy = {
+        tensor: ratio
+        for tensor, ratio in (front_noise(survey, recipe) if computing else {}).items()
         if ratio > _TOLERATED * _rounding_noise(survey, tensor)
-    ]
-    ports = tuple(Port(tensor.name, tensor) for tensor in noisy)
-    feeding = set(prune(replace(survey.graph, outputs=ports, states=())).nodes)
+    }
+    # Floats are no help where the noise is that of an integer input, or of a scale that is shared.
+    left = front_noise(survey, recipe.at_least(computing, "float32")) if noisy else {}
+    helped = [tensor for tensor, ratio in noisy.items() if ratio > 2 * left.get(tensor, 0)]
+    feeding = set(_up_to(replace(survey.graph, states=()), helped).nodes)
     reason = "it prepares an input, which is quantised after it"
     return recipe.at_least(feeding.intersection(computing), "float32", reason)
 
 
 def front_noise(survey: Survey, recipe: Recipe) -> dict[Tensor, float]:
     """For each end of the front that a node computes, its noise over its signal."""
-    graph, layers = rewrite(survey.graph, Plan(survey, recipe))
+    graph, layers = rewrite(survey, recipe)
     ends = find_front(survey.graph).ends
     layers = [layer for layer in layers if layer.node.outputs[0] in ends]
     if not layers:
@@ -99,9 +114,9 @@ def _rounding_noise(survey: Survey, tensor: Tensor) -> float:
     return float((survey.ranges[tensor].span / 255) ** 2 / 12 / power) if power else np.inf
 
 
-def _balanced(layer: Node, seen: Seen) -> list[Node]:
-    """The layer after a term and a factor for each channel, or alone if they gain too little."""
-    source, window, gains = layer.inputs[0], traits_of(layer).window, channels.input_gains(layer)
+def _balance(layer: Node, seen: Seen) -> _Balance | None:
+    """None if it would gain too little."""
+    window, gains = traits_of(layer).window, channels.input_gains(layer)
     centres, sizes = seen.standardization(len(gains))
     if window and any(axis.before or axis.after for axis in (window.y, window.x)):
         centres, sizes = 0 * centres, sizes + np.abs(centres) / REACH  # padding must stay 0
@@ -109,12 +124,22 @@ def _balanced(layer: Node, seen: Seen) -> list[Node]:
     whole, typical = seen.range.span / 2 / REACH, np.sqrt(np.mean(np.square(sizes * gains)))
     sizes = np.maximum(sizes, np.minimum(typical / 2 / (gains + 1e-300), whole))
     before, after = (np.square(each * gains).sum() for each in (whole, sizes))
-    if not before > _LEAST_GAIN * after > 0 or source.shape[-1:] != gains.shape:
-        return [layer]
-    emit = Emitter(Draft(), layer.name, layer.origins)
+    if not before > _WORTH_FLOATS * after > 0:
+        return None
     centres, factors = centres.astype(np.float32), (1 / sizes).astype(np.float32)
-    if centres.any():
-        source = emit(ops.Binary("sub"), source, emit.constant(centres, "float32"))
-    source = emit(ops.Binary("mul"), source, emit.constant(factors, "float32"))
-    layer = channels.with_inputs_scaled(layer, factors, centres)
-    return [*emit.draft.nodes, replace(layer, inputs=(source, *layer.inputs[1:]))]
+    return _Balance(
+        Tensor.constant(f"{layer.name}/centres", centres),
+        Tensor.constant(f"{layer.name}/factors", factors),
+        channels.with_inputs_scaled(layer, factors).inputs[1],
+    )
+
+
+def _balanced(layer: Node, balance: _Balance) -> list[Node]:
+    emit, source = Emitter(Draft(), layer.name, layer.origins), layer.inputs[0]
+    if balance.centres.value.any():
+        source = emit(ops.Binary("sub"), source, balance.centres)
+    source = emit(ops.Binary("mul"), source, balance.factors)
+    bias = channels.with_inputs_scaled(layer, balance.factors.value, balance.centres.value).inputs[
+        2
+    ]
+    return [*emit.draft.nodes, replace(layer, inputs=(source, balance.filters, bias))]

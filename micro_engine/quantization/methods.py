@@ -13,7 +13,6 @@ from micro_engine.quantization.inputs import balance_inputs, protect_inputs
 from micro_engine.quantization.noise import measure
 from micro_engine.quantization.outputs import balance_outputs, protect_outputs
 from micro_engine.quantization.parts import Part, find_parts
-from micro_engine.quantization.planning import Plan
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.recurrence import (
     add_terms_first,
@@ -28,7 +27,7 @@ from micro_engine.quantization.samples import Samples
 from micro_engine.quantization.survey import Survey
 
 _LEAST_GAIN = 1.05  # in the power of the noise, 0.2 dB, for a refinement that costs nothing to run
-_LEAST_COSTLY_GAIN = 1.25  # 1 dB
+_LEAST_COSTLY_GAIN = 1.25  # 1 dB, for one that costs time or gives up some samples
 _COMPENSATED = "compensated rounding"
 
 
@@ -42,7 +41,10 @@ class Choice:
 
     @cached_property
     def graph(self) -> Graph:
-        return rewrite(self.survey.graph, Plan(self.survey, self.recipe))[0]
+        return rewrite(self.survey, self.recipe)[0]
+
+    def noise(self, samples: Samples) -> float:
+        return measure(self.graph, samples, self.parts).noise
 
 
 @dataclass(frozen=True)
@@ -54,19 +56,18 @@ class Methods:
     def first(self, samples: Samples) -> Choice:
         """What is asked for, with the inputs and the outputs protected."""
         calibration = calibrate(self.graph, samples)
-        for rewriting in (add_terms_first, balance_inputs, balance_outputs):
+        # An int8 port has one scale for all its channels, whatever comes after or before it.
+        balancings = () if self.request.io == "int8" else (balance_inputs, balance_outputs)
+        for rewriting in (add_terms_first, *balancings):
             if (graph := rewriting(calibration)) is not calibration.graph:
                 calibration = calibrate(graph, samples)
         return self._protected(calibration)
 
     def refined(self, choice: Choice, unseen: Samples) -> Choice:
         """With each refinement in turn that lowers the noise on those samples."""
-        parts = choice.parts
-        if self._is_plain_int8:  # an outlier's own error would outweigh that of all others
-            unseen = unseen.without_outliers() or unseen
-        noise = measure(choice.graph, unseen, parts).noise
+        choice, unseen = self._without_outliers(choice, unseen)
+        noise = choice.noise(unseen)
         for name, method, least_gain in (
-            ("ranges without outliers", self._without_outliers, _LEAST_GAIN),
             ("equalised channels", self._equalized, _LEAST_GAIN),
             ("int16 for recurrent state", self._wide_recurrence, _LEAST_COSTLY_GAIN),
             ("least-squares ranges", _fitted, _LEAST_GAIN),
@@ -74,16 +75,12 @@ class Methods:
         ):
             methods = (*choice.methods, name)
             for other in method(choice):
-                found = measure(other.graph, unseen, parts).noise
-                if found * least_gain < noise:
+                if (found := other.noise(unseen)) * least_gain < noise:
                     choice, noise = replace(other, methods=methods), found
         if self.request.has_bounds and not choice.recipe.compensates:
             # The search may go on to int16, where the weights' rounding is most of the noise.
             wide = replace(choice, recipe=replace(choice.recipe, dtype="int16"))
-            before, *after = (
-                measure(c.graph, unseen, parts).noise for c in (wide, *_compensated(wide))
-            )
-            if any(found * _LEAST_GAIN < before for found in after):
+            if any(c.noise(unseen) * _LEAST_GAIN < wide.noise(unseen) for c in _compensated(wide)):
                 return replace(next(_compensated(choice)), methods=(*choice.methods, _COMPENSATED))
         return choice
 
@@ -99,18 +96,26 @@ class Methods:
         recipe = protect_inputs(survey, protect_gates(survey, recipe))
         recipe, kept = protect_outputs(calibration, parts, recipe), set[Node]()
         for nodes, dtype in self.request.kept(survey.nodes):
-            # What a layer's arithmetic needs decides how its values are moved.
+            # What a layer's arithmetic needs decides how its values are moved. What has been put
+            # beside it to protect it may get finer, but no coarser.
             computing = [node for node in nodes if survey.roles[node] is Role.COMPUTES]
-            recipe = recipe.with_dtype(computing or nodes, dtype)
+            own = [node for node in computing if node.outputs[0] not in recipe.dtypes]
+            recipe = recipe.at_least(computing, dtype).with_dtype(own or computing or nodes, dtype)
             kept.update(nodes)
         return Choice(survey, parts, recipe, frozenset(kept))
 
-    def _without_outliers(self, choice: Choice) -> Iterator[Choice]:
-        """A bound has to hold on every sample, so there none is left out."""
+    def _without_outliers(self, choice: Choice, unseen: Samples) -> tuple[Choice, Samples]:
+        """If that serves the ordinary samples, both without the outliers, whose own error would
+        outweigh all else. A bound has to hold on every sample, so there none is left out."""
         samples = choice.survey.calibration.samples
-        ordinary = samples.without_outliers()
-        if self._is_plain_int8 and len(samples) / 2 < len(ordinary) < len(samples):
-            yield self.first(ordinary)
+        ordinary, judges = samples.without_outliers(), unseen.without_outliers()
+        if not (self._is_plain_int8 and judges and len(ordinary) > len(samples) / 2):
+            return choice, unseen
+        if len(ordinary) == len(samples):
+            return choice, judges
+        other = replace(self.first(ordinary), methods=("ranges without outliers",))
+        is_better = other.noise(judges) * _LEAST_COSTLY_GAIN < choice.noise(judges)
+        return (other, judges) if is_better else (choice, unseen)
 
     def _equalized(self, choice: Choice) -> Iterator[Choice]:
         calibration = choice.survey.calibration

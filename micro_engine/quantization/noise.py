@@ -24,7 +24,7 @@ class Measurement:
     blocks: Array  # the block of each; samples of different blocks are independent
     signal: Array  # [samples, parts]
     error: Array
-    elements: Sequence[Array]  # for each output: its signal and its error, summed over the samples
+    elements: Sequence[Array]  # of each output, over the samples: signal, error, values not 0
     classes: Array  # for each sample, the quantised model's choice
 
     def of(self, rows: Array) -> "Measurement":
@@ -57,7 +57,7 @@ def measure(
 ) -> Measurement:
     """With `unbroken`, state is carried through the whole stream, as it will be on the device."""
     rows, sums, classes = [], [], []
-    elements = [np.zeros((2, *port.tensor.shape)) for port in graph.outputs]
+    elements = [np.zeros((3, *port.tensor.shape)) for port in graph.outputs]
     for run in _runs(graph, samples, unbroken, "Measuring the noise"):
         squares = []
         for (_, tensor), given, right in zip(
@@ -66,10 +66,10 @@ def measure(
             is_float = right.dtype == np.float32
             right = right[run.rows].astype(np.float64)
             error = (_real(given, tensor) if is_float else given) - right
-            squares.append(np.square([right, np.nan_to_num(error, nan=1e38)]))
+            squares.append(np.square([right, np.nan_to_num(error, nan=1e38), right != 0]))
         for total, each in zip(elements, squares, strict=True):
             total += each.sum(axis=1)
-        sums.append([squares[part.output][..., part.mask].sum(axis=-1) for part in parts])
+        sums.append([squares[part.output][:2, ..., part.mask].sum(axis=-1) for part in parts])
         rows.append(run.rows)
         classes.append(chosen_classes(run.outputs[0]))
     numbers, (signal, error) = np.concatenate(rows), np.concatenate(sums, axis=2).transpose(1, 2, 0)

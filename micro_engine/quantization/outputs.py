@@ -11,32 +11,38 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Array, Draft, Emitter, Graph, Node, Tensor
+from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.activation import activation_of
 from micro_engine.ops.traits import traits_of
-from micro_engine.passes.folding import as_affine
 from micro_engine.passes.small_weights import is_float_layer
 from micro_engine.quantization import channels, rules
-from micro_engine.quantization.calibration import Calibration, Seen
+from micro_engine.quantization.calibration import REACH, Calibration, Seen
 from micro_engine.quantization.parts import Part, find_parts, is_fixed_move, sources
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.rules import Role
 
 _UNEVEN = 16  # times the width of the narrowest channel, which is then left with four bits
-_OFFSET = 64  # times the width of the widest one: a range that is almost all its distance from 0
+_NARROW = 64  # times that width: a span that leaves a channel four steps
+_OFFSET = 4  # times the width of the whole range: a span that is mostly its distance from 0
 _ENOUGH_VALUES = 12  # of a channel, to know its width
+_FEW_CHANNELS = 16  # more, after a ReLU, are features, of which a faint one matters less
+_ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 def balance_outputs(calibration: Calibration) -> Graph:
     """Makes a last layer's uneven channels even, and restores them with a factor and a term."""
     graph, seen = calibration.graph, calibration.statistics
     parts = find_parts(graph, {tensor: each.range for tensor, each in seen.items()})
-    last = {tensor for node in _decoding(calibration, parts) for tensor in node.inputs}
+    decoding = _decoding(graph, parts, _scaling(calibration))
+    last = {tensor for node in decoding for tensor in node.inputs}
     last |= {part.source for index in range(len(graph.outputs)) for part in sources(graph, index)}
     nodes: list[Node] = []
     for node in graph.nodes:
-        is_last = is_float_layer(node) and node.output in last and activation_of(node) == "none"
-        if is_last and _is_uneven(seen[node.output], -1):
-            nodes += _balanced(node, *seen[node.output].standardization(node.output.shape[-1]))
+        is_last = is_float_layer(node) and node.output in last
+        is_few = is_last and node.output.shape[-1] <= _FEW_CHANNELS
+        activations = ("none", "relu") if is_few else ("none",)
+        if is_last and activation_of(node) in activations and _is_uneven(seen[node.output], -1):
+            nodes += _balanced(node, seen[node.output])
         else:
             nodes.append(node)
     return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
@@ -44,37 +50,25 @@ def balance_outputs(calibration: Calibration) -> Graph:
 
 def protect_outputs(calibration: Calibration, parts: Sequence[Part], recipe: Recipe) -> Recipe:
     """Parts keep their own scales until they are float. The arithmetic that decodes them is int16,
-    whose headroom a single large box needs, or float if it makes channels uneven."""
-    decoding = [n for n in _decoding(calibration, parts) if rules.role_of(n) is Role.COMPUTES]
-    scaling = [node for node in decoding if _makes_uneven(calibration, node)]
-    joined = {calibration.graph.outputs[part.output].tensor for part in parts if not part.is_whole}
+    whose headroom a single large box needs, or float where channels are uneven. An int8 output
+    would undo the latter."""
+    graph, scaling = calibration.graph, [] if recipe.io == "int8" else _scaling(calibration)
+    decoding = [n for n in _decoding(graph, parts, scaling) if rules.role_of(n) is Role.COMPUTES]
+    joined = {graph.outputs[part.output].tensor for part in parts if not part.is_whole}
+    # What follows stays float too. An anomaly score, for one, is meant to leave the range seen.
+    following, reached = [], {node.output for node in scaling}
+    for node in graph.nodes:
+        if reached.intersection(node.inputs) and not (
+            traits_of(node).has_filters or subgraphs(node)
+        ):
+            reached.update(node.outputs)
+            following += [node] * (rules.role_of(node) is Role.COMPUTES)
     return (
         replace(recipe, apart=recipe.apart | joined)
         .at_least(decoding, "int16")
         .at_least(scaling, "float32", "its channels differ too much in size to share a scale")
+        .at_least(following, "float32")
     )
-
-
-def _decoding(calibration: Calibration, parts: Iterable[Part]) -> list[Node]:
-    """The elementwise arithmetic and the moves between the last layers and an uneven output."""
-    graph = calibration.graph
-    copied = {part.source for i in range(len(graph.outputs)) for part in sources(graph, i)}
-    pending = {part.source for part in parts if not part.is_whole}
-    found = []
-    for node in reversed(graph.nodes):
-        is_start = node.outputs[0] in copied and _makes_uneven(calibration, node)
-        is_wanted = is_start or node.outputs[0] in pending
-        if is_wanted and (traits_of(node).elementwise or is_fixed_move(node)):
-            found.append(node)
-            pending.update(node.inputs)
-    return found
-
-
-def _makes_uneven(calibration: Calibration, node: Node) -> bool:
-    """A constant factor or term is the designer's way to say what size a channel has."""
-    seen = calibration.statistics.get(node.outputs[0])
-    axes = channel_axes(node.outputs[0])
-    return bool(seen and as_affine(node) and any(_is_uneven(seen, axis) for axis in axes))
 
 
 def channel_axes(tensor: Tensor) -> set[int]:
@@ -83,20 +77,72 @@ def channel_axes(tensor: Tensor) -> set[int]:
     return {min(1, rank - 1), rank - 1} if rank else set()
 
 
+def _scaling(calibration: Calibration) -> list[Node]:
+    """The arithmetic after the last layers that gives uneven channels, or that reads them from an
+    input or from more such arithmetic. A sigmoid or a softmax ends the search: it says itself
+    which sizes matter."""
+    graph, seen = calibration.graph, calibration.statistics
+
+    def is_uneven(tensor: Tensor) -> bool:
+        return tensor in seen and any(_is_uneven(seen[tensor], a) for a in channel_axes(tensor))
+
+    tail, read = [], {tensor for _, tensor in graph.outputs}
+    for node in reversed(graph.nodes):
+        traits = traits_of(node)
+        is_simple = traits.elementwise or traits.moves_data or traits.axes is not None
+        if is_simple and node.outputs[0] in read and traits.function not in rules.BOUNDS:
+            tail.append(node)
+            read.update(node.inputs)
+    found, exact = [], {tensor for _, tensor in graph.inputs}
+    for node in reversed(tail):
+        reads_uneven = any(tensor in exact and is_uneven(tensor) for tensor in node.inputs)
+        if traits_of(node).function in _ARITHMETIC and (reads_uneven or is_uneven(node.output)):
+            found.append(node)
+            exact.add(node.output)
+        elif is_fixed_move(node) and reads_uneven:
+            exact.add(node.output)
+    return found
+
+
+def _decoding(graph: Graph, parts: Iterable[Part], scaling: Iterable[Node]) -> list[Node]:
+    """The elementwise arithmetic and the moves from the last layers up to those parts and nodes."""
+    pending = {part.source for part in parts if not part.is_whole} | {n.output for n in scaling}
+    found = []
+    for node in reversed(graph.nodes):
+        if node.outputs[0] in pending and (traits_of(node).elementwise or is_fixed_move(node)):
+            found.append(node)
+            pending.update(node.inputs)
+    return found
+
+
 def _is_uneven(seen: Seen, axis: int) -> bool:
     lows, highs = seen.channels(axis)
-    widths = (highs - lows)[highs > lows]
+    widths = (highs - lows)[_have_sizes(seen, axis)]
     is_known = seen.count * seen.total.size >= _ENOUGH_VALUES * len(lows)
     if not (is_known and widths.size and np.isfinite(seen.range.peak)):
         return False
-    return bool(widths.max() > _UNEVEN * widths.min() or seen.range.span > _OFFSET * widths.min())
+    span, width = seen.range.span, seen.range.high - seen.range.low
+    return bool(
+        max(widths.max() / _UNEVEN, span / _NARROW) > widths.min() or span > _OFFSET * width
+    )
 
 
-def _balanced(layer: Node, centres: Array, sizes: Array) -> list[Node]:
-    sizes = np.where(sizes > 1e-7 * np.abs(centres), sizes, sizes.max())  # for a constant channel
+def _have_sizes(seen: Seen, axis: int) -> Array:
+    """A channel that is constant, or that a ReLU nearly always cuts off, has shown no size."""
+    lows, highs = seen.channels(axis)
+    means = np.moveaxis(np.atleast_1d(seen.mean), axis, 0).reshape(len(lows), -1).mean(axis=1)
+    return np.asarray((highs > lows) & ((lows != 0) | (means > highs / _UNEVEN)))
+
+
+def _balanced(layer: Node, seen: Seen) -> list[Node]:
+    centres, sizes = seen.standardization(layer.output.shape[-1])
+    if activation_of(layer) == "relu":  # which a positive factor passes, and a term does not
+        centres, sizes = 0 * centres, sizes + centres / REACH
+    sizes = np.where(_have_sizes(seen, -1), sizes, sizes.max())
     even = Tensor(f"{layer.output.name}/balanced", layer.output.type)
     layer, output = channels.with_outputs_scaled(layer, 1 / sizes, centres), layer.output
     emit = Emitter(Draft([replace(layer, outputs=(even,))]), layer.name, layer.origins)
     scaled = emit(ops.Binary("mul"), even, emit.constant(sizes, "float32"))
-    emit(ops.Add(), scaled, emit.constant(centres, "float32"))
+    if centres.any():
+        emit(ops.Add(), scaled, emit.constant(centres, "float32"))
     return [*emit.draft.nodes[:-1], replace(emit.draft.nodes[-1], outputs=(output,))]

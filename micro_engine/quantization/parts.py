@@ -4,7 +4,6 @@ One figure for a whole tensor is that of its largest values, and hides what beca
 """
 
 from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,24 +45,23 @@ def find_parts(graph: Graph, ranges: Mapping[Tensor, Range]) -> list[Part]:
 
 def sources(graph: Graph, index: int) -> list[Part]:
     """Where the elements of a float output were computed."""
-    producers = {node.output: node for node in graph.nodes if is_fixed_move(node)}
-    marks: dict[Tensor, int] = {}
-
-    @cache
-    def marked(tensor: Tensor) -> Array:
-        if node := producers.get(tensor):
-            data = data_inputs(node)
-            given = [marked(each) if each in data else each.value for each in node.inputs]
-            return evaluate_node(node, given)[0]
-        marks[tensor] = _MARK + len(marks)
-        return np.full(tensor.shape, marks[tensor], np.float32)
-
     output = graph.outputs[index].tensor
     if output.dtype != "float32":
         return []
-    traced = marked(output)
+    moves, copied = [], {output: None}
+    for node in reversed(graph.nodes):
+        if node.outputs[0] in copied and is_fixed_move(node):
+            moves.append(node)
+            del copied[node.output]
+            copied |= dict.fromkeys(data_inputs(node))
+    marks = {tensor: _MARK + number for number, tensor in enumerate(copied)}
+    marked = {tensor: np.full(tensor.shape, mark, np.float32) for tensor, mark in marks.items()}
+    for node in reversed(moves):
+        given = [marked[t] if t in data_inputs(node) else t.value for t in node.inputs]
+        (marked[node.output],) = evaluate_node(node, given)
+    traced = marked[output]
     parts = (Part(index, np.asarray(traced == mark), source) for source, mark in marks.items())
-    return [part for part in parts if part.mask.any()]
+    return sorted((part for part in parts if part.mask.any()), key=lambda part: part.mask.argmax())
 
 
 def is_fixed_move(node: Node) -> bool:

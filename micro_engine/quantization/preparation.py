@@ -7,7 +7,7 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Graph, Node, Tensor
+from micro_engine.graph import Graph, Node, Shape, Tensor
 from micro_engine.ops.traits import dequantizes, traits_of, with_fields
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.fuse import fuse_neighbours
@@ -31,6 +31,16 @@ def prepare(graph: Graph) -> Graph:
             return node
         return replace(node, inputs=(node.inputs[0], widen(node.inputs[1]), *node.inputs[2:]))
 
+    alike: dict[tuple[Shape, bytes], Tensor] = {}
+
+    def with_shared_filters(node: Node) -> Node:
+        """Equal filters take flash only once, so they must all be rounded alike."""
+        if not is_float_layer(node):
+            return node
+        source, filters, *bias = node.inputs
+        first = alike.setdefault((filters.shape, filters.value.tobytes()), filters)
+        return node if first is filters else replace(node, inputs=(source, first, *bias))
+
     for step in (
         partial(map_nodes, with_float_filters),
         _multiply_by_inverses,
@@ -38,6 +48,7 @@ def prepare(graph: Graph) -> Graph:
         fold_into_layers,
         fuse_neighbours,
         prune,
+        partial(map_nodes, with_shared_filters),
     ):
         graph = everywhere(step, graph)
     return graph

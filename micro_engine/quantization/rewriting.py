@@ -11,6 +11,8 @@ from micro_engine.graph.element_type import ElementType
 from micro_engine.ops.activation import stored_bounds
 from micro_engine.quantization.element_types import FLOAT, Range
 from micro_engine.quantization.planning import Plan
+from micro_engine.quantization.recipe import Recipe
+from micro_engine.quantization.survey import Survey
 
 
 class Layer(NamedTuple):
@@ -22,7 +24,8 @@ class Layer(NamedTuple):
     note: str | None  # why it stays float
 
 
-def rewrite(graph: Graph, plan: Plan) -> tuple[Graph, list[Layer]]:
+def rewrite(survey: Survey, recipe: Recipe) -> tuple[Graph, list[Layer]]:
+    graph, plan = survey.graph, Plan(survey, recipe)
     layers: list[Layer] = []
     kept = [plan.carried(state.current) for state in graph.states]
     given, wanted = (

@@ -41,8 +41,10 @@ class _Moments:
         each weight, the less of their correlation is believed."""
         mean = np.asarray(self.sums) / self.count
         found = np.asarray(self.products) / self.count - mean.mT * mean
-        depth, variances = found.shape[-1], np.einsum("gii->gi", found)
-        floor = _DAMPING * np.maximum(variances.mean(axis=1, keepdims=True), 1e-30)
+        depth, variances = found.shape[-1], np.maximum(np.einsum("gii->gi", found), 0)
+        # For an input that never varies, all that is left above is the error of the subtraction.
+        cancelled = 1e-9 * np.square(mean).sum(axis=-1) + 1e-30
+        floor = _DAMPING * variances.mean(axis=1, keepdims=True) + cancelled
         extra = floor + variances * depth / self.count
         return np.asarray(found + extra[:, None] * np.eye(depth))
 

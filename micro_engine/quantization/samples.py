@@ -19,7 +19,9 @@ _BATCH_BYTES = 96 << 20  # of all the values that one batch goes through
 _VALUE_BYTES = 1 << 20  # of the largest of those, so that it stays in the cache
 _STREAM_BLOCKS = 16  # the least into which a stream is cut, so that those held out are spread
 _LONGEST_BLOCK = 32
-_USUAL_PERCENTILE, _OUTLYING = 95, 3  # an outlier is so many times that percentile of the peaks
+# An outlier reaches so many times that percentile of the samples' peaks, and would leave the others
+# under 20 dB. Anything less may well be the rare event that the model is there to find.
+_OUTLIER_FACTOR, _USUAL_PERCENTILE = 10, 95
 
 
 class Run(NamedTuple):
@@ -92,9 +94,9 @@ class Samples:
         """Less the blocks in which a float input is far beyond what nearly all samples reach."""
         is_far = np.zeros(len(self.inputs[0]), bool)
         for values in (each for each in self.inputs if each.dtype == np.float32 and each.size):
-            peaks = np.abs(values).reshape(len(values), -1).max(axis=1)
+            peaks = magnitudes(values)
             usual = np.percentile(peaks, _USUAL_PERCENTILE, method="lower")
-            is_far |= (peaks > _OUTLYING * usual) & (usual > 0)
+            is_far |= (peaks > _OUTLIER_FACTOR * usual) & (usual > 0)
         return self._only(np.setdiff1d(self.blocks, np.flatnonzero(is_far) // self.length))
 
     def thinned(self, most: int) -> Self:
@@ -132,6 +134,11 @@ class Samples:
             alike = starts[lengths == length]
             for first in range(0, len(alike), self.batch):
                 yield from ((i, alike[first : first + self.batch] + i) for i in range(length))
+
+
+def magnitudes(values: Array) -> Array:
+    """The greatest of each sample."""
+    return np.asarray(np.abs(values).reshape(len(values), -1).max(axis=1))
 
 
 def _initial(graph: Graph) -> list[Array]:

@@ -81,7 +81,9 @@ class Search:
                 before, after = (self._own_cost(r, unit, prices) for r in (wide, narrow(wide)))
                 if after < before and not any(node in self._kept for node in unit):
                     noise = self._noise(narrow(wide), len(layers))
-                    options.append([_Option(narrow, noise, after), _Option(replace, 0, before)])
+                    options.append(
+                        [_Option(narrow, noise, after), _Option(lambda same: same, 0, before)]
+                    )
         if self._bounds.request.has_bounds:
             return self._cheapest(start, options, prices)
         return _applied(start, options, tuple(int(each[0].noise > _BEARABLE) for each in options))
@@ -109,7 +111,7 @@ class Search:
             yield _Option(change, noise, self._own_cost(alone, unit, prices))
 
     def _graph(self, recipe: Recipe) -> Graph:
-        return rewrite(self._survey.graph, Plan(self._survey, recipe))[0]
+        return rewrite(self._survey, recipe)[0]
 
     def _noise(self, recipe: Recipe, trials: int) -> float:
         """On as many samples as one of so many trials can afford."""

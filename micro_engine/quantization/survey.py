@@ -20,6 +20,7 @@ from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.rounding import input_covariances, round_filters
 
 _DISPARITY = 8  # a slice that spans so much less than its group gets a scale of its own
+_SURE = 4  # the logit of 98%
 
 
 class Extents:
@@ -111,8 +112,14 @@ class Survey:
         return self._possible({t: with_room_for_unseen(each, self.ranges[t]) for t, each in seen})
 
     def _possible(self, ranges: dict[Tensor, Range]) -> Extents:
-        """Room for values that cannot occur would be wasted."""
+        """Room for values that cannot occur would be wasted. A detector's scores, though, are
+        nearly all close to 0, and must be able to reach 1 even if no sample has an object."""
+        outputs = {self.group(tensor) for _, tensor in self.graph.outputs}
         for node in self.nodes:
             if (tensor := node.outputs[0]) in ranges:
                 ranges[tensor] = ranges[tensor].within(possible_range(node))
+            is_score = rules.function_of(node) == "logistic" and self.group(tensor) in outputs
+            if is_score and (logits := node.inputs[0]) in ranges and ranges[logits].low < -_SURE:
+                ranges[logits] |= Range(0, _SURE)
+                ranges[tensor] = possible_range(node)
         return Extents(self, self.ranges | ranges)

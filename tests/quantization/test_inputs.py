@@ -36,11 +36,13 @@ def classifier(kind):
             x, mean, deviation = sketch.add(ops.Unary("log"), x), np.log(mean), 1 / 15
         x = sketch.add(ops.Binary("sub"), x, constant(mean))
         x = sketch.add(ops.Binary("div"), x, constant(deviation))
+    if kind == "beside a branch":
+        x = sketch.add(ops.Concatenate(), x, dense(sketch, sketch.add(ops.Unary("tanh"), x), 4))
     dense(sketch, x, 16, 3)
     return sketch.graph()
 
 
-@pytest.mark.parametrize("kind", ["plain", "of logarithms", "in the weights"])
+@pytest.mark.parametrize("kind", ["plain", "of logarithms", "in the weights", "beside a branch"])
 def test_normalised_features_of_sizes_from_1_to_10_000_keep_their_classes(kind):
     graph, unseen = classifier(kind), features(300, 2)
     result = quantized(graph, features(200, 1))
@@ -48,6 +50,13 @@ def test_normalised_features_of_sizes_from_1_to_10_000_keep_their_classes(kind):
     right, given = (outputs(each, unseen)[0].argmax(axis=-1) for each in (graph, result.graph))
     assert np.mean(right == given) > 0.97
     assert decibels(graph, result.graph, unseen)[0] > 28
+
+
+def test_keeping_a_layer_leaves_it_its_normalised_input():
+    graph = classifier("in the weights")
+    result = quantized(graph, features(200, 1), keep={"fullyconnected_0": "int16"})
+    assert layer_types(result.graph)[0] == "int16"
+    assert result.findings[0].decibels > 28
 
 
 def test_an_integer_input_that_would_erase_features_is_refused():

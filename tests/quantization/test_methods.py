@@ -87,13 +87,22 @@ def test_glitches_do_not_set_the_scale_and_are_named(caplog):
     assert gain(graph, samples, samples_for(graph, 50, seed=2), "ranges without outliers") > 20
     with caplog.at_level(logging.WARNING):
         me.quantize(graph, samples)
-    assert "sample 7 and 3 more may saturate" in caplog.text
+    assert "sample 7 and 3 more will saturate" in caplog.text
 
 
-def test_loud_samples_that_are_not_rare_keep_their_range():
+@pytest.mark.parametrize(("every", "factor"), [(8, 30), (40, 8)])
+def test_samples_that_are_not_both_rare_and_far_out_keep_their_range(every, factor):
     graph = perceptron(12, 16, 3)
-    samples = [x * (30 if n % 8 == 0 else 1) for n, (x,) in enumerate(samples_for(graph, 200))]
-    assert decibels(graph, quantized(graph, samples).graph, samples[::8])[0] > 25
+    samples = [x * (1 if n % every else factor) for n, (x,) in enumerate(samples_for(graph, 200))]
+    assert decibels(graph, quantized(graph, samples).graph, samples[::every])[0] > 20
+
+
+def test_an_input_that_never_varies_has_no_covariance_to_compensate_by():
+    for bias in (0.1, 0.3, 0.7, 1.3):
+        sketch, first = Sketch(), weights(2, 1, 1, 2).value * np.reshape([0, 1], (2, 1, 1, 1))
+        y = sketch.add(ops.Conv2D(), real(1, 5, 5, 2), constant(first), constant([bias, 0]))
+        sketch.add(ops.Conv2D(), y, weights(2, 3, 3, 1))
+        assert quantized(sketch.graph(), samples_for(sketch.graph())).findings[0].decibels > 25
 
 
 def test_a_fitted_range_cuts_a_long_tail_where_a_search_over_all_ranges_would():
@@ -131,9 +140,9 @@ def test_compensated_rounding_errs_less_on_correlated_inputs(bits, limits, group
 
 
 def test_layers_that_share_float_filters_share_the_rounded_ones():
-    sketch, y, filters = Sketch(), real(1, 32), weights(32, 32)
-    for _ in range(3):
-        y = sketch.add(ops.Unary("tanh"), sketch.add(ops.FullyConnected(), y, filters))
+    sketch, y = Sketch(), real(1, 32)
+    for _ in range(3):  # an exporter may write a copy for each step
+        y = sketch.add(ops.Unary("tanh"), sketch.add(ops.FullyConnected(), y, weights(32, 32)))
     result = quantized(sketch.graph(), samples_for(sketch.graph(), 64), weight_bits=4, min_snr=5)
     (shared,) = {node.inputs[1] for node in layers(result.graph)}
     assert np.abs(shared.value).max() <= 8

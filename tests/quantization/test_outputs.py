@@ -5,6 +5,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine import ops
+from micro_engine.quantization.parts import sources
 from tests.support.graphs import Sketch
 from tests.support.quantizing import (
     constant,
@@ -81,7 +82,6 @@ def test_a_channel_that_an_integer_output_ruins_gets_a_note_though_the_whole_loo
     graph = regression(folded=True)
     result = quantized(graph, samples_for(graph, 64), io="int8")
     assert result.findings[0].decibels > 40
-    assert "output 0 'out0' is far from 0 and varies little" in " ".join(result.notes)
     assert "of output 0 'out0' has" in result.notes[-1]
     assert "try --io float32" in result.notes[-1]
 
@@ -91,3 +91,68 @@ def test_a_class_that_is_never_likely_gets_no_note():
     y = sketch.add(ops.FullyConnected(), real(1, 8), weights(3, 8), constant([0, 0, -12]))
     sketch.add(ops.Softmax(), y)
     assert quantized(sketch.graph(), samples_for(sketch.graph(), 64)).notes == []
+
+
+def forecast():
+    """The next reading is the last one and a small change, all near 1013."""
+    sketch, x = Sketch(), real(1, 8)
+    last = sketch.add(ops.Slice(((0, 1, 1), (7, 8, 1))), x)
+    sketch.add(ops.Add(), last, dense(sketch, sketch.add(ops.Binary("sub"), x, last), 8, 1))
+    return sketch.graph(), lambda x: x + 1013
+
+
+def temperature():
+    sketch = Sketch()
+    sketch.add(ops.FullyConnected(), real(1, 8), weights(1, 8), constant([60]))
+    return sketch.graph(), lambda x: x
+
+
+def anomaly_score():
+    """The mean square error of a reconstruction, in each raw feature's own deviation."""
+    sketch, x, sizes = Sketch(), real(1, 8), np.geomspace(1, 1000, 8)
+    y = dense(sketch, sketch.add(ops.Binary("div"), x, constant(sizes)), 4, 8)
+    y = sketch.add(ops.Binary("sub"), sketch.add(ops.Binary("mul"), y, constant(sizes)), x)
+    y = sketch.add(ops.Unary("square"), sketch.add(ops.Binary("div"), y, constant(sizes)))
+    sketch.add(ops.Reduce("mean", (1,)), y)
+    return sketch.graph(), lambda x: x * sizes
+
+
+def rectified():
+    sketch, filters = Sketch(), weights(3, 1, 1, 8).value * np.reshape([1, 40, 1000], (3, 1, 1, 1))
+    sketch.add(ops.Conv2D(activation="relu"), real(1, 1, 4, 8), constant(filters))
+    return sketch.graph(), lambda x: x
+
+
+@pytest.mark.parametrize("model", [forecast, temperature, anomaly_score, rectified])
+def test_an_output_keeps_how_each_channel_varies(model):
+    graph, raw = model()
+    samples, unseen = ([raw(x) for (x,) in samples_for(graph, n, seed=n)] for n in (200, 40))
+    right, given = (outputs(each, unseen)[0] for each in (graph, quantized(graph, samples).graph))
+    right, given = (each.reshape(-1, each.shape[-1]) for each in (right, given))
+    assert min(map(snr, (right - right.mean(0)).T, (given - right.mean(0)).T)) > 22
+
+
+def test_an_integer_output_far_from_zero_gets_a_note_and_no_float_arithmetic():
+    graph, _ = temperature()
+    result = quantized(graph, [x / 4 for (x,) in samples_for(graph, 64)], io="int8")
+    assert result.findings[0].decibels > 40
+    assert "varies little about its mean of 60" in result.notes[0]
+    assert len(result.graph.nodes) == 1
+
+
+def test_the_parts_of_a_long_chain_of_concatenations_are_found():
+    sketch, x = Sketch(), real(1, 1)
+    y, faint = sketch.add(ops.Binary("mul"), x, constant(100)), sketch.add(ops.Unary("tanh"), x)
+    for _ in range(1100):
+        y = sketch.add(ops.Concatenate(), y, faint)
+    assert [str(part) for part in sources(sketch.graph(), 0)] == ["[:, 0]", "[:, 1:1101]"]
+
+
+def test_a_score_can_reach_1_though_no_sample_has_an_object():
+    sketch = Sketch()
+    y = sketch.add(
+        ops.FullyConnected(), real(1, 16), constant(np.ones((1, 16)) / 4), constant([-6])
+    )
+    sketch.add(ops.Unary("logistic"), y)
+    result = quantized(sketch.graph(), samples_for(sketch.graph(), 64))
+    assert outputs(result.graph, [np.full((1, 16), 2.5)])[0] > 0.95

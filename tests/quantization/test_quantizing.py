@@ -70,7 +70,7 @@ def test_the_benchmark_finds_a_cnn_within_a_decibel_of_onnx_runtimes_quantizer(t
 def test_batch_norm_and_relu_fold_into_a_layer_with_symmetric_weights_for_each_channel():
     sketch = Sketch()
     y = sketch.add(ops.Conv2D(), real(1, 6, 6, 3), weights(4, 3, 3, 3))
-    y = sketch.add(ops.Binary("mul"), y, constant([0.1, 1, -2, 3]))
+    y = sketch.add(ops.Binary("mul"), y, constant([0.5, 1, -2, 3]))
     sketch.add(ops.Relu(), sketch.add(ops.Add(), y, constant([0, 1, 2, -1])))
     graph = check(sketch.graph(), least=32).graph
     assert kinds(graph) == ["Quantize", "Conv2D", "Dequantize"]

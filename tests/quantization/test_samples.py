@@ -31,8 +31,8 @@ def leaky_sum():
 def test_the_report_is_on_a_quarter_that_calibration_never_saw(graph):
     samples = samples_for(graph, 131)
     result = quantized(graph, samples)
-    seen, held = result.calibrated.rows, result.measured.rows
-    assert sorted([*seen, *held]) == list(range(131))
+    held = result.measured.rows
+    assert result.calibrated + len(held) == 131
     assert 24 <= len(held) <= 36
     right, given = (outputs(each, samples)[0][held] for each in (graph, result.graph))
     assert result.findings[0].decibels == pytest.approx(snr(right, given), abs=0.01)
@@ -49,4 +49,4 @@ def test_the_samples_with_an_inputs_extremes_are_never_held_out():
 def test_none_are_held_out_of_few_or_on_request(count, share):
     graph = perceptron(4, 4)
     result = quantized(graph, samples_for(graph, count), hold_out=share)
-    assert len(result.calibrated) == len(result.measured) == count
+    assert result.calibrated == len(result.measured) == count

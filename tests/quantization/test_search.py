@@ -79,7 +79,7 @@ def test_a_bound_on_accuracy_holds_for_scores_that_lie_close_together(with_label
     y = dense(sketch, real(1, 16), 32, 4)
     sketch.add(ops.Add(), y, sketch.add(ops.FullyConnected(), real(1, 1), constant([[20]] * 4)))
     graph = sketch.graph()
-    samples, unseen = samples_for(graph, 300), samples_for(graph, 300, seed=2)
+    samples, unseen = samples_for(graph, 300), samples_for(graph, 1000, seed=99)
 
     def classes(model, given):
         return outputs(model, given)[0].argmax(axis=-1).ravel()
@@ -140,3 +140,17 @@ def test_four_bits_go_to_the_layers_that_bear_them_and_shrink_the_image():
 def test_a_bad_request_is_refused(request_, message):
     with pytest.raises(me.Error, match=message):
         me.quantize(perceptron(2, 4), np.zeros((2, 2)), **request_)
+
+
+def test_a_bound_that_few_samples_cannot_vouch_for_gets_a_note():
+    graph = perceptron(4, 4)
+    notes = quantized(graph, samples_for(graph, 30), min_snr=20, max_accuracy_drop=1).notes
+    assert "new ones may miss --min-snr" in notes[-2]
+    assert "30 samples cannot rule out a loss of 10 points" in notes[-1]
+
+
+def test_a_map_of_classes_takes_no_bound_on_accuracy():
+    sketch = Sketch()
+    sketch.add(ops.Conv2D(), real(1, 4, 4, 2), weights(3, 1, 1, 2))
+    with pytest.raises(me.Error, match=r"that is float32\[1, 4, 4, 3\]; use --min-snr"):
+        me.quantize(sketch.graph(), [], max_accuracy_drop=1)
