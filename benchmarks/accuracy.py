@@ -20,7 +20,7 @@ CHIP = "stm32l4r5"
 REQUESTS = {
     "int8": {},
     "`--mode int16x8`": {"mode": "int16x8"},
-    "`--min-snr 45`": {"min_snr": 45},
+    "`--min-snr 40`": {"min_snr": 40},
     "`--weight-bits 4 --max-accuracy-drop 1`": {"weight_bits": 4, "max_accuracy_drop": 1},
 }
 

@@ -48,9 +48,9 @@ class Bounds:
         samples = self.unseen if self.request.max_accuracy_drop is None else self.everything
         return not self._miss(graph, measure(graph, samples, self.parts), luck=1)
 
-    def miss(self, graph: Graph) -> str | None:
+    def miss(self, graph: Graph, luck: int = 0) -> str | None:
         """How the graph misses a bound, on the unseen samples or on all."""
-        return self._miss(graph, measure(graph, self.everything, self.parts, unbroken=True))
+        return self._miss(graph, measure(graph, self.everything, self.parts, unbroken=True), luck)
 
     def doubts(self) -> Iterator[str]:
         """A note for each bound that so few samples cannot vouch for."""
@@ -67,7 +67,7 @@ class Bounds:
                 "accuracy; give more, or check the result with `evaluate`"
             )
 
-    def _miss(self, graph: Graph, found: Measurement, luck: int = 0) -> str | None:
+    def _miss(self, graph: Graph, found: Measurement, luck: int) -> str | None:
         """A search among many graphs favours a lucky one. It therefore asks for `luck` more
         decibels, and as many more standard errors of accuracy."""
         least, most = self.request.min_snr, self.request.max_accuracy_drop

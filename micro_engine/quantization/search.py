@@ -151,7 +151,7 @@ class Search:
                 if noise(mix) <= most and cost(mix) < cost(best) - least_saving and passes(mix):
                     passed.append(best := mix)
         for mix in dict.fromkeys((*reversed(passed), *path[first:])):
-            if not (miss := self._bounds.miss(graph(mix))):
+            if not (miss := self._bounds.miss(graph(mix), luck=int(mix != path[-1]))):
                 return _applied(start, options, mix)
         limits = ["--io float32"] * (start.io != "float32") + ["no --keep"] * bool(self._kept)
         raise Error(
