@@ -20,9 +20,7 @@ class Packed:
     bytes: int  # an estimate, without the padding to whole tiles
     passes: float  # how often a run reads them from flash, if it makes a single call
     staging_cycles: float = 0  # for each pass, if the pass copies them to scratch
-    is_shared: bool = (
-        False  # it is the same for every layer that has these weights and this `layout`
-    )
+    is_shared: bool = False  # it is the same for all layers with these weights and this `layout`
     layout: str = ""
 
 

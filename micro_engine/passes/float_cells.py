@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from micro_engine import ops
 from micro_engine.graph import Draft, Emitter, Graph, Node, Tensor
+from micro_engine.passes.nesting import expand_nodes
 
 _LEAST_UNITS = 6  # for fewer, the further calls cost more than they save
 
 
 def expand_float_cells(graph: Graph) -> Graph:
-    nodes = tuple(each for node in graph.nodes for each in _expanded(node))
-    return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
+    return expand_nodes(_expanded, graph)
 
 
 def _expanded(node: Node) -> list[Node]:

@@ -1,6 +1,6 @@
 """Walks and rewrites a graph together with the subgraphs of its loops and branches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -43,5 +43,10 @@ def everywhere(
 
 def map_nodes(rewrite: Callable[[Node], Node], graph: Graph) -> Graph:
     """Apply `rewrite` to each node. If no node changes, the result is `graph` itself."""
-    nodes = tuple(map(rewrite, graph.nodes))
+    return expand_nodes(lambda node: [rewrite(node)], graph)
+
+
+def expand_nodes(rewrite: Callable[[Node], Iterable[Node]], graph: Graph) -> Graph:
+    """As `map_nodes`, for a `rewrite` that gives any number of nodes in place of one."""
+    nodes = tuple(each for node in graph.nodes for each in rewrite(node))
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)

@@ -9,7 +9,6 @@ counter is.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -19,14 +18,13 @@ from micro_engine.graph.attributes import subgraphs
 from micro_engine.graph.types import MAX_RANK
 from micro_engine.ops.control import ControlFlow
 from micro_engine.ops.operands import axis_of
-from micro_engine.ops.softmax import L2Normalize
 from micro_engine.ops.traits import traits_of, with_fields, with_layout
 from micro_engine.passes.uses import count_uses
 
 History = dict[Tensor, list[Array]]  # the values that each tensor took in one run, constants aside
 _Function = Callable[[Sequence[Array]], Sequence[Array]]
 
-_ROWWISE = (ops.Softmax, ops.LogSoftmax, L2Normalize)
+_ROWWISE = (ops.Softmax, ops.LogSoftmax, ops.L2Normalize)
 
 
 class Diverges(Exception):
@@ -143,16 +141,16 @@ def _batched(node: Node, counts: tuple[int, ...]) -> _Function:
         places = tuple((axis + 1,) for axis in range(ranks[0]))
         shifted = with_layout(node, places, stacked(node.inputs[0].shape))
         return _reshaped(node, counts, stacked, shifted)
-    elif _indexes_one_axis(op := node.op):
-        axis = axis_of(getattr(op, "axis", 0), ranks[0]) + 1
-        return _reshaped(node, counts, stacked, with_fields(node, axis=axis).op)
+    elif (axis := _indexed_axis(node.op)) is not None:
+        moved = with_fields(node, axis=axis_of(axis, ranks[0]) + 1)
+        return _reshaped(node, counts, stacked, moved.op)
     return partial(_one_by_one, node, count)
 
 
-def _indexes_one_axis(op: Any) -> bool:
-    if isinstance(op, ops.UpdateSlice):
-        return op.axis is not None
-    return isinstance(op, ops.Gather) and not op.batch_dims
+def _indexed_axis(op: Operator) -> int | None:
+    if isinstance(op, ops.UpdateSlice) or (isinstance(op, ops.Gather) and not op.batch_dims):
+        return op.axis
+    return None
 
 
 def _reshaped(

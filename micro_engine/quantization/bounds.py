@@ -15,7 +15,6 @@ from micro_engine.quantization.noise import (
     chosen_classes,
     decibels,
     measure,
-    noise_ratio,
 )
 from micro_engine.quantization.parts import Part
 from micro_engine.quantization.ranges import tail_length
@@ -40,8 +39,7 @@ class Bounds:
     def noise(self, graph: Graph, most_samples: int) -> float:
         """One figure for all that the bounds depend on, by which to compare graphs."""
         found = measure(graph, self.unseen.thinned(most_samples), self.parts)
-        ratios = found.ratios + noise_ratio(self._risk(graph), found.signal.mean(axis=0))
-        return float(ratios[np.isfinite(ratios)].sum())
+        return found.noise(self._risk(graph))
 
     def might_hold(self, graph: Graph) -> bool:
         """The quick test of a search. Accuracy moves in whole samples, so it needs them all."""

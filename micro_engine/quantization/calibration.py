@@ -46,6 +46,11 @@ class Seen:
         return Range.of(self.lows) | Range.of(self.highs)
 
     @property
+    def elements(self) -> int:
+        """How many numbers it has held in all."""
+        return self.count * self.total.size
+
+    @property
     def mean(self) -> Array:
         return self.total / self.count
 
@@ -54,11 +59,12 @@ class Seen:
         """Two rows: each sample's least value, and its greatest."""
         return np.concatenate(self._extremes, axis=1).astype(np.float64)
 
-    def standardization(self, channels: int) -> tuple[Array, Array]:
+    def standardization(self, channels: int, *, keeps_zero: bool) -> tuple[Array, Array]:
         """A centre and a size for each of so many channels, which lie along the last axes.
 
         They are the mean and the deviation, which unlike extremes also hold for later samples. But
         a channel that is rarely far from its mean must not come out much wider than the others.
+        With `keeps_zero` the centres are 0, and the sizes allow for that.
         """
         means, squares = (
             each.reshape(-1, channels).mean(axis=0) / self.count
@@ -66,7 +72,8 @@ class Seen:
         )
         reaches = np.abs([each.reshape(-1, channels) - means for each in (self.lows, self.highs)])
         deviations = np.sqrt(np.maximum(squares - means**2, 0))
-        return means, np.maximum(deviations, reaches.max(axis=(0, 1)) / REACH)
+        sizes = np.maximum(deviations, reaches.max(axis=(0, 1)) / REACH)
+        return (0 * means, sizes + np.abs(means) / REACH) if keeps_zero else (means, sizes)
 
     def channels(self, axis: int = -1) -> tuple[Array, Array]:
         """The least and the greatest value at each index of that axis."""

@@ -20,7 +20,7 @@ from micro_engine.quantization.rewriting import Layer
 from micro_engine.quantization.samples import Samples, magnitudes
 from micro_engine.quantization.survey import Survey
 
-POOR_DB = 20  # the noise is then a tenth of the signal
+_POOR_DB = 20  # the noise is then a tenth of the signal
 _RUINED_DB = 10  # for a channel, which may well be fainter than its neighbours
 _LEAST_STEPS, _FEW_STEPS = 8, 32  # for a part of an integer output: without a refusal, or a note
 _LISTED_NODES = 4
@@ -38,7 +38,7 @@ class Finding:
 
     @property
     def is_poor(self) -> bool:
-        return self.decibels < (_RUINED_DB if self.is_channel else POOR_DB)
+        return self.decibels < (_RUINED_DB if self.is_channel else _POOR_DB)
 
 
 def judge(graph: Graph, parts: Sequence[Part], found: Measurement) -> list[Finding]:
@@ -69,7 +69,7 @@ def poor_outputs(graph: Graph, findings: Sequence[Finding], request: Request) ->
         *["--io float32"] * (request.io != "float32"),
         *["--weight-bits 8"] * (request.weight_bits == 4),
         *["--mode int16x8"] * (request.mode == "int8"),
-        f"--min-snr {POOR_DB + 5}" if request.min_snr is None else "a higher --min-snr",
+        f"--min-snr {_POOR_DB + 5}" if request.min_snr is None else "a higher --min-snr",
     ]
     # With --min-snr the user has said what will do, for all but single channels.
     poor = [f for f in findings if f.is_poor and (f.is_channel or request.min_snr is None)]
@@ -79,7 +79,7 @@ def poor_outputs(graph: Graph, findings: Sequence[Finding], request: Request) ->
             subject = "" if each.part.is_whole else f"{kind} {each.part} of "
             yield (
                 f"{subject}output {index} {name!r} has {each.decibels:.1f} dB, which is below "
-                f"{_RUINED_DB if each.is_channel else POOR_DB} dB; try {' or '.join(remedies)}, "
+                f"{_RUINED_DB if each.is_channel else _POOR_DB} dB; try {' or '.join(remedies)}, "
                 "or look for outliers in the samples"
             )
 
@@ -90,7 +90,7 @@ def offset_outputs(graph: Graph, samples: Samples, found: Measurement) -> Iterat
         values, error = samples.outputs[index][found.rows], found.elements[index][1].sum()
         mean, variance = values.mean(dtype=float), values.var(dtype=float)
         is_far = len(values) >= _ENOUGH_VALUES and mean**2 > _FAR**2 * variance > 0
-        if is_far and (left := decibels(error / values.size / variance)) < POOR_DB:
+        if is_far and (left := decibels(error / values.size / variance)) < _POOR_DB:
             yield (
                 f"output {index} {name!r} varies little about its mean of {mean:.4g}, and against "
                 f"that variation has only {left:.1f} dB; try --io float32 with a higher --min-snr, "
@@ -118,7 +118,7 @@ def check_integer_ports(
             require(steps >= _LEAST_STEPS, message)
             yield message
     only_ports = replace(recipe, dtype="float32", dtypes={})
-    if (left := decibels(max(front_noise(survey, only_ports).values(), default=0))) < POOR_DB:
+    if (left := decibels(max(front_noise(survey, only_ports).values(), default=0))) < _POOR_DB:
         message = (
             f"an input's values differ too much in size for one {recipe.io} scale, and reach the "
             f"first layer with {left:.1f} dB; use --io float32, or normalise them before the model"

@@ -14,6 +14,7 @@ from micro_engine import ops
 from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.traits import data_inputs, traits_of
+from micro_engine.passes.nesting import expand_nodes
 from micro_engine.passes.prune import prune
 from micro_engine.passes.small_weights import is_float_layer
 from micro_engine.quantization import channels
@@ -59,18 +60,19 @@ def balance_inputs(calibration: Calibration) -> Graph:
     Layers that share filters, as the steps of an unrolled RNN do, get the factors of the first."""
     graph, ends = calibration.graph, find_front(calibration.graph).ends
     balances: dict[Tensor, _Balance | None] = {}
-    nodes: list[Node] = []
-    for node in graph.nodes:
+
+    def rewritten(node: Node) -> list[Node]:
         seen = calibration.statistics.get(node.inputs[0]) if is_float_layer(node) else None
-        if seen and node.inputs[0] in ends and 0 < seen.range.peak < np.inf:
-            if (filters := node.inputs[1]) not in balances:
-                balances[filters] = _balance(node, seen)
-            balance = balances[filters]
-            if balance and node.inputs[0].shape[-1:] == balance.factors.shape:
-                nodes += _balanced(node, balance)
-                continue
-        nodes.append(node)
-    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
+        if not (seen and node.inputs[0] in ends and 0 < seen.range.peak < np.inf):
+            return [node]
+        source, filters, *_ = node.inputs
+        if filters not in balances:
+            balances[filters] = _balance(node, seen)
+        balance = balances[filters]
+        fits = balance and source.shape[-1:] == balance.factors.shape
+        return _balanced(node, balance) if balance and fits else [node]
+
+    return expand_nodes(rewritten, graph)
 
 
 def protect_inputs(survey: Survey, recipe: Recipe) -> Recipe:
@@ -117,9 +119,8 @@ def _rounding_noise(survey: Survey, tensor: Tensor) -> float:
 def _balance(layer: Node, seen: Seen) -> _Balance | None:
     """None if it would gain too little."""
     window, gains = traits_of(layer).window, channels.input_gains(layer)
-    centres, sizes = seen.standardization(len(gains))
-    if window and any(axis.before or axis.after for axis in (window.y, window.x)):
-        centres, sizes = 0 * centres, sizes + np.abs(centres) / REACH  # padding must stay 0
+    pads = window and any(axis.before or axis.after for axis in (window.y, window.x))
+    centres, sizes = seen.standardization(len(gains), keeps_zero=bool(pads))
     # A channel that has hardly varied, and weighs little, keeps room to vary more.
     whole, typical = seen.range.span / 2 / REACH, np.sqrt(np.mean(np.square(sizes * gains)))
     sizes = np.maximum(sizes, np.minimum(typical / 2 / (gains + 1e-300), whole))
@@ -139,7 +140,5 @@ def _balanced(layer: Node, balance: _Balance) -> list[Node]:
     if balance.centres.value.any():
         source = emit(ops.Binary("sub"), source, balance.centres)
     source = emit(ops.Binary("mul"), source, balance.factors)
-    bias = channels.with_inputs_scaled(layer, balance.factors.value, balance.centres.value).inputs[
-        2
-    ]
-    return [*emit.draft.nodes, replace(layer, inputs=(source, balance.filters, bias))]
+    scaled = channels.with_inputs_scaled(layer, balance.factors.value, balance.centres.value)
+    return [*emit.draft.nodes, replace(layer, inputs=(source, balance.filters, scaled.inputs[2]))]

@@ -44,7 +44,7 @@ class Choice:
         return rewrite(self.survey, self.recipe)[0]
 
     def noise(self, samples: Samples) -> float:
-        return measure(self.graph, samples, self.parts).noise
+        return measure(self.graph, samples, self.parts).noise()
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Methods:
             # What a layer's arithmetic needs decides how its values are moved. What has been put
             # beside it to protect it may get finer, but no coarser.
             computing = [node for node in nodes if survey.roles[node] is Role.COMPUTES]
-            own = [node for node in computing if node.outputs[0] not in recipe.dtypes]
+            own = [node for node in computing if node not in recipe.dtypes]
             recipe = recipe.at_least(computing, dtype).with_dtype(own or computing or nodes, dtype)
             kept.update(nodes)
         return Choice(survey, parts, recipe, frozenset(kept))
@@ -124,12 +124,11 @@ class Methods:
 
     def _wide_recurrence(self, choice: Choice) -> Iterator[Choice]:
         """Under a bound, the search decides this too, by its cost."""
-        gates, readers = gate_arithmetic(choice.survey), state_readers(choice.survey)
-        if gates and self._is_plain_int8:
+        if self._is_plain_int8 and (gates := gate_arithmetic(choice.survey)):
+            readers = state_readers(choice.survey, gates)
             for nodes in (gates, gates + readers)[: 1 + bool(readers)]:
-                yield replace(
-                    choice, recipe=choice.recipe.at_least(set(nodes) - choice.kept, "int16")
-                )
+                wide = choice.recipe.at_least(set(nodes) - choice.kept, "int16")
+                yield replace(choice, recipe=wide)
 
     @property
     def _is_plain_int8(self) -> bool:

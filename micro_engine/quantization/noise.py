@@ -33,10 +33,10 @@ class Measurement:
         signal, error = self.signal[at], self.error[at]
         return Measurement(self.rows[at], self.blocks[at], signal, error, (), self.classes[at])
 
-    @property
-    def noise(self) -> float:
-        """One figure for all parts."""
-        return float(self.ratios[np.isfinite(self.ratios)].sum())
+    def noise(self, risk: Array | float = 0) -> float:
+        """One figure for all parts, with `risk` added to each sample's error."""
+        ratios = self.ratios + self._risked(risk)
+        return float(ratios[np.isfinite(ratios)].sum())
 
     @property
     def ratios(self) -> Array:
@@ -48,8 +48,10 @@ class Measurement:
         excess = self.error - np.nan_to_num(self.ratios, posinf=0) * self.signal
         spread = [np.linalg.norm(np.bincount(self.blocks, each)) for each in excess.T]
         deviations = noise_ratio(np.array(spread), self.signal.sum(axis=0))
-        risked = noise_ratio(risk, self.signal.mean(axis=0))
-        return np.asarray((self.ratios + _DEVIATIONS * deviations) * _GUARD + risked)
+        return np.asarray((self.ratios + _DEVIATIONS * deviations) * _GUARD + self._risked(risk))
+
+    def _risked(self, risk: Array | float) -> Array:
+        return noise_ratio(np.asarray(risk), self.signal.mean(axis=0))
 
 
 def measure(

@@ -14,9 +14,10 @@ from micro_engine.graph import Array, Draft, Emitter, Graph, Node, Tensor
 from micro_engine.graph.attributes import subgraphs
 from micro_engine.ops.activation import activation_of
 from micro_engine.ops.traits import traits_of
+from micro_engine.passes.nesting import expand_nodes
 from micro_engine.passes.small_weights import is_float_layer
 from micro_engine.quantization import channels, rules
-from micro_engine.quantization.calibration import REACH, Calibration, Seen
+from micro_engine.quantization.calibration import Calibration, Seen
 from micro_engine.quantization.parts import Part, find_parts, is_fixed_move, sources
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.rules import Role
@@ -36,16 +37,15 @@ def balance_outputs(calibration: Calibration) -> Graph:
     decoding = _decoding(graph, parts, _scaling(calibration))
     last = {tensor for node in decoding for tensor in node.inputs}
     last |= {part.source for index in range(len(graph.outputs)) for part in sources(graph, index)}
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        is_last = is_float_layer(node) and node.output in last
-        is_few = is_last and node.output.shape[-1] <= _FEW_CHANNELS
-        activations = ("none", "relu") if is_few else ("none",)
-        if is_last and activation_of(node) in activations and _is_uneven(seen[node.output], -1):
-            nodes += _balanced(node, seen[node.output])
-        else:
-            nodes.append(node)
-    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
+
+    def rewritten(node: Node) -> list[Node]:
+        if not (is_float_layer(node) and node.output in last):
+            return [node]
+        activations = ("none", "relu") if node.output.shape[-1] <= _FEW_CHANNELS else ("none",)
+        is_uneven = activation_of(node) in activations and _is_uneven(seen[node.output], -1)
+        return _balanced(node, seen[node.output]) if is_uneven else [node]
+
+    return expand_nodes(rewritten, graph)
 
 
 def protect_outputs(calibration: Calibration, parts: Sequence[Part], recipe: Recipe) -> Recipe:
@@ -118,7 +118,7 @@ def _decoding(graph: Graph, parts: Iterable[Part], scaling: Iterable[Node]) -> l
 def _is_uneven(seen: Seen, axis: int) -> bool:
     lows, highs = seen.channels(axis)
     widths = (highs - lows)[_have_sizes(seen, axis)]
-    is_known = seen.count * seen.total.size >= _ENOUGH_VALUES * len(lows)
+    is_known = seen.elements >= _ENOUGH_VALUES * len(lows)
     if not (is_known and widths.size and np.isfinite(seen.range.peak)):
         return False
     span, width = seen.range.span, seen.range.high - seen.range.low
@@ -135,9 +135,8 @@ def _have_sizes(seen: Seen, axis: int) -> Array:
 
 
 def _balanced(layer: Node, seen: Seen) -> list[Node]:
-    centres, sizes = seen.standardization(layer.output.shape[-1])
-    if activation_of(layer) == "relu":  # which a positive factor passes, and a term does not
-        centres, sizes = 0 * centres, sizes + centres / REACH
+    is_rectified = activation_of(layer) == "relu"  # which a positive factor passes, and no term
+    centres, sizes = seen.standardization(layer.output.shape[-1], keeps_zero=is_rectified)
     sizes = np.where(_have_sizes(seen, -1), sizes, sizes.max())
     even = Tensor(f"{layer.output.name}/balanced", layer.output.type)
     layer, output = channels.with_outputs_scaled(layer, 1 / sizes, centres), layer.output

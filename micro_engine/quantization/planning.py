@@ -36,9 +36,7 @@ class Plan:
     def __init__(self, survey: Survey, recipe: Recipe) -> None:
         self.ranges = survey.ranges
         self.integer: dict[Node, Node] = {}
-        self.notes: dict[Node, str] = {
-            node: reason for node in survey.nodes if (reason := recipe.reasons.get(node.outputs[0]))
-        }
+        self.notes = {node: reason for node, reason in recipe.reasons.items() if reason}
         self._survey, self._recipe, self._group = survey, recipe, survey.group
         self._spans = survey.whole.shared
         self._prescribed: dict[tuple[Group, str], ElementType] = {}
@@ -54,18 +52,16 @@ class Plan:
         for tensor, element_type in recipe.edges.items():
             if (seen := self._spans.get(self._group(tensor))) and seen.fits(element_type):
                 self._prescribed[self._group(tensor), element_type.dtype] = element_type
-        exact = rules.around_suppression(survey.nodes)
-        nodes = [node for node in survey.nodes if survey.signals[node] and node not in exact]
-        computing = [node for node in nodes if survey.roles[node] in (Role.COMPUTES, Role.FLOAT)]
-        asked = {node: recipe.dtype_of(node) for node in computing}
-        asked = {node: dtype for node, dtype in asked.items() if dtype != "float32"}
+        nodes = [node for node in survey.nodes if survey.signals[node] and node not in survey.exact]
+        computing = (node for node in nodes if survey.roles[node] in (Role.COMPUTES, Role.FLOAT))
+        asked = {node: dtype for node in computing if (dtype := recipe.dtype_of(node)) != "float32"}
         for node in survey.nodes:
             if survey.roles[node] is not Role.FLOAT and recipe.dtype_of(node) != "float32":
                 self._prescribe(node, recipe.dtype_of(node))
         # The first attempt tells which nodes have an integer form. That settles each group's type,
         # and with it the parameters that the second attempt gives them.
         granted = {node: dtype for node, dtype in asked.items() if self._attempt(node, dtype)}
-        self._dtypes = self._group_dtypes(granted, exact)
+        self._dtypes = self._group_dtypes(granted)
         for node, dtype in granted.items():
             self._attempt(node, dtype)
         for node in nodes:
@@ -135,7 +131,7 @@ class Plan:
         bits = math.ceil(math.log2(max(peak, 1))) + 1
         return ElementType("int16", Quantization.per_tensor(2.0 ** (bits - 15)))
 
-    def _group_dtypes(self, granted: dict[Node, str], exact: set[Node]) -> dict[Group, str]:
+    def _group_dtypes(self, granted: dict[Node, str]) -> dict[Group, str]:
         """The finest type that is written to each group or the finest that is read from it,
         whichever is coarser. `granted` has the types of the nodes that compute in integers."""
         survey, recipe, graph = self._survey, self._recipe, self._survey.graph
@@ -144,7 +140,7 @@ class Plan:
         dense, settled = [], dict.fromkeys(self._apart, "float32")
         for node in survey.nodes:
             role, dtype = survey.roles[node], granted.get(node, "float32")
-            if role in (Role.COMPUTES, Role.FLOAT, Role.CONVERTS) or node in exact:
+            if role in (Role.COMPUTES, Role.FLOAT, Role.CONVERTS) or node in survey.exact:
                 is_cell = isinstance(node.op, ops.LstmCell) and node in granted
                 for tensor in survey.signals[node]:
                     readers[self._group(tensor)].append("int16" if is_cell else dtype)
@@ -152,9 +148,9 @@ class Plan:
                     writers[self._group(tensor)].append("int16" if is_cell and port else dtype)
                 if traits_of(node).has_filters and not traits_of(node).window and dtype == "int8":
                     dense.append(self._group(node.output))
-            elif rules.is_embedding(node) and node.inputs[0].data is not None:
+            elif rules.is_table(node):
                 writers[self._group(node.output)].append(recipe.dtype_of(node))
-            if role in (Role.PICKS, Role.SHARES) and node.output in recipe.dtypes:
+            if role in (Role.PICKS, Role.SHARES) and node in recipe.dtypes:
                 settled[self._group(node.output)] = recipe.dtype_of(node)
         for group in dense:  # its tuned kernels can give int16 from int8 at no cost
             if readers[group] and "int8" not in readers[group]:

@@ -59,7 +59,7 @@ def with_room_for_unseen(seen: Seen, needed: Range) -> Range:
     """
     if not 0 < needed.span < math.inf:
         return needed
-    count = seen.count * seen.total.size
+    count = seen.elements
 
     def widened(peaks: Array) -> float:
         tail, peak = min(tail_length(peaks), needed.span), float(peaks.max())

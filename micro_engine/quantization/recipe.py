@@ -12,13 +12,11 @@ PRECISIONS = ("int8", "int16", "float32")  # from the coarsest
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A node is known by its first output, which stays the same when its filters are rescaled."""
-
     dtype: str  # of the nodes that `dtypes` leaves out
     io: str  # of the model's float inputs and outputs
     edges: Mapping[Tensor, ElementType] = field(default_factory=dict)  # what some inputs must be
-    dtypes: Mapping[Tensor, str] = field(default_factory=dict)
-    reasons: Mapping[Tensor, str] = field(default_factory=dict)  # why some of those are float
+    dtypes: Mapping[Node, str] = field(default_factory=dict)
+    reasons: Mapping[Node, str] = field(default_factory=dict)  # why some of those are float
     # Values that would share a scale with these are too different, so they move in float.
     apart: frozenset[Tensor] = frozenset()
     four_bits: frozenset[Tensor] = frozenset()  # filters
@@ -26,14 +24,14 @@ class Recipe:
     compensates: bool = False  # as `rounding` does, in place of taking each weight's nearest step
 
     def dtype_of(self, node: Node) -> str:
-        return self.dtypes.get(node.outputs[0], self.dtype)
+        return self.dtypes.get(node, self.dtype)
 
     def with_dtype(self, nodes: Iterable[Node], dtype: str, reason: str = "") -> Self:
-        outputs = [node.outputs[0] for node in nodes]
+        nodes = list(nodes)
         return replace(
             self,
-            dtypes={**self.dtypes, **dict.fromkeys(outputs, dtype)},
-            reasons={**self.reasons, **dict.fromkeys(outputs, reason)},
+            dtypes={**self.dtypes, **dict.fromkeys(nodes, dtype)},
+            reasons={**self.reasons, **dict.fromkeys(nodes, reason)},
         )
 
     def at_least(self, nodes: Iterable[Node], dtype: str, reason: str = "") -> Self:

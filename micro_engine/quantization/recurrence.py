@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.traits import traits_of
-from micro_engine.passes.nesting import all_nodes, everywhere
+from micro_engine.passes.nesting import all_nodes, everywhere, expand_nodes
 from micro_engine.quantization.calibration import Calibration
 from micro_engine.quantization.recipe import Recipe
 from micro_engine.quantization.rules import GATE_LIMIT, Role
@@ -33,11 +34,7 @@ def add_terms_first(calibration: Calibration) -> Graph:
             node = replace(node, inputs=(total, zeros, node.inputs[2]))
         yield node
 
-    def within(graph: Graph) -> Graph:
-        nodes = tuple(each for node in graph.nodes for each in rewritten(node))
-        return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
-
-    return everywhere(within, calibration.graph)
+    return everywhere(partial(expand_nodes, rewritten), calibration.graph)
 
 
 def protect_gates(survey: Survey, recipe: Recipe) -> Recipe:
@@ -58,9 +55,8 @@ def gate_arithmetic(survey: Survey) -> list[Node]:
     ]
 
 
-def state_readers(survey: Survey) -> list[Node]:
-    """The layers that read a recurrent layer's state, and are no part of one themselves."""
-    gates = gate_arithmetic(survey)
+def state_readers(survey: Survey, gates: list[Node]) -> list[Node]:
+    """The layers that read the state of those `gates`, and give them no term."""
     states = {survey.group(tensor) for node in gates for tensor in node.outputs}
     terms = {survey.group(tensor) for node in gates for tensor in node.inputs}
     return [

@@ -12,7 +12,7 @@ import numpy as np
 from micro_engine.graph import Array, Node, Quantization, Tensor
 from micro_engine.ops.traits import traits_of
 from micro_engine.passes.nesting import all_nodes
-from micro_engine.passes.small_weights import int8_filters, is_float_layer
+from micro_engine.passes.small_weights import WEIGHT_LIMIT, int8_filters, is_float_layer
 from micro_engine.quantization.calibration import Calibration
 
 _MAX_DEPTH = 2048  # weights in a filter; the covariance takes its square, and inverting it its cube
@@ -76,7 +76,7 @@ def round_filters(
     nearest = int8_filters(filters.name, filters.value, least_scales)
     assert nearest.type.quantization is not None
     real = filters.value.reshape(len(least_scales), -1).astype(np.float64)
-    scales, limits = np.array(nearest.type.quantization.scales), (-127, 127)
+    scales, limits = np.array(nearest.type.quantization.scales), (-WEIGHT_LIMIT, WEIGHT_LIMIT)
     if bits == 4:
         variances = np.ones((1, 1)) if covariance is None else np.einsum("gii->gi", covariance)
         variances = np.repeat(variances, len(real) // len(variances), axis=0)

@@ -54,6 +54,11 @@ def is_embedding(node: Node) -> bool:
     return isinstance(node.op, ops.Gather)
 
 
+def is_table(node: Node) -> bool:
+    """Whether it is an embedding whose table is constant, and so takes a type as weights do."""
+    return is_embedding(node) and node.inputs[0].data is not None
+
+
 def around_suppression(nodes: Sequence[Node]) -> set[Node]:
     """The nodes that decode a suppression's boxes or handle its results, which all stay float.
 

@@ -4,6 +4,7 @@ out, and how to run a graph on some of them."""
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from micro_engine.graph.element_type import ElementType
 from micro_engine.progress import tracked
 from micro_engine.quantization.batches import Diverges, History, for_each, run_batch
 
-LEAST_TO_HOLD_OUT = 16  # with fewer samples, calibration needs them all
+_LEAST_TO_HOLD_OUT = 16  # with fewer samples, calibration needs them all
 _BATCH_BYTES = 96 << 20  # of all the values that one batch goes through
 _VALUE_BYTES = 1 << 20  # of the largest of those, so that it stays in the cache
 _STREAM_BLOCKS = 16  # the least into which a stream is cut, so that those held out are spread
@@ -66,7 +67,7 @@ class Samples:
             inputs, next(joined), next(joined), length, np.arange(-(-count // length)), batch
         )
 
-    @property
+    @cached_property
     def rows(self) -> Array:
         rows = (self.blocks[:, None] * self.length + np.arange(self.length)).ravel()
         return np.asarray(rows[rows < len(self.inputs[0])])
@@ -80,7 +81,7 @@ class Samples:
         The samples with an input's least and greatest value stay in calibration: they may well
         have been put there to set its range.
         """
-        held = round(share * len(self.blocks)) * (len(self) >= LEAST_TO_HOLD_OUT)
+        held = round(share * len(self.blocks)) * (len(self) >= _LEAST_TO_HOLD_OUT)
         extremes = [
             find(values) // values[0].size // self.length
             for values in self.inputs

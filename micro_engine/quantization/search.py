@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -93,8 +93,7 @@ class Search:
         layers: dict[Tensor, list[Node]] = defaultdict(list)
         others: list[Node] = []
         for node in self._survey.nodes:
-            is_table = rules.is_embedding(node) and node.inputs[0].data is not None
-            computes = self._survey.roles[node] is Role.COMPUTES or is_table
+            computes = self._survey.roles[node] is Role.COMPUTES or rules.is_table(node)
             is_open = node not in self._kept and start.dtype_of(node) != "float32"
             if computes and is_open and self._survey.signals[node]:
                 (layers[node.inputs[1]] if traits_of(node).has_filters else others).append(node)
@@ -116,7 +115,7 @@ class Search:
     def _noise(self, recipe: Recipe, trials: int) -> float:
         """On as many samples as one of so many trials can afford."""
         calibration = self._survey.calibration
-        values = sum(seen.count * seen.total.size for seen in calibration.statistics.values())
+        values = sum(seen.elements for seen in calibration.statistics.values())
         count = _TRIAL_VALUES * len(calibration.samples) // (trials * values)
         return self._bounds.noise(self._graph(recipe), int(np.clip(count, *_TRIAL_SAMPLES)))
 
@@ -129,6 +128,7 @@ class Search:
     def _cheapest(
         self, start: Recipe, options: Sequence[Sequence[_Option]], prices: Array
     ) -> Recipe:
+        @lru_cache(1)  # a mix is costed, and then run
         def graph(mix: _Mix) -> Graph:
             return self._graph(_applied(start, options, mix))
 

@@ -47,6 +47,7 @@ class Survey:
         self.nodes = list(all_nodes(self.graph))
         self.roles = {node: rules.role_of(node) for node in self.nodes}
         self.signals = {node: rules.signals(node) for node in self.nodes}
+        self.exact = rules.around_suppression(self.nodes)
         self.ranges = needed_ranges(self.graph, self.statistics)
         self._groups = find_groups(self.graph)
         self.whole = Extents(self, self.ranges)

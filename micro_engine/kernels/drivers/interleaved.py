@@ -5,11 +5,14 @@ It is slower than the drivers of a partial im2col, and a fraction of their size.
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from micro_engine.kernels.candidate import Candidate
 from micro_engine.kernels.code_size import refetched_bytes
 from micro_engine.kernels.drivers.driver import Drivers, bind, packed_weights
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.prototypes.interleaved import GEMM_TILE, INTERLEAVE, InterleavedGemm
+from micro_engine.kernels.reference.movement import fill_pattern
 from micro_engine.kernels.rows import matching_rows, window_rows
 from micro_engine.ops.window import Axis
 
@@ -42,7 +45,7 @@ def interleaved(layer: Gemm, microkernel: InterleavedGemm) -> Iterator[Candidate
             "pixel_bytes": layer.pixel_bytes,
             "output_pixel_bytes": layer.output_pixel_bytes,
             "tile": microkernel.tile,
-            "padding": int.from_bytes([layer.input.zero_point & 255] * 4, signed=True),
+            "padding": fill_pattern(np.array(layer.input.zero_point, np.int8))[0],
         },
         rows,
         rows.count * _ROW_CYCLES + layer.pixels * pixel_cycles,
