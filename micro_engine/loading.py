@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy.typing as npt
+
 from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph, verify
-from micro_engine.importers import find_format, read_model
+from micro_engine.importers import Contents, find_model, read_model
 from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
@@ -21,6 +23,7 @@ from micro_engine.passes.feedback import feed_back
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.hops import run_in_hops
 from micro_engine.passes.layout import channels_last, propagate_layout
+from micro_engine.passes.pinning import pin_inputs
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
 from micro_engine.pipeline import add_pipeline, read_pipeline, timing
 from micro_engine.progress import progress
@@ -58,6 +61,8 @@ def load(
     channels_last: bool = False,
     states: Mapping[str, str] | None = None,
     pipeline: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    array: str | None = None,
+    input_values: Mapping[str, npt.ArrayLike] | None = None,
 ) -> Graph:
     """Read a model file. Raises `Error` for one that cannot be compiled.
 
@@ -65,6 +70,7 @@ def load(
     `outputs` names the tensors at which to cut it, and `plugins` files that define operators.
     `channels_last` makes an ONNX model's inputs and outputs NHWC. `states` names, for some outputs,
     the input that each becomes on the next run. `pipeline` adds steps before and after it.
+    `array` picks one of several models in C source, and `input_values` pins inputs to constants.
     """
     options = Options(
         input_shapes=input_shapes or {},
@@ -73,6 +79,8 @@ def load(
         channels_last=channels_last,
         states=states or {},
         pipeline=pipeline,
+        array=array,
+        input_values={} if input_values is None else input_values,
     )
     return import_model(path, options)
 
@@ -90,22 +98,26 @@ def import_model(
     with about(model.name if isinstance(model, Graph) else os.fspath(model)):
         if isinstance(model, Graph):
             require(not options.rounds_dense_scales, _FOR_TFLITE)
+            require(options.array is None, "--array picks a model in C source, and this is a Graph")
             return _finish(Translation(model, is_cut=False), _keeping_states(options), observe)
-        return read_graph(Path(model), read_model(Path(model)), options, custom, observe)
+        contents = find_model(Path(model), read_model(Path(model)), options.array)
+        return read_graph(Path(model), contents, options, custom, observe)
 
 
 def read_graph(
     path: Path,
-    data: bytes,
+    contents: Contents,
     options: Options,
     custom: CustomOperators,
     observe: Observer | None = None,
 ) -> Graph:
     """As `import_model`, for a file that has been read and whose plug-ins have been run."""
     options = _keeping_states(options)
-    found = find_format(path, data)
+    found, data, name = contents
     require(found.suffix == ".tflite" or not options.rounds_dense_scales, _FOR_TFLITE)
-    return _finish(found.translate(data, path, options, custom), options, observe)
+    translation = found.translate(data, path, options, custom)
+    graph = replace(translation.graph, name=name) if name else translation.graph
+    return _finish(replace(translation, graph=graph), options, observe)
 
 
 def _keeping_states(options: Options) -> Options:
@@ -138,6 +150,7 @@ def _interface_passes(translation: Translation, options: Options) -> Iterator[Pa
     """The passes that change the model's inputs and outputs, and so must not see a subgraph."""
     if not translation.is_cut:
         yield partial(cut, options.input_shapes, options.outputs)
+        yield partial(pin_inputs, options.input_values)
     if not translation.is_canonical:
         yield quantize_inputs
     yield partial(feed_back, options.states)

@@ -5,6 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
+import numpy.typing as npt
+
 from micro_engine.errors import require
 
 Optimize = Literal["speed", "ram", "flash"]
@@ -26,6 +29,7 @@ LOWERING_OPTIONS = (
 _KINDS = (
     ("target", str, "a name"),
     ("name", str | None, "text"),
+    ("array", str | None, "the name of an array"),
     ("ram_limit", int | None, "in bytes"),
     ("fast_ram", int | None, "in bytes"),
     ("flash_limit", int | None, "in bytes"),
@@ -49,7 +53,9 @@ class Options:
     fast_ram: int | None = None  # in bytes: the most that the arena's first part may take
     aligned_access: bool = False  # kernels make no unaligned loads or stores
     external_inputs: bool = False  # the arena has no slots for inputs, so each must be registered
+    array: str | None = None  # which model to take from C source that holds several
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_values: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # pinned to constants
     channels_last: bool = False  # an ONNX model's NCHW inputs and outputs become NHWC
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each output feeds
     streaming: bool = False  # a run takes only the next rows of a causal model's input
@@ -110,10 +116,17 @@ class Options:
             f"input_shapes is {self.input_shapes!r}, and must map the names of inputs to shapes",
         )
         require(
+            isinstance(self.input_values, Mapping)
+            and all(map(_are_numbers, self.input_values.values())),
+            f"input_values is {self.input_values!r:.80}, and must map names of inputs to numbers",
+        )
+        require(
             isinstance(self.states, Mapping)
             and all(isinstance(name, str) for pair in self.states.items() for name in pair),
             f"states is {self.states!r}, and must map the names of outputs to those of inputs",
         )
+        for name in self.states.values():
+            require(name not in self.input_values, f"--input-value and --state both set {name!r}")
         require((self.fast_ram or 0) >= 0, f"fast_ram is {self.fast_ram}, and cannot be negative")
         for option, kind, what in _LISTS:
             value = getattr(self, option)
@@ -121,3 +134,10 @@ class Options:
                 isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value),
                 f"{option} is {value!r}, and must be a list of {what}",
             )
+
+
+def _are_numbers(value: npt.ArrayLike) -> bool:
+    try:
+        return np.asarray(value).dtype.kind in "biuf"
+    except ValueError:  # its rows differ in length
+        return False

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy.typing as npt
+
 from micro_engine.graph import Evaluator, Graph, Quantization
 from micro_engine.loading import import_model
 from micro_engine.options import Options
@@ -29,11 +31,14 @@ def quantize(
     weight_bits: Literal[4, 8] = 8,
     target: str = "cortex-m4",
     hold_out: float = 25,
+    array: str | None = None,
+    input_values: Mapping[str, npt.ArrayLike] | None = None,
 ) -> Graph:
     """The integer form of a float model. `io` is the type of its inputs and outputs.
 
     `calibration` gives typical samples: each an array, or a tuple with an array for each input.
     With a `pipeline` they are the sensor's, and go through its steps, which the result is without.
+    `array` and `input_values` are those of `load`.
     `labels` has each sample's class. The other keywords are the flags of docs/quantization.md.
     """
     request = Request(
@@ -48,7 +53,7 @@ def quantize(
     )
     options = Options(pipeline=pipeline)
     with progress("Quantising"):
-        graph = import_model(model, Options())
+        graph = import_model(model, Options(array=array, input_values=input_values or {}))
         feed = Feed.of(graph, options)
         result = quantize_graph(graph, feed.inputs(calibration), request, labels, feed.int8_inputs)
     for note in result.notes:

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("exampl
 DIGITS = ROOT / "examples/digits"
 
 # These need hardware, or a file that only the reader has. Other tests cover their commands.
-BEYOND_REACH = re.compile(r"--port|flash |\.onnx|\.csv|calibration|--plugin")
+BEYOND_REACH = re.compile(r"--port|flash |\.onnx|\.cc|\.csv|calibration|--plugin")
 
 
 def pages_with(pattern):

@@ -39,7 +39,8 @@ DOCUMENTED = {
 }
 # Keywords that a function gained after its line was recorded. Each has a line of its own.
 LATER_KEYWORDS = {
-    "load": ("pipeline",),
+    "load": ("pipeline", "array", "input_values"),
+    "inspect": ("array", "input_values"),
     "quantize": (
         "pipeline",
         "labels",
@@ -49,6 +50,8 @@ LATER_KEYWORDS = {
         "weight_bits",
         "target",
         "hold_out",
+        "array",
+        "input_values",
     ),
 }
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 
 from micro_engine.analysis.labels import Exported, labels
 from micro_engine.analysis.reports import ImageReport, LayerReport, ModelReport, TensorReport
@@ -17,7 +18,7 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.graph.attributes import all_tensors, subgraphs
 from micro_engine.image.decoding import decode
 from micro_engine.image.reader import Image, is_image
-from micro_engine.importers import find_format, onnx, read_model
+from micro_engine.importers import Contents, find_model, onnx, read_model
 from micro_engine.importers.plugins import CustomOperators, custom_operators
 from micro_engine.importers.tflite import unsupported_nodes
 from micro_engine.importers.tflite.cutting import layer_name
@@ -37,6 +38,8 @@ def inspect(
     plugins: Sequence[str | os.PathLike[str]] = (),
     channels_last: bool = False,
     states: Mapping[str, str] | None = None,
+    array: str | None = None,
+    input_values: Mapping[str, npt.ArrayLike] | None = None,
 ) -> ModelReport | ImageReport:
     """A model's layers, or the sections of an image file. The keywords are those of `load`."""
     options = Options(
@@ -45,6 +48,8 @@ def inspect(
         plugins=plugins,
         channels_last=channels_last,
         states=states or {},
+        array=array,
+        input_values={} if input_values is None else input_values,
     )
     if isinstance(model, Model):
         require(options == Options(), ALREADY_COMPILED)
@@ -61,14 +66,16 @@ def inspect(
 def _of_model_file(path: Path, data: bytes, options: Options) -> ModelReport:
     custom = custom_operators(options.plugins)
     with about(str(path)):
-        suffix, graph, refusal = find_format(path, data).suffix, None, None
+        contents, graph, refusal = find_model(path, data, options.array), None, None
         try:
-            graph = read_graph(path, data, options, custom)
+            graph = read_graph(path, contents, options, custom)
         except Error as error:
-            if suffix == ".json":
+            if contents.format.suffix == ".json":
                 raise
             graph, refusal = None, str(error)
-        return replace(_of_any(suffix, path, data, graph, options, custom), refusal=refusal)
+        report = _of_any(path, contents, graph, options, custom)
+    # What a model that imports still holds is in branches that are ruled out.
+    return replace(report, unsupported={} if graph else report.unsupported, refusal=refusal)
 
 
 def inspect_compiled(model: Model) -> ModelReport:
@@ -77,19 +84,14 @@ def inspect_compiled(model: Model) -> ModelReport:
     if not path:
         return inspect_graph(graph)
     with about(str(path)):
-        data = read_model(path)
-        report = _of_any(find_format(path, data).suffix, path, data, graph, options, {})
-        return replace(report, unsupported={})
+        contents = find_model(path, read_model(path), options.array)
+        return replace(_of_any(path, contents, graph, options, {}), unsupported={})
 
 
 def _of_any(
-    suffix: str,
-    path: Path,
-    data: bytes,
-    graph: Graph | None,
-    options: Options,
-    custom: CustomOperators,
+    path: Path, contents: Contents, graph: Graph | None, options: Options, custom: CustomOperators
 ) -> ModelReport:
+    suffix, data = contents.format.suffix, contents.data
     if graph and suffix == ".json":
         return inspect_graph(graph)
     if suffix == ".onnx":
@@ -128,8 +130,15 @@ def _of_file(
     main = file.subgraphs[0]
     tensors = list(map(_file_tensor, main.tensors))
     macs: Counter[int] = Counter()
+    given = tuple(
+        index
+        for index in main.inputs
+        if options.input_values.keys().isdisjoint(
+            (tensors[index].name, file.input_names.get(index))
+        )
+    )
     if graph:
-        for index, (_, tensor) in zip(main.inputs, graph.inputs, strict=False):
+        for index, (_, tensor) in zip(given, graph.inputs, strict=False):
             tensors[index] = replace(tensors[index], shape=tensor.shape)
         for node in graph.nodes:
             macs.update({origin.node: node_macs(node) for origin in node.origins[:1]})
@@ -153,7 +162,7 @@ def _of_file(
         return tuple(replace(tensors[i], name=names.get(i, tensors[i].name)) for i in indices)
 
     return ModelReport(
-        ports(main.inputs, file.input_names),
+        ports(given, file.input_names),
         inspect_graph(graph).outputs if graph else ports(main.outputs, file.output_names),
         _labelled(layers, written),
         sum(layer.macs for layer in layers),

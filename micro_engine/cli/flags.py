@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from micro_engine.errors import require
+from micro_engine.errors import Error, require
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.")]
 Keywords = dict[str, Any]  # for `me.compile`; a flag that was not given is absent
@@ -19,6 +19,13 @@ Keywords = dict[str, Any]  # for `me.compile`; a flag that was not given is abse
 InputShapes = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=1,49,10", help="The shape of an input that leaves sizes open."),
+]
+InputValues = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=16000", help="Pin an input to a constant, and drop it."),
+]
+ArrayName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The model to take from C that holds several.")
 ]
 Outputs = Annotated[
     list[str] | None, typer.Option(metavar="NAME,...", help="Cut the model at these tensors.")
@@ -91,7 +98,9 @@ def _keywords(
     external_inputs: Annotated[
         bool, typer.Option("--external-inputs", help="Keep no slots for inputs in the arena.")
     ] = False,
+    array: ArrayName = None,
     input_shape: InputShapes = None,
+    input_value: InputValues = None,
     outputs: Outputs = None,
     plugin: Plugins = None,
     channels_last: ChannelsLast = False,
@@ -137,7 +146,7 @@ def _keywords(
         "fast_ram": _size("--fast-ram", fast_ram),
         "aligned_access": aligned_access,
         "external_inputs": external_inputs,
-        **reading_keywords(input_shape, outputs, plugin, channels_last, state),
+        **reading_keywords(array, input_shape, input_value, outputs, plugin, channels_last, state),
         "streaming": streaming,
         "hop": hop,
         "input_type": input_type and input_type.value,
@@ -153,14 +162,18 @@ def _keywords(
 
 
 def reading_keywords(
+    array: ArrayName,
     input_shape: InputShapes,
+    input_value: InputValues,
     outputs: Outputs,
     plugin: Plugins,
     channels_last: ChannelsLast = False,
     state: States = None,
 ) -> Keywords:
     return {
+        "array": array,
         "input_shapes": dict(map(_named_shape, input_shape or [])),
+        "input_values": _input_values(input_value or []),
         "outputs": [name for names in outputs or [] for name in names.split(",")],
         "plugins": plugin or [],
         "channels_last": channels_last,
@@ -176,6 +189,27 @@ def _states(texts: list[str]) -> dict[str, str]:
         require(output not in states, f"--state names the output {output!r} twice")
         states[output] = input_
     return states
+
+
+def _input_values(texts: list[str]) -> dict[str, list[float]]:
+    values: dict[str, list[float]] = {}
+    for text in texts:
+        name, _, numbers = text.rpartition("=")
+        usage = f"--input-value {text!r} must look like NAME=16000 or NAME=0.5,1,2"
+        require(name, usage)
+        require(name not in values, f"--input-value names the input {name!r} twice")
+        try:
+            values[name] = [_number(each.strip().lower()) for each in numbers.split(",")]
+        except ValueError:
+            raise Error(usage) from None
+    return values
+
+
+def _number(text: str) -> float:
+    """An integer stays one, since a float would round a large int64."""
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,19}", text) else float(text)
 
 
 def _size(flag: str, text: str | None) -> int | None:

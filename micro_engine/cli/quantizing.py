@@ -17,8 +17,10 @@ from micro_engine.cli.data_flags import (
     reading,
 )
 from micro_engine.cli.flags import (
+    ArrayName,
     ChannelsLast,
     InputShapes,
+    InputValues,
     ModelPath,
     Outputs,
     Pipeline,
@@ -88,7 +90,9 @@ def quantize_command(
     pixel_range: PixelRange = None,
     columns: Columns = None,
     pipeline: Pipeline = None,
+    array: ArrayName = None,
     input_shape: InputShapes = None,
+    input_value: InputValues = None,
     outputs: Outputs = None,
     plugin: Plugins = None,
     channels_last: ChannelsLast = False,
@@ -108,8 +112,8 @@ def quantize_command(
         hold_out=hold_out,
     )
     how = reading(False, pixel_range, columns, label_column)
-    options = Options(**reading_keywords(input_shape, outputs, plugin, channels_last, state))
-    graph = import_model(model, options)
+    given = reading_keywords(array, input_shape, input_value, outputs, plugin, channels_last, state)
+    graph = import_model(model, Options(**given))
     with about(str(model)):
         feed = Feed.of(graph, Options(pipeline=pipeline))
     first = feed.steps or graph

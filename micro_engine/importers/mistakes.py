@@ -21,7 +21,6 @@ _MISTAKES = (
     (rb"\x80[\x02-\x05]", f"a pickle, such as an older PyTorch checkpoint; {_FROM_PYTORCH}"),
     (rb'.{4}\0{4}\{".*"data_offsets"', f"a safetensors file of weights alone; {_FROM_PYTORCH}"),
     (rb"\x93NUMPY", "an .npy file, which holds data and not a model"),
-    (rb"[\s -~]*\w\[\w*\][^;=]*=\s*\{\s*0x", "C source; give the file that it was made from"),
 )
 
 

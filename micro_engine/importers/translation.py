@@ -3,18 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from micro_engine.graph import Graph, Tensor
+from micro_engine.graph import Array, Graph, Tensor
 from micro_engine.graph.element_type import ElementType
 
 
 @dataclass(frozen=True)
 class Translation:
     graph: Graph
-    # Whether the importer has applied `--input-shape` and `--outputs`. One that can does so before
-    # it translates, so that the operators behind the cut need not be supported.
+    # Whether the importer has applied `--input-shape`, `--input-value` and `--outputs`. One that
+    # can does so before it translates, so that what they rule out need not be supported.
     is_cut: bool = True
     # Whether the graph is already as the kernels want it: channels last, batch norms folded, and
     # quantised layers on integers rather than on floats between Dequantize and Quantize.
     is_canonical: bool = True
     # For each float constant that the file stores as integers, their type.
     dequantized: Mapping[Tensor, ElementType] = field(default_factory=dict)
+    # The inputs that the importer has pinned, by their positions among the file's.
+    pinned: Mapping[int, Array] = field(default_factory=dict)

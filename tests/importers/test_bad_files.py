@@ -14,6 +14,7 @@ import tflite
 
 import micro_engine as me
 from micro_engine.graph import Evaluator, verifier
+from tests.support.c_arrays import xxd
 from tests.support.samples import accumulator, classifier
 from tests.support.tflite_files import TfliteFile
 
@@ -122,11 +123,12 @@ net (float[1, 1, 4, 4] x) => (float[1, 4] y)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer's caps are Linux's")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("suffix", [".tflite", ".json", ".onnx"])
+@pytest.mark.parametrize("suffix", [".tflite", ".json", ".onnx", ".cc"])
 def test_a_damaged_model_compiles_or_is_refused(suffix, tmp_path):
     from benchmarks.fuzzing import fuzz
 
     me.dump(me.load(classifier().save(tmp_path / "net.tflite")), tmp_path / "net.json")
+    (tmp_path / "net.cc").write_text(xxd(classifier().bytes()))
     me.dump(accumulator(), tmp_path / "sum.json")
     onnx.save(onnx.parser.parse_model(ONNX), tmp_path / "net.onnx")
     cases = list(fuzz(sorted(tmp_path.glob(f"*{suffix}")), range(24), tmp_path / "failed"))

@@ -10,15 +10,31 @@ from ai_edge_litert import schema_py_generated as schema
 
 _INTEGERS = (-(1 << 31), -2, -1, 0, 0, 1, 2, 3, 4, 7, 127, 255, 4096, 1 << 16, 1 << 24, 2**31 - 1)
 _FLOATS = (0.0, -1.0, 1e-45, 1e-20, 1e-6, 1.0, 1e6, 1e20, 3e38, math.inf, math.nan)
+_C_PIECES = (
+    *rb""" { } [ ] ( ) " ' \ /* */ // , ; = - 0x \x R"( 999 /**/ """.split(),
+    *(
+        b"\n#%s\n" % each
+        for each in (b"if 0", b"ifdef A", b"else", b"elif", b"endif", b"define A 1")
+    ),
+    *(b"\\\n", b"\r", b" ", b"\n", b"\xff"),
+)
 
 
 def damage(data, suffix, rng):
     """`rng` is a `random.Random`. Most damage is to fields, since it gets further."""
     if rng.random() < 0.3:
         return _damage_bytes(bytearray(data), rng)
-    return {".tflite": _damage_tflite, ".json": _damage_json, ".onnx": _damage_onnx}[suffix](
-        data, rng
-    )
+    formats = {".tflite": _damage_tflite, ".json": _damage_json, ".onnx": _damage_onnx}
+    return formats.get(suffix, damage_c)(data, rng)
+
+
+def damage_c(data, rng):
+    """As an editor would: a piece of C put in, or a run of text taken out or repeated."""
+    for _ in range(rng.choice((1, 1, 2, 8))):
+        at = int(len(data) * rng.betavariate(0.4, 0.4))
+        end = at + rng.choice((0, 0, 1, 6, 74, 1000))
+        data = data[:at] + rng.choice((b"", data[at:end] * 2, *_C_PIECES)) + data[end:]
+    return data
 
 
 def _damage_bytes(data, rng):

@@ -10,10 +10,11 @@ from micro_engine.analysis.samples import Samples, samples_for
 from micro_engine.analysis.verification.judging import Judge
 from micro_engine.analysis.verification.oracles import ORACLES, Oracle
 from micro_engine.analysis.verification.stepping import run_apart, run_library
+from micro_engine.analysis.verification.subject import subject_of
 from micro_engine.compiler import Model, Source, compile_if_needed
 from micro_engine.display import Block, Displayed
 from micro_engine.errors import require
-from micro_engine.importers import find_format, read_model
+from micro_engine.importers import Contents, find_model, read_model
 from micro_engine.progress import progress
 from micro_engine.runners.faults import KernelFault
 
@@ -21,7 +22,6 @@ ORACLE_CHOICES = (*(oracle.key for oracle in ORACLES), "numpy")
 # Oracles cannot apply these options.
 _ALTERING = (
     "outputs",
-    "states",
     "channels_last",
     "weights",
     "rounds_dense_scales",
@@ -69,27 +69,35 @@ def verify(
     choices = ", ".join(ORACLE_CHOICES)
     require(oracle in (None, *ORACLE_CHOICES), f"--oracle must be one of {choices}")
     compiled = compile_if_needed(model, options)
-    oracles, notes = _oracles(compiled, oracle)
+    path = compiled._file
+    contents = find_model(path, read_model(path), compiled._options.array) if path else None
+    oracles, notes = _oracles(compiled, contents, oracle)
     inputs, subject = samples_for(compiled, samples), (compiled.name, compiled.target)
     try:
         runs = (run_apart if compiled._options.plugins else run_library)(compiled, inputs)
     except KernelFault as error:
         return Verification(*subject, False, None, len(inputs), (str(error),), tuple(notes))
-    verdict = Judge(compiled, inputs, runs, notes).judge(oracles)
+    judge = Judge(compiled, inputs, runs, notes)
+    if oracles and path and contents:
+        with subject_of(compiled, path, contents) as whole:
+            verdict = judge.by_oracles(oracles, whole)
+    else:
+        verdict = judge.by_reference()
     if runs[1:] and all(all(map(np.array_equal, each.outputs, runs[0].outputs)) for each in runs):
         notes.append("all samples give the same outputs, which proves little; try other --input")
     details = tuple(verdict.details)
     return Verification(*subject, verdict.passed, verdict.oracle, len(runs), details, tuple(notes))
 
 
-def _oracles(model: Model, key: str | None) -> tuple[list[Oracle], list[str]]:
+def _oracles(
+    model: Model, contents: Contents | None, key: str | None
+) -> tuple[list[Oracle], list[str]]:
     """The oracles to ask, and a note if one that should be among them is not."""
-    path = model._file
-    suffix = find_format(path, read_model(path)).suffix if path else None
+    suffix = contents.format.suffix if contents else None
     fitting = [each for each in ORACLES if each.suffix == suffix and key in (None, each.key)]
     installed = [each for each in fitting if each.is_installed]
     obstacle = ""
-    if key != "numpy" and model._source and not path:
+    if key != "numpy" and model._source and not contents:
         obstacle = f"{model._source.path} has changed since it was compiled"
     elif fitting and not installed:
         obstacle = f"{' or '.join(each.module for each in fitting)} is not installed"

@@ -1,12 +1,12 @@
 """The cases in which an oracle is known to be wrong. docs/verification.md has the list."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from micro_engine.analysis.verification.differences import Difference, Run, Sample, are_near
 from micro_engine.analysis.verification.oracles import Oracle
+from micro_engine.analysis.verification.subject import Subject
 from micro_engine.graph import Graph
 from micro_engine.importers import read_model
 from micro_engine.importers.tflite.context import custom_options
@@ -32,7 +32,7 @@ _NEVER_RESCALED = (
 
 def known_fault(
     oracle: Oracle,
-    path: Path,
+    subject: Subject,
     graph: Graph,
     difference: Difference,
     samples: Sequence[Sample],
@@ -44,9 +44,9 @@ def known_fault(
         is_quantized = any(t.type.quantization for node in graph.nodes for t in node.outputs)
         is_rounding = is_quantized and are_near(graph, ours, theirs)
         return "it rounds quantised layers otherwise than TFLite Micro" if is_rounding else None
-    main, *others = read_file(read_model(path)).subgraphs
+    main, *others = read_file(read_model(subject.path)).subgraphs
     suspects = sorted(origin.node for origin in difference.suspects)
-    sample, run = samples[difference.sample], theirs[difference.sample]
+    sample, run = subject.inputs(samples[difference.sample]), theirs[difference.sample]
     if oracle.key == "tflite-micro" and _has_wrong_shapes(graph, run, max(suspects, default=0)):
         return _WRONG_SHAPES
     if oracle.key == "litert" and any(

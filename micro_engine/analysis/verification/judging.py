@@ -5,7 +5,6 @@ Where the two differ, the graph's NumPy reference shows which is wrong, and at w
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from micro_engine import ops
 from micro_engine.analysis.verification.differences import (
@@ -20,6 +19,7 @@ from micro_engine.analysis.verification.differences import (
 from micro_engine.analysis.verification.faults import known_fault
 from micro_engine.analysis.verification.oracles import Oracle, OracleFailed
 from micro_engine.analysis.verification.stepping import run_library, with_all_sources
+from micro_engine.analysis.verification.subject import Subject
 from micro_engine.analysis.verification.unused_rows import define_unused_rows
 from micro_engine.compiler import Model, compile_for_debugging
 from micro_engine.graph import Evaluator
@@ -42,18 +42,15 @@ class Judge:
     runs: Sequence[Run]  # of the model's C
     notes: list[str]  # on each oracle that was set aside
 
-    @property
-    def path(self) -> Path:
-        """The file that the oracles read."""
-        assert self.model._source
-        return self.model._source.path
+    def by_reference(self) -> Verdict:
+        return self._against_reference() or Verdict(True, REFERENCE)
 
-    def judge(self, oracles: Sequence[Oracle]) -> Verdict:
+    def by_oracles(self, oracles: Sequence[Oracle], subject: Subject) -> Verdict:
         """Ask the oracles in turn. The C passes as soon as one agrees with it."""
         dissenters = []
         for oracle in oracles:
             try:
-                theirs = self._ask(oracle)
+                theirs = self._ask(oracle, subject)
             except OracleFailed as error:
                 self.notes.append(f"{oracle.title} cannot run this model: {error}")
                 continue
@@ -64,13 +61,13 @@ class Judge:
             if len(dissenters) == 1 and (strayed := self._against_reference()):
                 return strayed
         if not dissenters:
-            return self._against_reference() or Verdict(True, REFERENCE)
-        verdicts = [verdict for each in dissenters if (verdict := self._weigh(*each))]
+            return self.by_reference()
+        verdicts = [verdict for each in dissenters if (verdict := self._weigh(subject, *each))]
         return max(verdicts, key=lambda each: each.passed, default=Verdict(True, REFERENCE))
 
-    def _ask(self, oracle: Oracle, layers: bool = False) -> list[Run]:
-        runs = oracle.run(self.path, self.samples, layers=layers)
-        return define_unused_rows(oracle.suffix, self.path, self.model._graph, runs)
+    def _ask(self, oracle: Oracle, subject: Subject, layers: bool = False) -> list[Run]:
+        runs = oracle.run(subject, self.samples, layers=layers)
+        return define_unused_rows(oracle.suffix, subject.path, self.model._graph, runs)
 
     def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:
         graph = self.model._graph
@@ -120,19 +117,19 @@ class Judge:
         runs = run_library(debugging, self.samples, layers=True)
         return not self._output_gap(runs) and not first_difference(graph, self.samples, runs)
 
-    def _weigh(self, oracle: Oracle, theirs: list[Run]) -> Verdict | None:
+    def _weigh(self, subject: Subject, oracle: Oracle, theirs: list[Run]) -> Verdict | None:
         """The verdict on an oracle that differs from both the C and the NumPy reference.
 
         None if the difference is a known fault of that oracle, which is then set aside.
         """
         try:
-            theirs = self._ask(oracle, layers=True)
+            theirs = self._ask(oracle, subject, layers=True)
         except OracleFailed as error:
             self.notes.append(f"{oracle.title} cannot show its layers: {error}")
         graph = self.model._graph
         if not (found := first_difference(graph, self.samples, theirs)):
             return Verdict(True, oracle.title, ["each layer is within rounding error"])
-        if reason := known_fault(oracle, self.path, graph, found, self.samples, self.runs, theirs):
+        if reason := known_fault(oracle, subject, graph, found, self.samples, self.runs, theirs):
             self.notes.append(
                 f"{oracle.title} is set aside: {reason}. At {found.layer}, {found.gap}"
             )

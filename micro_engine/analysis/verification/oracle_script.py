@@ -3,6 +3,7 @@
     python oracle_script.py ORACLE MODEL INPUTS.npz RESULTS.npz [layers]
 
 Inputs are keyed SAMPLE/INDEX, outputs SAMPLE/INDEX, and the layers' outputs SAMPLE/NODE/PORT.
+Among the inputs, `feedback` has pairs of an output and the input that it sets for the next sample.
 """
 
 import sys
@@ -111,13 +112,14 @@ def _held(value: Any) -> Any:
 def _main(oracle: str, model: str, inputs: str, results: str, layers: str = "") -> None:
     start = {"tflite-micro": _tflite_micro, "litert": _litert, "onnxruntime": _onnxruntime}[oracle]
     run, samples = start(Path(model), bool(layers)), dict[str, list[Any]]()
-    for key, value in np.load(inputs).items():
+    given, values = dict(np.load(inputs)), dict[str, Any]()
+    feedback, state = given.pop("feedback").tolist(), dict[int, Any]()
+    for key, value in given.items():
         samples.setdefault(key.partition("/")[0], []).append(value)
-    values: _Values = {
-        f"{number}/{key}": _held(value)
-        for number, sample in samples.items()
-        for key, value in run(sample).items()
-    }
+    for number, sample in samples.items():
+        found = run([state.get(index, value) for index, value in enumerate(sample)])
+        values |= {f"{number}/{key}": _held(value) for key, value in found.items()}
+        state = {input_: values[f"{number}/{output}"] for output, input_ in feedback}
     np.savez(results, **values)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from micro_engine.analysis.verification.differences import Run, Sample
+from micro_engine.analysis.verification.subject import Subject
 from micro_engine.graph import SourceOutput
 from micro_engine.progress import progress
 
@@ -33,12 +34,16 @@ class Oracle:
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None
 
-    def run(self, model: Path, samples: Sequence[Sample], *, layers: bool = False) -> list[Run]:
+    def run(
+        self, subject: Subject, samples: Sequence[Sample], *, layers: bool = False
+    ) -> list[Run]:
         with tempfile.TemporaryDirectory(prefix="micro-engine-") as folder:
             inputs, results = Path(folder, "inputs.npz"), Path(folder, "results.npz")
-            named = {f"{n}/{i}": x for n, each in enumerate(samples) for i, x in enumerate(each)}
+            whole = map(subject.inputs, samples)
+            named = {f"{n}/{i}": x for n, each in enumerate(whole) for i, x in enumerate(each)}
+            named["feedback"] = np.array(list(subject.feedback.items()))
             np.savez(inputs, allow_pickle=False, **named)
-            arguments = [self.key, str(model), str(inputs), str(results), "layers" * layers]
+            arguments = [self.key, str(subject.path), str(inputs), str(results), "layers" * layers]
             with progress(f"Running {self.title}"):
                 _run_script(arguments, _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(samples))
             runs = [Run([], {}) for _ in samples]
@@ -49,7 +54,7 @@ class Oracle:
                         runs[number].outputs.append(value)
                     else:
                         runs[number].layers[SourceOutput(*place)] = value
-        return runs
+        return list(map(subject.visible, runs))
 
 
 ORACLES = (

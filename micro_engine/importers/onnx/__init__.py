@@ -3,13 +3,17 @@
 It keeps the file's NCHW layout and its Quantize and Dequantize nodes. Passes remove both.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from micro_engine.errors import Error, require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
+from micro_engine.graph.pinning import pin, pinned_values, unpinned
+from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
 from micro_engine.importers.onnx.records import File
@@ -34,22 +38,46 @@ def read_file(data: bytes, path: Path, options: Options) -> File:
 def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperators) -> Translation:
     """No custom operator serves an ONNX node, so `custom` is not used."""
     file, draft = read_file(data, path, options), Draft()
-    refusals.refuse(refusals.unsupported(file, RULES))
-    inputs = ports.inputs(file.main, options.input_shapes)
+    with _listing_all_unsupported(file, options):
+        refusals.refuse(refusals.unsupported(file, RULES, enters_if=False))
+        inputs = pin(ports.inputs(file.main, options.input_shapes), options.input_values)
     scope = Scope(file, file.main, dict(inputs))
-    results, padded = scope.run(draft), scope.notes.padded
+    with (
+        suggesting_values({port.name: port for port in inputs}, partial(_dependences, file)),
+        _listing_all_unsupported(file, options),
+    ):
+        results, padded = scope.run(draft), scope.notes.padded
     results = [
         padding.filled(Emitter(draft, each.name), each, padded[each]) if each in padded else each
         for each in results
     ]
     graph = Graph(
         path.stem,
-        inputs,
+        unpinned(inputs),
         tuple(map(Port, map(ports.output_name, file.main.outputs, results), results)),
         draft.needed_for(results),
         source_outputs=tuple(len(node.outputs) for node in file.main.nodes),
     )
-    return Translation(graph, is_canonical=False, dequantized=scope.notes.dequantized)
+    return Translation(
+        graph, is_canonical=False, dequantized=scope.notes.dequantized, pinned=pinned_values(inputs)
+    )
+
+
+@contextmanager
+def _listing_all_unsupported(file: File, options: Options) -> Iterator[None]:
+    """A refusal lists the missing operators of all branches, unless the user has ruled some out."""
+    try:
+        yield
+    except Error:
+        if not options.input_values:
+            refusals.refuse(refusals.unsupported(file, RULES))
+        raise
+
+
+def _dependences(file: File) -> Iterator[Dependence]:
+    for number, node in file.main.needed():
+        reads = () if node.kind in ("Shape", "Size") else node.reads
+        yield Dependence(node.origin(number), reads, node.outputs, node.kind == "If")
 
 
 def unsupported_nodes(file: File) -> dict[str, list[int]]:
@@ -62,7 +90,8 @@ def survey(file: File, options: Options) -> tuple[dict[str, Tensor], list[Node]]
     """The tensors by name, and the nodes before any rewrite, as far as the file converts."""
     scope, draft = Scope(file, file.main, {}), Draft()
     with suppress(Error):
-        scope.tensors.update(ports.inputs(file.main, options.input_shapes))
+        inputs = ports.inputs(file.main, options.input_shapes)
+        scope.tensors.update(pin(inputs, options.input_values))
     for number, node in file.main.needed():
         with suppress(Error):
             scope.convert(draft, number, node)

@@ -24,6 +24,7 @@ from micro_engine.importers.onnx import (
     quantized,
     recurrent,
     reductions,
+    refusals,
     resize,
     shapes,
     spectra,
@@ -97,6 +98,7 @@ class Scope:
         return tensor
 
     def branch(self, graph: FileGraph, emit: Emitter, bound: Mapping[str, Tensor]) -> Outputs:
+        refusals.refuse(refusals.unsupported(replace(self.file, main=graph), RULES, False))
         around = replace(self, tensors=self.tensors | dict(bound))
         inner = replace(self, graph=graph, tensors={}, outer=around, depth=self.depth + 1)
         results = inner.run(emit.draft, emit)

@@ -20,15 +20,20 @@ _REMEDIES = {
 }
 
 
-def unsupported(file: File, known: Container[str]) -> dict[str, list[Origin]]:
-    """Each needed kind of node that is not `known`, with the main graph's nodes that reach it."""
+def unsupported(
+    file: File, known: Container[str], enters_if: bool = True
+) -> dict[str, list[Origin]]:
+    """Each needed kind of node that is not `known`, with the main graph's nodes that reach it.
+
+    A constant condition rules out a branch, so the importer checks each only as it enters it.
+    """
     found: dict[str, dict[Origin, None]] = defaultdict(dict)
     called = set()
     for number, first in file.main.needed():
         waiting = [first]
         while waiting:
             node = waiting.pop()
-            graphs = node.branches
+            graphs = node.branches if enters_if or node.kind != "If" else []
             if node.kind not in known and node.kind not in file.functions:
                 found[node.kind][first.origin(number)] = None
             elif node.kind not in known and node.kind not in called:

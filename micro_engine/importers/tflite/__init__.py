@@ -1,12 +1,20 @@
 """The .tflite importer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from micro_engine.errors import Error
+from micro_engine.graph.pinning import pinned_values
+from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite import custom, cutting
 from micro_engine.importers.tflite.context import Rule
-from micro_engine.importers.tflite.converter import convert, unsupported
+from micro_engine.importers.tflite.converter import convert, expect_supported, unsupported
 from micro_engine.importers.tflite.file import File, read_file
+from micro_engine.importers.tflite.refusals import origin_of
+from micro_engine.importers.tflite.tensors import model_inputs
 from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
 
@@ -20,7 +28,36 @@ def import_tflite(
 ) -> Translation:
     file = cutting.cut(read_file(data), options.outputs)
     rules, rounds_scales = _rules(operators), options.rounds_dense_scales
-    return Translation(convert(file, path.stem, options.input_shapes, rules, rounds_scales))
+    with _listing_all_unsupported(file, rules, options):
+        expect_supported(file, rules, enters_if=False)
+        inputs = model_inputs(file, options.input_shapes, options.input_values)
+    ports = dict(zip(file.subgraphs[0].inputs, inputs, strict=True))
+    with (
+        suggesting_values(ports, partial(_dependences, file)),
+        _listing_all_unsupported(file, rules, options),
+    ):
+        graph = convert(file, path.stem, inputs, rules, rounds_scales)
+    return Translation(graph, pinned=pinned_values(inputs))
+
+
+@contextmanager
+def _listing_all_unsupported(
+    file: File, rules: dict[str, Rule], options: Options
+) -> Iterator[None]:
+    """A refusal lists the missing operators of all branches, unless the user has ruled some out."""
+    try:
+        yield
+    except Error:
+        if not options.input_values:
+            expect_supported(file, rules, enters_if=True)
+        raise
+
+
+def _dependences(file: File) -> Iterator[Dependence]:
+    main = file.subgraphs[0]
+    for number, operator in enumerate(main.operators):
+        reads = () if operator.kind in ("SHAPE", "RANK") else operator.inputs
+        yield Dependence(origin_of(main, number), reads, operator.outputs, operator.kind == "IF")
 
 
 def unsupported_nodes(

@@ -7,6 +7,7 @@ import numpy as np
 
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Draft, Emitter, Graph, Origin, Port, Tensor
+from micro_engine.graph.pinning import unpinned
 from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
@@ -27,7 +28,7 @@ from micro_engine.importers.tflite import (
 )
 from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
-from micro_engine.importers.tflite.tensors import constant, model_input, variable
+from micro_engine.importers.tflite.tensors import constant, variable
 from micro_engine.importers.tflite.unsigned import HELD_AS
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
@@ -50,28 +51,28 @@ _ON_BFLOAT16 = (
 def convert(
     file: File,
     name: str,
-    input_shapes: Mapping[str, Sequence[int]],
+    inputs: Sequence[Port],
     custom: Mapping[str, Rule],
     rounds_dense_scales: bool = False,
 ) -> Graph:
-    """`custom` has the rules for CUSTOM operators, by name."""
+    """`custom` has the rules for CUSTOM operators, by name. Some `inputs` may be constants."""
     rules, main, draft = _by_title(custom), file.subgraphs[0], Draft()
-    refusals.refuse(refusals.faults(file, rules))
-    inputs, scope = (
-        _inputs(file, input_shapes),
-        _Scope(file, rules, Variables(), rounds_dense_scales),
-    )
+    scope = _Scope(file, rules, Variables(), rounds_dense_scales)
     results = scope.run(main, draft, [port.tensor for port in inputs])
     names = [file.output_names.get(index, main.tensors[index].name) for index in main.outputs]
     states = scope.variables.states()
     return Graph(
         name,
-        inputs,
+        unpinned(inputs),
         tuple(map(Port, names, results)),
         draft.needed_for([*results, *(state.next for state in states)]),
         states,
         tuple(len(operator.outputs) for operator in main.operators),
     )
+
+
+def expect_supported(file: File, custom: Mapping[str, Rule], enters_if: bool) -> None:
+    refusals.refuse(refusals.faults(file, _by_title(custom), enters_if))
 
 
 def unsupported(file: File, custom: Mapping[str, Rule]) -> dict[str, list[Origin]]:
@@ -81,19 +82,6 @@ def unsupported(file: File, custom: Mapping[str, Rule]) -> dict[str, list[Origin
 
 def _by_title(custom: Mapping[str, Rule]) -> dict[str, Rule]:
     return RULES | {f"CUSTOM {name!r}": rule for name, rule in custom.items()}
-
-
-def _inputs(file: File, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
-    """The graph's inputs. A key of `shapes` is an input's name in the signature or as a tensor."""
-    main, ports, unused = file.subgraphs[0], [], dict(shapes)
-    for index in main.inputs:
-        stored = main.tensors[index]
-        name = file.input_names.get(index, stored.name)
-        given = unused.pop(name if name in unused else stored.name, None)
-        ports.append((stored, name, given))
-    names = ", ".join(repr(name) for _, name, _ in ports)
-    require(not unused, f"it has no input named {next(iter(unused), '')!r}, only {names}")
-    return tuple(Port(name, model_input(stored, name, given)) for stored, name, given in ports)
 
 
 @dataclass
@@ -124,6 +112,10 @@ class _Scope:
         require(self.depth < MAX_NESTING, f"subgraphs nest deeper than the limit of {MAX_NESTING}")
         inner = replace(self, variables=variables, depth=self.depth + 1, caller=emit.origins[0])
         with about(f"subgraph {index}"):
+            entered = (self.file.subgraphs[index], *self.file.subgraphs[1:])
+            refusals.refuse(
+                refusals.faults(replace(self.file, subgraphs=entered), self.rules, False)
+            )
             return inner.run(self.file.subgraphs[index], emit.draft, arguments)
 
     def run(self, subgraph: Subgraph, draft: Draft, arguments: Sequence[Tensor]) -> Outputs:

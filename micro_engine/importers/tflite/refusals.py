@@ -44,10 +44,15 @@ def title(operator: FileOperator) -> str:
     return f"CUSTOM {operator.custom_name!r}" if operator.kind == "CUSTOM" else operator.kind
 
 
-def faults(file: File, known: Container[str]) -> dict[tuple[str, str], list[Origin]]:
-    """By title and cause, the nodes that cannot be compiled. The `known` titles have rules."""
+def faults(
+    file: File, known: Container[str], enters_if: bool = True
+) -> dict[tuple[str, str], list[Origin]]:
+    """By title and cause, the nodes that cannot be compiled. The `known` titles have rules.
+
+    A constant condition rules out a branch, so the converter checks each only as it enters it.
+    """
     found: dict[tuple[str, str], dict[Origin, None]] = defaultdict(dict)
-    for origin, subgraph, operator in _operators(file):
+    for origin, subgraph, operator in _operators(file, enters_if):
         if fault := _fault(subgraph, operator, title(operator) in known):
             found[fault][origin] = None
     return {fault: list(origins) for fault, origins in found.items()}
@@ -69,7 +74,7 @@ def expect_signed(port: FileTensor) -> None:
     )
 
 
-def _operators(file: File) -> Iterator[tuple[Origin, Subgraph, FileOperator]]:
+def _operators(file: File, enters_if: bool) -> Iterator[tuple[Origin, Subgraph, FileOperator]]:
     """Each reachable operator, with the first node of the main graph that reaches it."""
     main, seen = file.subgraphs[0], set()
     for number, first in enumerate(main.operators):
@@ -77,6 +82,8 @@ def _operators(file: File) -> Iterator[tuple[Origin, Subgraph, FileOperator]]:
         while waiting:
             subgraph, operator = waiting.pop()
             yield origin, subgraph, operator
+            if operator.kind == "IF" and not enters_if:
+                continue
             with about(f"{origin} ({first.kind})"):
                 reached = [index for index in callees(file, operator) if index not in seen]
             seen.update(reached)

@@ -1,13 +1,15 @@
 """Translates a file's tensors to those of the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import numpy.typing as npt
 
 from micro_engine.errors import about, require
-from micro_engine.graph import Quantization, Shape, Tensor, TensorType
-from micro_engine.importers.tflite.file import FileTensor
+from micro_engine.graph import Port, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph.pinning import pin
+from micro_engine.importers.tflite.file import File, FileTensor
 from micro_engine.importers.tflite.unsigned import HELD_AS
 
 
@@ -46,7 +48,24 @@ def constant(tensor: FileTensor) -> Tensor:
     return Tensor(tensor.name, type_, values.reshape(type_.shape))
 
 
-def model_input(tensor: FileTensor, name: str, given: Sequence[int] | None) -> Tensor:
+def model_inputs(
+    file: File, shapes: Mapping[str, Sequence[int]], values: Mapping[str, npt.ArrayLike]
+) -> tuple[Port, ...]:
+    """A key of `shapes` or `values` is an input's name in the signature or as a tensor."""
+    main, ports, unused = file.subgraphs[0], [], dict(shapes)
+    for index in main.inputs:
+        stored = main.tensors[index]
+        name = file.input_names.get(index, stored.name)
+        given = unused.pop(name if name in unused else stored.name, None)
+        ports.append((stored, name, given))
+    names = ", ".join(repr(name) for _, name, _ in ports)
+    require(not unused, f"it has no input named {next(iter(unused), '')!r}, only {names}")
+    public = {stored.name: name for stored, name, _ in ports} | {n: n for _, n, _ in ports}
+    inputs = [Port(name, _model_input(stored, name, given)) for stored, name, given in ports]
+    return pin(inputs, {public.get(name, name): value for name, value in values.items()})
+
+
+def _model_input(tensor: FileTensor, name: str, given: Sequence[int] | None) -> Tensor:
     """An open batch is 1. Any other open size must be given, unless the file suggests one."""
     signature = tensor.signature if len(tensor.signature) == len(tensor.shape) else tensor.shape
     pattern = ",".join("N" if size < 0 else str(size) for size in signature)

@@ -1,11 +1,12 @@
 """A file with one operator, random in all but its form, and the answer that it should give."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 
-from micro_engine.importers.tflite.converter import convert
-from micro_engine.importers.tflite.file import read_file
+from micro_engine.importers.tflite import import_tflite
+from micro_engine.options import Options
 from tests.support import oracles
 from tests.support.graphs import random_values
 from tests.support.tflite_files import TfliteFile
@@ -15,7 +16,7 @@ QUANTIZED = ("int8", "int16")
 
 
 def load(file, shapes=None):
-    return convert(read_file(file.bytes()), "model", shapes or {}, {})
+    return import_tflite(file.bytes(), Path("model"), Options(input_shapes=shapes or {}), {}).graph
 
 
 class Case:
