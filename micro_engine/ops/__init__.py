@@ -2,6 +2,7 @@
 
 from micro_engine.ops.activation import Relu
 from micro_engine.ops.arithmetic import Add, Binary, Select
+from micro_engine.ops.bucketize import Bucketize
 from micro_engine.ops.control import If, While
 from micro_engine.ops.conversion import Cast, Dequantize, Quantize
 from micro_engine.ops.frame import ReadFrame
@@ -31,6 +32,7 @@ __all__ = [
     "AveragePool2D",
     "Binary",
     "BroadcastTo",
+    "Bucketize",
     "Cast",
     "Concatenate",
     "ConnectedRegions",

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.activation import Activation, bounds
-from micro_engine.ops.operands import expect_dtype, expect_inputs, moved
+from micro_engine.ops.operands import expect_choice, expect_dtype, expect_inputs, moved
 from micro_engine.ops.traits import OutputScale, Primitive, Traits
 from micro_engine.ops.window import Padding, Pair, Window
 
@@ -81,11 +82,22 @@ class MaxPool2D(Pool2D):
 
 @dataclass(frozen=True)
 class AveragePool2D(Pool2D):
+    halves: Literal["away", "up"] = "away"  # how a mean of int8 midway between two steps is rounded
+
+    def infer(
+        self, inputs: Sequence[Tensor], quantization: Quantization | None
+    ) -> tuple[TensorType, ...]:
+        types = super().infer(inputs, quantization)
+        expect_choice("halves", self.halves, ("away", "up")[: 1 + (inputs[0].dtype == "int8")])
+        return types
+
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         window, image = self.window(node.inputs), values[0].astype(np.float64)
         sums = np.asarray(sum(seen for _, _, seen in window.taps(image, 0)))
         counts = sum(seen for _, _, seen in window.taps(np.ones_like(image[..., :1]), 0))
         if node.output.dtype == "float32":
             return self._store(node, sums / counts)
-        # The stored values are averaged as they are, with halves rounded away from 0.
+        # The stored values are averaged as they are.
+        if self.halves == "up":
+            return self._store(node, (sums + counts // 2) // counts)
         return self._store(node, np.sign(sums) * ((np.abs(sums) + counts // 2) // counts))

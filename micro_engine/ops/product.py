@@ -1,8 +1,11 @@
 """Convolution and dense layers, whose filters are constant, and matrix multiplication.
 
 A float input takes float32 or float16 filters, quantised int8 ones, or bfloat16 bits held in int16.
-An int8 input takes int8 filters, and an int16 input int8 or int16 ones. Accumulators have 32 bits,
-or 64 where `is_wide`.
+An integer input takes int8 or int16 filters. Accumulators have 32 bits, or 64 where `is_wide`.
+
+The int16 filters of an int8 input have nine bits: they are bytes less a zero point, as uint8
+weights are, and kernels store them as bytes again. An int8 input may also give int32, which is the
+accumulators as they are, whatever the scales.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,6 +26,7 @@ from micro_engine.ops.operands import (
     expect_constant,
     expect_dtype,
     expect_inputs,
+    prescribed,
     requantized,
 )
 from micro_engine.ops.traits import OutputScale, Primitive, Traits
@@ -36,7 +40,7 @@ InFloat32 = Literal["none", "product", "all"]
 
 # The types that filters and biases may have, by the input's type.
 _FILTER_TYPES = {
-    "int8": ("int8",),
+    "int8": ("int8", "int16"),
     "int16": ("int8", "int16"),
     "float32": ("float32", "float16", "int8", "int16"),
 }
@@ -195,6 +199,18 @@ def has_four_bits(filters: Tensor) -> bool:
     return filters.dtype == "int8" and bool(filters.value.min() >= -8 and filters.value.max() <= 7)
 
 
+def narrowest(steps: Array) -> Array:
+    """Weights less their zero point, as filters hold them: int8 if all fit, and else int16."""
+    fits = steps.min(initial=0) >= -128 and steps.max(initial=0) <= 127
+    return steps.astype(np.int8 if fits else np.int16)
+
+
+def fit_bytes(filters: Array) -> bool:
+    """Whether each filter has a zero point with which its weights, and 0, all fit a byte."""
+    rows = filters.reshape(len(filters), -1)
+    return bool((rows.max(1, initial=0).astype(int) - rows.min(1, initial=0)).max() < 256)
+
+
 def _multipliers(
     op: Conv2D | FullyConnected | MatMul, products: Iterable[float], scale: float
 ) -> list[Multiplier]:
@@ -209,7 +225,10 @@ def multipliers(op: Operator, inputs: Sequence[Tensor], output: TensorType) -> t
     """For each filter, the mantissa and the shift that requantise its accumulator."""
     source, filters = inputs[0].type, inputs[1].type
     assert isinstance(op, Conv2D | FullyConnected) and filters.quantization is not None
-    pairs = _filter_multipliers(op, source.scale, filters.quantization.scales, output.scale)
+    if output.dtype == "int32":
+        pairs = np.array(Multiplier.of(1))
+    else:
+        pairs = _filter_multipliers(op, source.scale, filters.quantization.scales, output.scale)
     mantissas, shifts = np.broadcast_to(pairs, (filters.shape[0], 2)).T
     return mantissas, shifts
 
@@ -249,6 +268,8 @@ def _check_operands(inputs: Sequence[Tensor], filter_rank: int) -> None:
             found and found.axis in (None, 0) and not any(found.zero_points),
             "its filters must be quantised with zero point 0, as a whole or each by itself",
         )
+    if (source.dtype, filters.dtype) == ("int8", "int16"):
+        require(fit_bytes(filters.value), "its filters have more than 8 bits and a zero point")
     for tensor in bias:
         expect_dtype(tensor, *_BIAS_TYPES[source.dtype])
         expect_constant(tensor)
@@ -264,12 +285,26 @@ def _result(
     shape: Shape,
     quantization: Quantization | None,
 ) -> tuple[TensorType, ...]:
+    if op.dtype == "int32":
+        _check_accumulators(op, inputs)
+        return (prescribed("int32", shape, Quantization.per_tensor(1), quantization),)
     output = requantized(inputs[0], shape, quantization, op.dtype)
     real_bounds(op.activation)
     if output.quantization:
         expect_choice("the output's type", output.dtype, ("int8", "int16"))
         _check_shift(is_wide(inputs), multipliers(op, inputs, output)[1].max())
     return (output,)
+
+
+def _check_accumulators(op: Conv2D | FullyConnected, inputs: Sequence[Tensor]) -> None:
+    """Kernels in C requantise them by a multiplier of 1, which is exact only below 2^30."""
+    source, filters, *bias = inputs
+    expect_dtype(source, "int8")
+    assert source.type.scale  # refuses unless it is quantised as a whole
+    require(op.activation == "none", "an int32 output takes no activation")
+    weights = np.abs(filters.value.astype(np.int64)).reshape(filters.shape[0], -1)
+    greatest = 255 * weights.sum(1) + sum(np.abs(each.value.astype(np.int64)) for each in bias)
+    require(greatest.max() < 1 << 30, "its sums could pass 2^30")
 
 
 def _check_shift(wide: bool, shift: int) -> None:

@@ -125,6 +125,9 @@ class LogSoftmax(Primitive):
 class L2Normalize(Primitive):
     """Divides each row by its length, or by 1e-6 if it is shorter."""
 
+    # An int8 element is multiplied by 128 before it is divided, as in LiteRT's uint8 kernel.
+    scales_first: bool = False
+
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
     ) -> tuple[TensorType, ...]:
@@ -143,7 +146,8 @@ class L2Normalize(Primitive):
             return ((values[0] / np.maximum(length, 1e-6)).astype(np.float32),)
         steps = centered(values[0], node.inputs[0].type)
         mantissa, shift = fixed.inverse_root(np.square(steps).sum(-1, keepdims=True))
-        return (np.clip(rescale(steps, mantissa, shift + 7), -128, 127).astype(np.int8),)
+        steps, shift = (steps * 128, shift) if self.scales_first else (steps, shift + 7)
+        return (np.clip(rescale(steps, mantissa, shift), -128, 127).astype(np.int8),)
 
 
 @cache

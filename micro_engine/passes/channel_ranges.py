@@ -27,8 +27,8 @@ class Range(NamedTuple):
 
 
 def _is_int8_layer(node: Node) -> bool:
-    """Whether it is a convolution or a dense layer whose input, filters and output are int8."""
-    dtypes = {tensor.dtype for tensor in (*node.inputs[:2], *node.outputs)}
+    """Whether it is a convolution or a dense layer whose input and output are int8."""
+    dtypes = {tensor.dtype for tensor in (*node.inputs[:1], *node.outputs)}
     return traits_of(node).has_filters and dtypes == {"int8"}
 
 

@@ -51,6 +51,7 @@ def _operations(dtype):
         yield pool((3, 2), (1, 2), "same", "relu_n1_to_1"), x()
     yield ops.Add("relu"), x(), x()
     yield ops.BroadcastTo((2, 4, 3)), x(4, 1)
+    yield ops.Bucketize(), x(), constant([[-1, 0, 0], [0, 1, 2], [-9, 0.5, 9]], dtype)
     yield ops.Cast("float32" if own else "int32"), variable(IMAGE, dtype)
     yield ops.Concatenate(1), x(), x(1, 2, 4, 3)
     yield ops.ConnectedRegions(4, 0), x(5, 4, 3)

@@ -122,7 +122,8 @@ def packed_weights(layer: Layer, microkernel: Microkernel, pixels: int, staged: 
     assert microkernel.pack
     weights = layer.node.inputs[1].type
     constants = weights.shape[0] * (12 if weights.quantization else 4)
-    size = microkernel.packed_bytes or weights.bytes + constants
+    are_bytes = isinstance(layer, Gemm) and layer.has_nine_bits
+    size = microkernel.packed_bytes or (weights.size if are_bytes else weights.bytes) + constants
     if isinstance(layer, FourBitGemm):
         size = (layer.filters - layer.repeated) * (12 + layer.k // 2)
     if staging := microkernel.staging:

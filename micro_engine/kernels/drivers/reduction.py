@@ -40,7 +40,7 @@ def _global_pool(layer: Reduction) -> Iterator[Candidate]:
     by_words = kind != "max" and channels % 4 == 0
     yield Candidate.of(
         "drivers/global_pool",
-        f"global_{kind}_s8{'_4c' * by_words}",
+        f"global_{kind}_s8{'_4c' * by_words}{'_up' * layer.rounds_up}",
         {"pixels": pixels, "channels": channels, **epilogue},
         layer.node.inputs,
         cycles=channels * (pixels * (3 if by_words else 7.5) + 40),
@@ -48,6 +48,7 @@ def _global_pool(layer: Reduction) -> Iterator[Candidate]:
         scratch_bytes=4 * channels,
         kind=kind,
         by_words=by_words,
+        rounds_up=layer.rounds_up,
     )
 
 

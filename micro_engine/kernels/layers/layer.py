@@ -13,6 +13,7 @@ class Layer:
         # Those of the input, of the weights or second input if there is one, and of the output.
         self.dtypes = (*(tensor.dtype for tensor in node.inputs[:2]), self.output.dtype)
         self.activation: Activation = getattr(node.op, "activation", "none")
+        self.rounds_up = getattr(node.op, "halves", None) == "up"  # an average pool may
 
     def has_dtype(self, dtype: str) -> bool:
         return set(self.dtypes) == {dtype}

@@ -53,6 +53,22 @@ class Requantization:
         """`filters` as int64, to compute with."""
         return self.filters.astype(np.int64)
 
+    @cached_property
+    def weight_zero_points(self) -> Array:
+        """For nine-bit filters: what to add to each one's weights so that they fit int8.
+
+        It is 0 where they do, and keeps them off -128 where it can. A microkernel multiplies by
+        the sums of weight and zero point, and then takes off the zero point times its summed input.
+        """
+        least, greatest = self.weights.min(1, initial=0), self.weights.max(1, initial=0)
+        return np.asarray(np.minimum(np.maximum(-127 - least, 0), 127 - greatest))
+
+    def stored(self, weights: Array) -> Array:
+        """The bytes for `filters`, or for those rearranged and padded within each filter."""
+        if self.filters.dtype == np.int8:
+            return weights
+        return np.asarray(weights.T + self.weight_zero_points).T.astype(np.int8)
+
     @property
     def channels(self) -> Array:
         """[filters, 3]: the members of each filter's `me_channel` in C."""

@@ -23,7 +23,7 @@ class Taps(NamedTuple):
     def of(cls, node: Node, axis: int) -> "Taps":
         assert isinstance(node.op, ops.Resize)
         indices, weights = node.op.taps(node, axis)
-        return cls(node.inputs[0].shape[axis], indices, weights * (node.op.method == "bilinear"))
+        return cls(node.inputs[0].shape[axis], indices, weights * (node.op.method != "nearest"))
 
     @property
     def outputs(self) -> int:
@@ -55,7 +55,7 @@ class Resize(Layer):
 
 
 def layers(node: Node) -> Iterator[Layer]:
-    if isinstance(node.op, ops.Resize):
+    if isinstance(node.op, ops.Resize) and not node.op.is_in_float32:
         y, x = Taps.of(node, 1), Taps.of(node, 2)
         yield Resize(node, y, x)
         if y.inputs == y.outputs == 1 < x.outputs:

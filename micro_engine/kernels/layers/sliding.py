@@ -33,6 +33,12 @@ class _Sliding(Layer):
         # The two axes, swapped for an image one pixel wide, which is the same memory as a line.
         self.lengthwise = y, x = (x, y) if x.inputs == 1 and x.is_identity else (y, x)
         self.is_one_line = self.images == y.inputs == 1 and y.is_identity  # a 1-D layer
+        # Its weights are bytes less a zero point. See `Requantization.weight_zero_points`.
+        self.has_nine_bits = self.dtypes[:2] == ("int8", "int16")
+
+    def takes_int8_to(self, *dtypes: str) -> bool:
+        """Whether its input is int8 and its output one of those. Its weights may have nine bits."""
+        return self.input.dtype == "int8" and self.output.dtype in dtypes
 
 
 class Gemm(_Sliding):

@@ -31,6 +31,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.AveragePool2D: pooling.pool,
     ops.Binary: arithmetic.binary,
     ops.BroadcastTo: movement.strided,
+    ops.Bucketize: unary.bucketize,
     ops.Cast: unary.cast,
     ops.Concatenate: movement.concatenate,
     ops.ConnectedRegions: ranking.connected_regions,

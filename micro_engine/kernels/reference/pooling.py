@@ -15,13 +15,15 @@ def pool(node: Node) -> Iterator[Candidate]:
     source, output, window = node.inputs[0], node.output.type, node.op.window(node.inputs)
     kind = "average" if isinstance(node.op, ops.AveragePool2D) else "max"
     low, high = bounds(node.op.activation, output, node.op.finite)
+    rounds_up = isinstance(node.op, ops.AveragePool2D) and node.op.halves == "up"
     yield Candidate.of(
         "reference/pool",
-        f"{kind}_pool_{output.dtype}",
+        f"{kind}_pool_{output.dtype}{'_up' * rounds_up}",
         {"y": window.y, "x": window.x, "channels": source.shape[3], "low": low, "high": high},
         [source],
         cycles=output.size * (30 + window.y.taps * (15 + 8 * window.x.taps)),
         rows=window_rows(source, node.output, window.y),
         element=C_TYPES[output.dtype],
         average=kind == "average",
+        rounds_up=rounds_up,
     )

@@ -22,6 +22,16 @@ def resize(node: Node) -> Iterator[Candidate]:
         "width": x.outputs,
         "channels": channels,
     }
+    if node.op.is_in_float32:
+        yield Candidate.of(
+            "reference/resize_in_float32",
+            "resize_bilinear_in_float32",
+            parameters,
+            [image, y.indices, x.indices, *(node.op.distances(node, axis) for axis in (1, 2))],
+            cycles=50 * output.type.size,
+            rows=window_rows(image, output, y.axis),
+        )
+        return
     yield Candidate.of(
         "reference/resize",
         f"resize_{node.op.method}_{image.dtype}",

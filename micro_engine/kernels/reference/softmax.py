@@ -47,21 +47,24 @@ def log_softmax(node: Node) -> Iterator[Candidate]:
 
 
 def l2_normalize(node: Node) -> Iterator[Candidate]:
-    yield _candidate(node, "l2_normalize", {"zero_point": node.inputs[0].type.zero_point})
+    assert isinstance(node.op, ops.L2Normalize)
+    parameters = {"zero_point": node.inputs[0].type.zero_point}
+    yield _candidate(node, "l2_normalize", parameters, variant="_scaled" * node.op.scales_first)
 
 
 def _candidate(
-    node: Node, template: str, parameters: Record, tables: Sequence[Array] = ()
+    node: Node, template: str, parameters: Record, tables: Sequence[Array] = (), variant: str = ""
 ) -> Candidate:
     source, output = node.inputs[0], node.output
     return Candidate.of(
         f"reference/{template}",
-        template if template.endswith(output.dtype) else f"{template}_{output.dtype}",
+        template if template.endswith(output.dtype) else f"{template}{variant}_{output.dtype}",
         {"depth": source.shape[-1], **parameters},
         [source, *tables],
         cycles=_CYCLES[source.dtype] * source.type.size + 180 * last_axis_rows(source),
         rows=matching_rows(last_axis_rows(source), [source], output, reads_first=True),
         element=C_TYPES[source.dtype],
         result=C_TYPES[output.dtype],
+        variant=variant,
         bits=8 * output.type.element_bytes,
     )

@@ -29,6 +29,20 @@ def cast(node: Node) -> Iterator[Candidate]:
     yield from reshape(node) if node.inputs[0].dtype == node.output.dtype else unary(node)
 
 
+def bucketize(node: Node) -> Iterator[Candidate]:
+    (source, thresholds), output = node.inputs, node.output
+    (channels, count), rows = thresholds.shape, last_axis_rows(output)
+    yield Candidate.of(
+        "reference/bucketize",
+        f"bucketize_{source.dtype}",
+        {"length": output.type.size // rows, "count": count, "pitch": count * (channels > 1)},
+        node.inputs,
+        cycles=output.type.size * (15 + 12 * count.bit_length()),
+        rows=matching_rows(rows, [source], output, reads_first=True),
+        element=C_TYPES[source.dtype],
+    )
+
+
 def expression(node: Node) -> Expression:
     op, source, output = node.op, node.inputs[0].type, node.output.type
     if isinstance(op, ops.Cast):

@@ -11,7 +11,6 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
-from micro_engine.ops import composite
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import OutputScale, traits_of
 
@@ -58,26 +57,9 @@ def _layer(
         return None
     steps = np.rint(bias / (source.type.scale * np.array(own.scales)))
     require((np.abs(steps) < 1 << 31).all(), "its bias does not fit 32 bits")
-    if filters.dtype == "int16" and source.dtype == "int8":
-        source, filters = _narrowed(emit, source, filters)
     term = emit.constant(steps, "int32" if source.dtype == "int8" else "int64")
     op = replace(op, dtype=None if target.dtype == source.dtype else target.dtype)
     return emit(op, source, filters, term, quantization=target.quantization)
-
-
-def _narrowed(emit: Emitter, source: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
-    """Splits filters that exceed int8 into a sum of int8 ones, and repeats the input to match."""
-    values, depth = filters.value.astype(np.int32), filters.shape[-1]
-    count = max(-(-int(values.max()) // 127), -(int(values.min()) // 128))
-    require(count <= 3, "its filters have more than 8 bits")
-    parts = np.concatenate([(values + index) // count for index in range(count)], -1)
-    *leading, channels = source.shape
-    groups = source if depth == channels else emit(ops.Reshape((-1, depth)), source)
-    copies = emit(ops.Concatenate(-1), *[groups] * count)
-    return (
-        composite.reshape(emit, copies, (*leading, channels * count)),
-        Tensor.constant(filters.name, parts.astype(np.int8), filters.type.quantization),
-    )
 
 
 def _blend(emit: Emitter, node: Node, source: Tensor, target: ElementType) -> Tensor:

@@ -5,6 +5,7 @@ The builds run on QEMU's Cortex-M55, which also runs code for a Cortex-M4.
 
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from micro_engine.toolchain import Compiler
 from tests.support import layers
 from tests.support.commands import need, run
 from tests.support.families.four_bits import narrowed
+from tests.support.families.nine_bits import with_zero_points
 from tests.support.graphs import Sketch, assert_matches_reference, variable
 from tests.support.libraries import WARNINGS
 from tests.support.vectors import as_float, gate
@@ -66,6 +68,14 @@ def both_types():
     layers.add_product(nibbles, rng, ops.Conv2D, wide, (19, 1, 2, 30), "signed", padding="same")
     layers.add_product(nibbles, rng, ops.FullyConnected, narrow, (15, 160), "signed")
     sketch.draft.nodes += narrowed(nibbles.graph()).nodes
+    offset = Sketch()
+    for x, shape in [(wide, (9, 1, 2, 30)), (wide, (30, 3, 3, 1)), (thin, (3, 2, 2, 1))]:
+        layers.add_product(offset, rng, ops.Conv2D, x, shape, "signed")
+    layers.add_product(offset, rng, ops.FullyConnected, narrow, (17, 160), "signed")
+    for node in offset.draft.nodes:
+        sketch.draft.nodes.append(wider := with_zero_points(rng, node))
+        for each in (node, wider)[: 2 * (node.inputs[0] is not thin)]:
+            sketch.add(replace(each.op, dtype="int32"), *each.inputs)
     for op, shape, filters, types in [
         (ops.Conv2D(dtype="int8"), (1, 9, 1, 20), (10, 9, 1, 2), ("int16", "int32")),
         (ops.Conv2D(activation="relu"), (1, 3, 4, 19), (19, 2, 2, 1), ("int8", "int64")),

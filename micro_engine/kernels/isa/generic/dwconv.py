@@ -21,7 +21,7 @@ _LANES = 4
 def microkernels(layer: Window) -> Iterator[Microkernel]:
     if not layer.has_weights or not layer.input.quantization:
         return
-    if layer.function == "dwconv" and layer.has_dtype("int8"):  # every target has a better one
+    if layer.function == "dwconv" and layer.takes_int8_to("int8"):  # all targets have better
         return
     types, products = Types.of(layer), layer.taps * layer.depth
     if types.is_wide and (layer.dtypes[1] != "int8" or products > MOST_IN_32_BITS):

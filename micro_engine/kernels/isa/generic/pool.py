@@ -31,6 +31,7 @@ def code(layer: Window, suffix: str) -> Code:
         WINDOW,
         element=C_TYPES[layer.input.dtype],
         average=layer.function == "avgpool",
+        rounds_up=layer.rounds_up,
         bounds=layer.bounds if bits == 16 and layer.activation != "none" else (),
         lanes=lanes,
         taps=layer.taps,

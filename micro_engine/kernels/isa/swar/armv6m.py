@@ -217,7 +217,7 @@ class Armv6m:
     def gemm_cycles(self, words: int, filters: int) -> float:
         return 4 + 3 * words
 
-    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int) -> Lines:
+    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int, size: int) -> Lines:
         value, weight, pointer, at, step, word, table, packed = _LOW
         pointers = [pointer] if len(accumulators) > 1 else [pointer, step]
         if len(accumulators) > 1:
@@ -225,9 +225,12 @@ class Armv6m:
         for tap in range(count):
             if tap % len(pointers) == 0:
                 yield f"ldm {table}!, {_list(pointers[: count - tap])}"
-            if tap % 4 == 0:
-                yield f"ldr {word}, [{packed}, #{tap}]"
-            yield from _signed_byte(weight, word, tap % 4)
+            if size * tap % 4 == 0:
+                yield f"ldr {word}, [{packed}, #{size * tap}]"
+            if size == 1:
+                yield from _signed_byte(weight, word, tap % 4)
+            else:
+                yield f"asrs {weight}, {word}, #16" if tap % 2 else f"sxth {weight}, {word}"
             source = pointers[tap % len(pointers)]
             for pixel, total in enumerate(accumulators):
                 if pixel:

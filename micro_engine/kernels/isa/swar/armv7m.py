@@ -117,12 +117,12 @@ class Armv7m(Armv6m):
     def gemm_cycles(self, words: int, filters: int) -> float:
         return 1.5 * words + filters + 2 * words * filters
 
-    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int) -> Lines:
+    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int, size: int) -> Lines:
         r = self.registers
         pointer, weight, values = r.result, r.spare, (r.value, r.start, r.slope, r.span)
         for tap in range(count):
             yield f"ldr {pointer}, [{r.out}, #{4 * tap}]"
-            yield f"ldrsb {weight}, [{r.weights}, #{tap}]"
+            yield f"ldrs{'bh'[size - 1]} {weight}, [{r.weights}, #{size * tap}]"
             yield f"ldrsb {values[0]}, [{pointer}, {r.at}]"
             if len(accumulators) > 1:
                 yield f"add {pointer}, {r.at}"

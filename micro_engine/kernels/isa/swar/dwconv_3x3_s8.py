@@ -20,20 +20,20 @@ _MAX_CHANNELS = 1023  # keeps a step of two pixels within an immediate
 
 def microkernels(layer: Window, machine: Rv32) -> Iterator[LineMicrokernel]:
     y, x, channels = layer.y, layer.x, layer.channels
-    if layer.function != "dwconv" or not layer.has_dtype("int8") or channels > _MAX_CHANNELS:
+    if layer.function != "dwconv" or not layer.takes_int8_to("int8") or channels > _MAX_CHANNELS:
         return
     if (y.taps, x.taps, x.dilation) != (3, 3, 1) or x.inputs < 2:
         return
     if x.stride <= 2 and x.before <= 1 and x.after <= 1:
         yield LineMicrokernel(
-            _code(machine, x, channels),
+            _code(machine, x, channels, 1 + layer.has_nine_bits),
             layer.images * y.outputs * channels * (45 + x.outputs * (32 + 3 * x.stride)),
             lambda: pack_blocks([layer.input.zero_point], pack_channels(layer.requantization)),
         )
 
 
 @cache
-def _code(machine: Rv32, x: Axis, channels: int) -> Code:
+def _code(machine: Rv32, x: Axis, channels: int, size: int) -> Code:
     """Slides along the line. Each column is loaded once, and added to each output that needs it."""
     m, r = machine, machine.registers
     slots = Slots(machine, "lines", "output", "channel")
@@ -90,9 +90,10 @@ def _code(machine: Rv32, x: Axis, channels: int) -> Code:
         yield from slots.load(r.result, "lines")
         yield from slots.load(r.out, "output")
         yield from (f"lw {line}, {4 * row}({r.result})" for row, line in enumerate(lines))
-        yield from (f"lb {weight}, {tap}({r.weights})" for tap, weight in enumerate(weights))
+        for tap, weight in enumerate(weights):  # each has `size` bytes
+            yield f"l{'bh'[size - 1]} {weight}, {size * tap}({r.weights})"
         yield from (f"add {pointer}, {pointer}, {r.at}" for pointer in (*lines, r.out))
-        yield from m.add_constant(r.weights, r.weights, 12)
+        yield from m.add_constant(r.weights, r.weights, 8 * size + 4)
         yield from requantize.load_constants(m)
         yield from begin()
         if x.outputs > 1:

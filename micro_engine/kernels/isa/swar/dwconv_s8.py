@@ -20,7 +20,7 @@ _UNROLLED = 12  # taps
 
 
 def microkernels(layer: Window, machine: Machine) -> Iterator[Microkernel]:
-    if layer.function != "dwconv" or not layer.has_dtype("int8"):
+    if layer.function != "dwconv" or not layer.takes_int8_to("int8"):
         return
     x, firsts = layer.x, np.arange(layer.x.outputs) * layer.x.stride - layer.x.before
     inner = int(((firsts >= 0) & (firsts + x.span <= x.inputs)).sum())
@@ -35,7 +35,9 @@ def microkernels(layer: Window, machine: Machine) -> Iterator[Microkernel]:
 
     tile = min(range(1, machine.dwconv_pixels + 1), key=line_cycles)
     yield Microkernel(
-        _code(machine, layer.taps, layer.channels, layer.stride_bytes, tile),
+        _code(
+            machine, layer.taps, layer.channels, layer.stride_bytes, tile, 1 + layer.has_nine_bits
+        ),
         layer.pixels // x.outputs * layer.channels * line_cycles(tile),
         lambda: pack_channels(layer.requantization).ravel(),
         tile=tile,
@@ -43,13 +45,18 @@ def microkernels(layer: Window, machine: Machine) -> Iterator[Microkernel]:
 
 
 def pack_channels(requant: Requantization) -> Array:
-    """For each channel: its weights, padded to whole words, and its requantisation's constants."""
-    weights = np.pad(requant.filters, ((0, 0), (0, -requant.filters.shape[1] % 4)))
-    return np.hstack([as_bytes(weights, "i1"), as_bytes(requantize.constants(requant))])
+    """For each channel: its weights, padded to whole words, and its requantisation's constants.
+
+    Nine-bit weights are int16.
+    """
+    weights = as_bytes(requant.filters, requant.filters.dtype.name)
+    weights = np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4)))
+    return np.hstack([weights, as_bytes(requantize.constants(requant))])
 
 
 @cache
-def _code(machine: Machine, taps: int, channels: int, stride: int, tile: int) -> Code:
+def _code(machine: Machine, taps: int, channels: int, stride: int, tile: int, size: int) -> Code:
+    """`size` is the bytes of a weight."""
     m, r = machine, machine.registers
     slots = Slots(machine, "indirection", "weights", "output", "count", "end", "iterations")
 
@@ -59,12 +66,12 @@ def _code(machine: Machine, taps: int, channels: int, stride: int, tile: int) ->
             yield from m.constant(r.result, iterations)
             yield from slots.store(r.result, "iterations")
             yield "4:"
-            yield from m.dwconv_taps(accumulators, _UNROLLED, stride)
-            yield from m.add_constant(r.weights, r.weights, _UNROLLED)
+            yield from m.dwconv_taps(accumulators, _UNROLLED, stride, size)
+            yield from m.add_constant(r.weights, r.weights, size * _UNROLLED)
             yield from slots.add(r.result, "iterations", -1)
             yield from m.branch("unequal", r.result, None, "4b")
-        yield from m.dwconv_taps(accumulators, rest, stride)
-        yield from m.add_constant(r.weights, r.weights, rest + -rest % 4)
+        yield from m.dwconv_taps(accumulators, rest, stride, size)
+        yield from m.add_constant(r.weights, r.weights, -(-size * rest // 4) * 4)
 
     def channel(accumulators: tuple[str, ...]) -> Lines:
         yield from m.constant(r.result, 0)

@@ -4,6 +4,9 @@ For each input of three pixels, x0, x1 and x2, the buffer has two words: `x0 + (
 `x2 + (x1 << 10)`. Times the weights and accumulated modulo 2^32, the first gives accumulator 0 and
 the low 11 bits of accumulator 1. Without those bits, the second gives accumulator 2, and then all
 of accumulator 1. That needs each to fit a lane of 21 bits, so a long filter is taken in chunks.
+
+Nine-bit weights are stored plus their filter's zero point. A call first sums each pixel's inputs,
+in the same lanes, and the epilogue takes the zero point times that sum off the accumulator.
 """
 
 import math
@@ -27,6 +30,7 @@ from micro_engine.program import Code
 LANE_BITS = 21
 _REST = 32 - LANE_BITS
 HEAVIEST = (1 << LANE_BITS - 1) // 128 - 1  # a chunk's summed |w|, so that its result fits a lane
+_MOST_SUMMED = HEAVIEST  # inputs whose sum fits a lane
 _ALIGNMENT = 4  # of a chunk's steps, which keeps the packed words aligned
 _WORTH_MORE_CODE = 0.88  # a narrower tile adds a function: use it only below this cycle ratio
 
@@ -36,6 +40,7 @@ class _Tile(NamedTuple):
     filters: int
     unrolled: int
     chunked: bool
+    has_nine_bits: bool
 
     @property
     def words(self) -> int:
@@ -57,22 +62,29 @@ class _Chunks(NamedTuple):
 
 
 def microkernels(layer: Gemm, machine: Machine) -> Iterator[IndirectGemm]:
-    if not layer.has_dtype("int8"):
+    if not layer.takes_int8_to("int8"):
         return
+    if layer.has_nine_bits and layer.taps * layer.depth > _MOST_SUMMED:
+        return
+    requant = layer.requantization
     filters = _tile_filters(machine, layer.group_filters)
     blocks = layer.panels * -(-layer.group_filters // filters)
     gathering = layer.groups * layer.taps * layer.depth * (6 + 6 * machine.load_cycles)
-    for chunks, value_dependent in _chunkings(layer.requantization.weights):
+    for chunks, value_dependent in _chunkings(requant.stored(requant.filters).astype(int)):
         unrolled = min(math.gcd(chunks.steps, 8), machine.gemm_unrolled)
-        three, six = (_Tile(pixels, filters, unrolled, chunks.number > 1) for pixels in (3, 6))
+        three, six = (
+            _Tile(pixels, filters, unrolled, chunks.number > 1, layer.has_nine_bits)
+            for pixels in (3, 6)
+        )
         block_bytes = filters * (chunks.number * chunks.steps + requantize.CONSTANT_BYTES) + 4
         for tile in (three, six)[: 1 + (layer.pixels >= 6)]:
             whole, rest = divmod(layer.pixels, tile.pixels)
             cycles = whole * _cycles(machine, tile, chunks)
             cycles += -(-rest // 3) * _cycles(machine, three, chunks)
+            sums = layer.groups * layer.has_nine_bits  # each takes about as long as a filter
             yield IndirectGemm(
                 _code(machine, tile),
-                blocks * cycles + -(-layer.pixels // 3) * gathering,
+                (blocks + sums / filters) * cycles + -(-layer.pixels // 3) * gathering,
                 partial(_pack, layer, chunks, filters),
                 tile=tile.pixels,
                 value_dependent=value_dependent,
@@ -113,6 +125,7 @@ def _cycles(machine: Machine, tile: _Tile, chunks: _Chunks) -> float:
     step = machine.gemm_cycles(tile.words, tile.filters) + 3 / tile.unrolled
     unpack = 5 + 3 * machine.load_cycles * tile.chunked
     output = chunks.number * unpack + requantize.output_cycles(machine)
+    output += (2 + 2 * machine.load_cycles) * tile.has_nine_bits
     each_filter = tile.pixels * output + 8 * machine.load_cycles
     return chunks.number * chunks.steps * step + tile.filters * each_filter + 12
 
@@ -120,13 +133,22 @@ def _cycles(machine: Machine, tile: _Tile, chunks: _Chunks) -> float:
 def _pack(layer: Gemm, chunks: _Chunks, block: int) -> Array:
     """For each group, a header: its size, the output's stride, a chunk's steps, and the chunks.
     Then for each block of filters: their weights, step by step; their requantisation's constants;
-    and the distance to the next block's first filter."""
-    weights = chunks.split(layer.requantization.filters).reshape(layer.filters, -1)
+    and the distance to the next block's first filter.
+
+    With nine bits, the header ends with K, and a filter's constants open with minus its zero point.
+    """
+    requant = layer.requantization
+    weights = chunks.split(requant.stored(requant.filters)).reshape(layer.filters, -1)
+    header = [layer.output_pixel_bytes, chunks.steps, chunks.number]
+    constants = requantize.constants(requant)
+    if layer.has_nine_bits:
+        header.append(layer.taps * layer.depth)
+        constants = np.column_stack([-requant.weight_zero_points, constants])
     blocks = block_filters(layer.filters, block, layer.panels)
     return pack_blocks(
-        (layer.output_pixel_bytes, chunks.steps, chunks.number),
+        header,
         as_bytes(weights[blocks].swapaxes(1, 2), "i1"),
-        as_bytes(requantize.constants(layer.requantization)[blocks]),
+        as_bytes(constants[blocks]),
         as_bytes(block_steps(blocks, layer.panels)),
         groups=layer.panels,
     )
@@ -159,6 +181,8 @@ class _Emitter:
         self.machine, self.tile, words = machine, tile, tile.words
         self.accumulators = [machine.accumulators[k * words :][:words] for k in range(tile.filters)]
         names = ["input", "output", "pixels", "stride", "steps"]
+        if tile.has_nine_bits:
+            names += ["factor", *(f"sum{pixel}" for pixel in range(tile.pixels))]
         if tile.chunked:
             totals = [f"{k}.{p}" for k in range(tile.filters) for p in range(tile.pixels)]
             names += ["chunks", "left", *totals]
@@ -176,6 +200,8 @@ class _Emitter:
             yield from m.load(r.result, r.spare, 4 * index)
             yield from slots.store(r.result, name)
         yield from m.add_constant(r.weights, r.spare, 16)
+        if self.tile.has_nine_bits:
+            yield from self._sum_inputs()
         yield note("For each block of filters:")
         yield "1:"
         yield from slots.load(r.out, "input")
@@ -187,6 +213,24 @@ class _Emitter:
         yield from m.add(r.out, r.value)
         yield from slots.store(r.out, "output")
         yield from m.branch("positive", r.value, None, "1b")
+
+    def _sum_inputs(self) -> Lines:
+        m, r, totals = self.machine, self.machine.registers, self.accumulators[0]
+        yield note("Sum each pixel's inputs:")
+        yield from m.load_words([r.slope], r.weights)
+        yield from self.slots.load(r.out, "input")
+        yield from m.constant(r.result, 0)
+        for total in totals:
+            yield from m.move(total, r.result)
+        yield "4:"
+        yield from m.load_words(r[: len(totals)], r.out)
+        for total, word in zip(totals, r, strict=False):
+            yield from m.add(total, word)
+        yield from m.add_constant(r.slope, r.slope, -1)
+        yield from m.branch("unequal", r.slope, None, "4b")
+        for pixel in range(self.tile.pixels):
+            yield from self._lane(0, pixel)
+            yield from self.slots.store(r.value, f"sum{pixel}")
 
     def _chunk(self) -> Lines:
         m, r = self.machine, self.machine.registers
@@ -218,6 +262,9 @@ class _Emitter:
     def _epilogue(self, number: int) -> Lines:
         m, r, slots = self.machine, self.machine.registers, self.slots
         yield note(f"Requantise and store filter {number}:")
+        if self.tile.has_nine_bits:
+            yield from m.load_words([r.result], r.weights)
+            yield from slots.store(r.result, "factor")
         yield from requantize.load_constants(m)
         yield from slots.load(r.out, "output")
         yield from m.add_constant(r.out, r.out, number)
@@ -230,12 +277,25 @@ class _Emitter:
                 yield from slots.load(r.result, "stride")
                 yield from m.add(r.out, r.result)
             yield from self._unpack(number, pixel)
+            if self.tile.has_nine_bits:
+                yield from slots.load(r.result, f"sum{pixel}")
+                yield from slots.load(r.spare, "factor")
+                yield from m.multiply(r.result, r.result, r.spare)
+                yield from m.add(r.value, r.result)
             yield from m.add(r.value, r.start)
             yield from requantize.store_output(m, r.value)
         yield "5:"
         yield from m.add_constant(r.weights, r.weights, 12)
 
     def _unpack(self, number: int, pixel: int) -> Lines:
+        """`_lane`, plus what the earlier chunks have summed."""
+        m, r = self.machine, self.machine.registers
+        yield from self._lane(number, pixel)
+        if self.tile.chunked:
+            yield from self.slots.load(r.result, f"{number}.{pixel}")
+            yield from m.add(r.value, r.result)
+
+    def _lane(self, number: int, pixel: int) -> Lines:
         """Extracts a pixel's accumulator into `value`. Call in order for each three pixels."""
         m, r = self.machine, self.machine.registers
         first, second = self.accumulators[number][pixel // 3 * 2 :][:2]
@@ -250,9 +310,6 @@ class _Emitter:
             yield from m.shift("signed_right", r.value, r.value, LANE_BITS - _REST)
         else:
             yield from m.move(r.value, r.at)
-        if self.tile.chunked:
-            yield from self.slots.load(r.result, f"{number}.{pixel}")
-            yield from m.add(r.value, r.result)
 
     def _low_lane(self, to: str, source: str) -> Lines:
         yield from self.machine.shift("left", to, source, _REST)

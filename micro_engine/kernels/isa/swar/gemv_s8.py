@@ -36,9 +36,9 @@ def microkernels(layer: Gemm, machine: Machine) -> Iterator[Microkernel | Im2col
             shape = buffer.shape
             yield _variant(BufferedMicrokernel, layer, machine, shape.length, buffer.input_pitch)
 
-    if layer.has_dtype("int8") and layer.is_pointwise:
+    if layer.takes_int8_to("int8", "int32") and layer.is_pointwise:
         yield _variant(Microkernel, layer, machine, layer.depth, layer.depth)
-    elif layer.has_dtype("int8") and layer.groups == 1:
+    elif layer.takes_int8_to("int8", "int32") and layer.groups == 1:
         yield Im2colGemm(on_buffer, 1, COPY_BYTES, FILL_BYTES, 4 * machine.load_cycles)
     is_gate = layer.dtypes == ("int8", "int8", "int16") and layer.activation == "none"
     if layer.is_few_vectors and (layer.has_dtype("int8") or is_gate):
@@ -49,8 +49,9 @@ def _variant(kind: type[_Kind], layer: Gemm, machine: Machine, length: int, pitc
     """For an input in segments of `length` that are `pitch` apart."""
     depth = layer.taps * layer.depth // length * pitch
     block, cycles = _best_block(layer, machine, depth)
-    pack = partial(_pack, layer.requantization, block, length, pitch)
-    return kind(_code(machine, block, depth % _UNROLLED, depth > CHUNK), cycles, pack)
+    sizes = block, depth % _UNROLLED, depth > CHUNK
+    code = _code(machine, *sizes, layer.output.dtype, has_nine_bits=layer.has_nine_bits)
+    return kind(code, cycles, partial(_pack, layer, block, length, pitch))
 
 
 def _shared(layer: Gemm, machine: Machine) -> Gemv:
@@ -59,7 +60,7 @@ def _shared(layer: Gemm, machine: Machine) -> Gemv:
     block, cycles = _best_block(layer, machine, depth)
     scales = exact_constants(requant, requant.bias) if dtype == "int8" else requant.channels
     return Gemv(
-        _code(machine, block, depth % _UNROLLED, depth > CHUNK, dtype),
+        _code(machine, block, depth % _UNROLLED, depth > CHUNK, dtype, is_shared=True),
         cycles + 20 * layer.pixels,
         partial(_interleaved, requant, block, depth, depth),
         value_dependent=dtype == "int8",  # the other variant serves `--updatable`
@@ -85,23 +86,37 @@ def _interleaved(requant: Requantization, block: int, length: int, pitch: int) -
     """The bytes of each block's weights, input by input. Gaps get weights of zero."""
     filters = len(requant.filters)
     runs = requant.weights.reshape(filters, -1, length)
-    runs = np.pad(runs, ((0, -filters % block), (0, 0), (0, pitch - length)))
+    runs = requant.stored(np.pad(runs, ((0, 0), (0, 0), (0, pitch - length)))).astype(int)
+    runs = np.pad(runs, ((0, -filters % block), (0, 0), (0, 0)))
     return as_bytes(runs.reshape(len(runs) // block, block, -1).swapaxes(1, 2) + 128, "u1")
 
 
-def _pack(requant: Requantization, block: int, length: int, pitch: int) -> Array:
+def _pack(layer: Gemm, block: int, length: int, pitch: int) -> Array:
     """For each block: its weights, and its constants."""
+    requant = layer.requantization
     filters, weights = len(requant.filters), _interleaved(requant, block, length, pitch)
-    constants = np.pad(exact_constants(requant, requant.bias), ((0, -filters % block), (0, 0)))
+    scales = (
+        requant.bias if layer.output.dtype == "int32" else exact_constants(requant, requant.bias)
+    )
+    constants = np.column_stack([scales, *[requant.weight_zero_points] * layer.has_nine_bits])
+    constants = np.pad(constants, ((0, -filters % block), (0, 0)))
     header = filters, weights.shape[1] // block
     return pack_blocks(header, weights, as_bytes(constants.reshape(len(weights), -1)))
 
 
 @cache
-def _code(machine: Machine, block: int, straight: int, chunked: bool, shared: str = "") -> Code:
+def _code(
+    machine: Machine,
+    block: int,
+    straight: int,
+    chunked: bool,
+    dtype: str,
+    is_shared: bool = False,
+    has_nine_bits: bool = False,
+) -> Code:
     """C around an assembly inner loop. Only the first chunk runs the `straight` leftover steps.
 
-    With `shared`, the output's type, it is a `GEMV` function.
+    `dtype` is the output's. If it `is_shared`, it is a `GEMV` function.
     """
     first, later = (
         asm_function(
@@ -113,10 +128,11 @@ def _code(machine: Machine, block: int, straight: int, chunked: bool, shared: st
         )
         for odd_steps in (straight, 0 if chunked else straight)
     )
-    needs = [first, later, *([exact_function(machine)] * (shared != "int16"))]
+    needs = [first, later, *([exact_function(machine)] * (dtype == "int8"))]
     calls = {"first": first.name, "later": later.name, "requantize": needs[-1].name}
-    title, prototype = f"gemm_s8_1x{block}_{machine.name}", GEMM
-    if shared:
-        title, prototype = f"gemv_s{shared[3:]}_1x{block}_shared_{machine.name}", GEMV
-    values = {"block": block, "chunk": CHUNK, "shared": shared}
+    title, prototype = f"gemm_s{dtype[3:]}_1x{block}_{machine.name}", GEMM
+    if is_shared:
+        title, prototype = f"gemv_s{dtype[3:]}_1x{block}_shared_{machine.name}", GEMV
+    values = {"block": block, "chunk": CHUNK, "shared": dtype * is_shared}
+    values |= {"dtype": dtype, "has_nine_bits": has_nine_bits}
     return c_function("swar/gemv_s8", title, prototype, *needs, **values, **calls)

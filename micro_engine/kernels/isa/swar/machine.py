@@ -81,9 +81,10 @@ class Machine(Hashable, Protocol):
     def gemm_cycles(self, words: int, filters: int) -> float:
         """The cycles for one step of `gemm_steps`."""
 
-    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int) -> Lines:
-        """For `count` pointers at `out` and aligned bytes at `weights`: adds to each accumulator
-        the byte times an input, from pointer + `at` on and `stride` apart. Moves `out` on."""
+    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int, size: int) -> Lines:
+        """For `count` pointers at `out` and aligned weights of `size` bytes at `weights`: adds to
+        each accumulator the weight times an input, from pointer + `at` on and `stride` apart.
+        Moves `out` on."""
 
     def dwconv_cycles(self, pixels: int) -> float:
         """The cycles for one tap of `dwconv_taps`."""

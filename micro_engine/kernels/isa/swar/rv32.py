@@ -196,12 +196,12 @@ class Rv32:
     def gemm_cycles(self, words: int, filters: int) -> float:
         return words + filters + 2 * words * filters
 
-    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int) -> Lines:
+    def dwconv_taps(self, accumulators: Sequence[str], count: int, stride: int, size: int) -> Lines:
         r = self.registers
         pointer, weight, values = r.result, r.value, (r.start, r.slope, r.span)
         for tap in range(count):
             yield f"lw {pointer}, {4 * tap}({r.out})"
-            yield f"lb {weight}, {tap}({r.weights})"
+            yield f"l{'bh'[size - 1]} {weight}, {size * tap}({r.weights})"
             yield f"add {pointer}, {pointer}, {r.at}"
             reached = 0
             for first in range(0, len(accumulators), len(values)):

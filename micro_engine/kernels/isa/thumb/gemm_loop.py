@@ -83,12 +83,18 @@ def point_at_neighbours(pixels: int, shape: GemmShape) -> Lines:
 
 
 def gemm_function(
-    title: str, tile: Tile, shape: GemmShape, remainder: bool, loop: TileLoop | None = None
+    title: str,
+    tile: Tile,
+    shape: GemmShape,
+    remainder: bool,
+    loop: TileLoop | None = None,
+    slots: Sequence[str] = (),
 ) -> Code:
     """With `remainder`, it takes counts that are no multiple of the tile. A last block of filters
-    that is not whole steps back, as `packing.block_filters` lays it out.
+    that is not whole steps back, as `packing.block_filters` lays it out. `slots` are further words
+    of the frame, for the tile.
     """
-    stack = Stack("input", "weights", "count", "segments", "zero_point", "gathered")
+    stack = Stack("input", "weights", "count", "segments", "zero_point", "gathered", *slots)
     blocks = -(-shape.outputs // tile.output_bytes)
 
     def one_tile(pixels: int) -> Lines:

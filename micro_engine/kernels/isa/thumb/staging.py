@@ -1,6 +1,6 @@
 """Functions that stage a panel of packed weights: they read it from flash once, into scratch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, copy_words, set_constant
 from micro_engine.kernels.microkernel import STAGE, Staging
@@ -34,11 +34,13 @@ def expanding(
     steps: int,
     unrolled: int,
     after: int,
+    held: Sequence[str] = (),
 ) -> Code:
     """Copies `header` words. Then for each block of filters it copies `before` words, expands the
     weights of `steps` steps, and copies `after` words.
 
     `expand` takes a number of steps, up to `unrolled`. It may use WORDS, and moves both pointers.
+    The registers `held` get as many words, which come before the weights and are not copied.
     """
     straight, iterations, length = unroll(steps, unrolled)
 
@@ -54,6 +56,7 @@ def expanding(
         yield note("For each block of filters:")
         yield "1:"
         yield from copy(before)
+        yield from [f"ldm {PANEL}!, {{{', '.join(held)}}}"] * bool(held)
         if straight:
             yield from expand(straight)
         if iterations:

@@ -40,7 +40,7 @@ _LEAST_FOR_CONTIGUOUS = 2000  # outputs that it has to serve, since it doubles t
 
 def microkernels(layer: Window) -> Iterator[LineMicrokernel]:
     y, x, channels = layer.y, layer.x, layer.channels
-    if layer.function != "dwconv" or not layer.has_dtype("int8"):
+    if layer.function != "dwconv" or not layer.takes_int8_to("int8"):
         return
     if (y.taps, x.taps, x.dilation) != (3, 3, 1) or max(x.stride, x.before, x.after) > 2:
         return

@@ -29,12 +29,13 @@ _DRIVER_BYTES = 200  # of the code that fills the indirection buffer between two
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    if layer.function not in ("dwconv", "fan_out") or not layer.has_dtype("int8"):
+    if layer.function not in ("dwconv", "fan_out") or not layer.takes_int8_to("int8"):
         return
     if layer.channels < 4 or 3 * layer.multiplier > MAX_OFFSET:
         return
     pairs, blocks = -(-layer.taps // 2), -(-layer.channels // 4) * layer.multiplier
-    sizes = layer.taps, layer.channels, layer.multiplier, layer.stride_bytes
+    pair_bytes = 16 if layer.has_nine_bits else 8
+    sizes = layer.taps, layer.channels, layer.multiplier, layer.stride_bytes, pair_bytes
     for epilogue in epilogues(layer.requantization):
         write = partial(_code, *sizes, epilogue)
         unrolled = unrolling_that_fits(write, _UNROLLED_PAIRS, _DRIVER_BYTES)
@@ -44,7 +45,9 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
             layer.pixels * blocks * block,
             partial(_pack, layer, epilogue),
             value_dependent=epilogue.value_dependent,
-            staging=staging.copying(8 + blocks * (52 + 4 * (layer.multiplier > 1) + 8 * pairs)),
+            staging=staging.copying(
+                8 + blocks * (52 + 4 * (layer.multiplier > 1) + pair_bytes * pairs)
+            ),
         )
 
 
@@ -53,6 +56,7 @@ def _pack(layer: Window, epilogue: Epilogue) -> Array | None:
     two words for each pair of taps, the epilogue's two words each, and the step to the next.
 
     With a multiplier, a block has one filter of each channel, and ends with the input's step too.
+    Nine-bit weights are int16, so a pair of taps has a word for each channel.
     """
     requant, multiplier = layer.requantization, layer.multiplier
     if not (constants := epilogue.constants(requant)):
@@ -61,11 +65,12 @@ def _pack(layer: Window, epilogue: Epilogue) -> Array | None:
     blocks = (multiplier * channels[:, None] + np.arange(multiplier)[:, None]).reshape(-1, 4)
     weights = np.pad(requant.filters, ((0, 0), (requant.filters.shape[1] % 2, 0)))[blocks]
     # [block, half, channel, pair, tap] to the order in which PKHBT leaves the inputs.
-    weights = weights.reshape(len(blocks), 2, 2, -1, 2).transpose(0, 3, 1, 4, 2)
+    order = (0, 3, 1, 2, 4) if layer.has_nine_bits else (0, 3, 1, 4, 2)
+    weights = weights.reshape(len(blocks), 2, 2, -1, 2).transpose(order)
     return pack_blocks(
         [requant.zero_point],
         as_bytes(constants.initial[blocks]),
-        as_bytes(weights, "i1"),
+        as_bytes(weights, layer.dtypes[1]),
         as_bytes(constants.pairs[blocks]),
         as_bytes(block_steps(blocks)),
         *[as_bytes(block_steps(blocks // multiplier))] * (multiplier > 1),
@@ -74,7 +79,13 @@ def _pack(layer: Window, epilogue: Epilogue) -> Array | None:
 
 @cache
 def _code(
-    taps: int, channels: int, multiplier: int, stride: int, epilogue: Epilogue, unrolled: int
+    taps: int,
+    channels: int,
+    multiplier: int,
+    stride: int,
+    pair_bytes: int,
+    epilogue: Epilogue,
+    unrolled: int,
 ) -> Code:
     stack = Stack("output", "weights", "count", "zero_point", "iterations")
     indirection, weights, at, *spare = REGISTERS[:10]
@@ -85,6 +96,9 @@ def _code(
     def pair(number: int, entries: Sequence[int]) -> Lines:
         for value, entry in zip((first, second), entries, strict=True):
             yield f"ldr {value}, [{indirection}, #{4 * entry}]"
+        if pair_bytes == 16:
+            yield from pair_of_int16(16 + 16 * number)
+            return
         yield f"ldr {low}, [{weights}, #{16 + 8 * number}]"
         yield f"ldr {high}, [{weights}, #{20 + 8 * number}]"
         yield f"ldr {first}, [{first}, {at}]"
@@ -96,6 +110,17 @@ def _code(
                 yield f"sxtb16 {y}, {values}{rotation}"
                 yield f"sxtb16 {w}, {word}{rotation}"
                 yield f"smlad {total}, {y}, {w}, {total}"
+
+    def pair_of_int16(offset: int) -> Lines:
+        words = low, high, w, y
+        yield from (f"ldr {word}, [{weights}, #{offset + 4 * n}]" for n, word in enumerate(words))
+        yield f"ldr {first}, [{first}, {at}]"
+        yield f"ldr {second}, [{second}, {at}]"
+        yield f"pkhbt {x}, {first}, {second}, lsl #16"
+        yield f"pkhtb {second}, {second}, {first}, asr #16"
+        for number, (word, total) in enumerate(zip(words, accumulators, strict=True)):
+            yield f"sxtb16 {first}, {(x, second)[number // 2]}{', ror #8' * (number % 2)}"
+            yield f"smlad {total}, {first}, {word}, {total}"
 
     def body() -> Lines:
         yield from first_pixel(stack, weights, at)
@@ -115,10 +140,10 @@ def _code(
             for number in range(once, once + length):
                 yield from pair(number, (2 * number - odd, 2 * number + 1 - odd))
             yield from add_constant(indirection, indirection, 8 * length)
-            yield from add_constant(weights, weights, 8 * length)
+            yield from add_constant(weights, weights, pair_bytes * length)
             yield from stack.count_down("iterations", first, 2)
             yield from add_constant(indirection, indirection, -8 * length * iterations)
-        pairs_at = 16 + 8 * once
+        pairs_at = 16 + pair_bytes * once
         filters, pairs = [[total] for total in accumulators], (weights, pairs_at)
         yield note("Requantise and store:")
         zero_point = stack["zero_point"]

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from micro_engine.kernels.isa.thumb.assembly import REGISTERS, Stack, add_constant, set_constant
-from micro_engine.kernels.isa.thumb.dsp.requantize import Epilogue, ToInt16, requantize_block
+from micro_engine.kernels.isa.thumb.dsp.requantize import (
+    Epilogue,
+    ToInt16,
+    ToInt32,
+    requantize_block,
+)
 from micro_engine.kernels.layers.im2col import GemmShape
 from micro_engine.kernels.prototypes.gemm import GEMM
-from micro_engine.kernels.source import Lines, asm_function, named, note
+from micro_engine.kernels.source import Lines, asm_function, named, note, unroll
 from micro_engine.program import Code
 
 NOTE = """
@@ -24,11 +29,18 @@ step's two for two filters, a and b, whose accumulators are A and B, in one of t
             SXTB16 and a second SMLAD sum A, and a subtraction at the end leaves 256 * B. That saves
             an SXTB16 in each step. The compiler has checked that 256 * B fits an int32.
 """
+_NINE_BITS_NOTE = """
+Where a GEMM's weights have nine bits, each filter's are stored plus a zero point. A tile first sums
+each pixel's inputs. In a block, the first values are followed by a factor for each accumulator,
+which takes the zero point off again: the accumulator starts at its first value + factor * sum.
+"""
 
 INPUT, WEIGHTS = "r0", "r1"  # these and SPARE are low registers, whose loads are half the size
 SPARE, ACCUMULATORS = REGISTERS[2:6], REGISTERS[6:]
 (OUTPUT,), (DISTANCE,) = named("output", SPARE[0]), named("distance", SPARE[1])
 SLOTS = "output", "stride", "zero_point", "weights", "count", "end", "iterations"
+_SUMS = "sum0", "sum1"  # further slots, for nine-bit weights
+_SUMMED_WORDS = 4  # in a turn of the loop that makes them
 _MOST_OFFSET = 4000  # of a segment, so that its words are within reach of LDR
 HEADER_WORDS = 3
 OVERLAID_BITS = 8  # by which the second accumulator of overlaid weights is scaled
@@ -43,10 +55,15 @@ class Tile:
     stored: int  # fewer than `filters` only if the layer has no more
     overlaid: bool
     epilogue: Epilogue
+    has_nine_bits: bool = False
 
     @property
     def output_bytes(self) -> int:
-        return 2 if isinstance(self.epilogue, ToInt16) else 1
+        return {ToInt16: 2, ToInt32: 4}.get(type(self.epilogue), 1)
+
+    @property
+    def store(self) -> str:
+        return {1: "strb", 2: "strh", 4: "str"}[self.output_bytes]
 
     @property
     def accumulators(self) -> list[Sequence[str]]:
@@ -56,10 +73,15 @@ class Tile:
     @property
     def overhead(self) -> float:
         """The cycles of one block of filters, beside its steps."""
-        return 14 + self.filters * (3.5 + self.pixels * (self.epilogue.cycles + 1.5))
+        zero_points = (self.filters + 1) * (self.pixels + 1) * self.has_nine_bits
+        return 14 + self.filters * (3.5 + self.pixels * (self.epilogue.cycles + 1.5)) + zero_points
+
+    def summing_cycles(self, words: int) -> float:
+        """Those of a tile, beside its blocks, if each pixel has so many words of int16."""
+        return (12 + words * (1.25 + 2 * self.pixels)) * self.has_nine_bits
 
     def panel_bytes(self, filters: int, steps: int) -> int:
-        block = self.filters * (12 + 2 * steps) + 4
+        block = self.filters * (12 + 4 * self.has_nine_bits + 2 * steps) + 4
         return 4 * HEADER_WORDS + -(-filters // self.filters) * block
 
     def __str__(self) -> str:
@@ -75,7 +97,10 @@ class Emitter:
 
     def __init__(self, tile: Tile) -> None:
         self.tile = tile
-        self.offset = 4 * tile.filters  # of the next packed word, from WEIGHTS
+        # Of the next packed word, from WEIGHTS.
+        self.offset = 4 * tile.filters * (1 + tile.has_nine_bits)
+        if tile.has_nine_bits:
+            self.stack = Stack(*SLOTS, *_SUMS)
         self.moved = 0  # how far INPUT is from the tile's first input
         self.end: int | None = None  # where the outermost loop leaves INPUT
 
@@ -85,9 +110,76 @@ class Emitter:
 
     def initialize(self, all_pixels: bool) -> Lines:
         """Without `all_pixels`, the first step takes a second pixel's value from the first's."""
+        if self.tile.has_nine_bits:
+            yield from self._initialize_less_zero_points()
+            return
         for number, accumulators in enumerate(self.tile.accumulators):
             for accumulator in accumulators if all_pixels else accumulators[:1]:
                 yield f"ldr {accumulator}, [{WEIGHTS}, #{4 * number}]"
+
+    def _initialize_less_zero_points(self) -> Lines:
+        tile, sums, factors = self.tile, named("sum", *SPARE[:2]), named("factor", *SPARE[2:])
+        for total, slot in zip(sums[: tile.pixels], _SUMS, strict=False):
+            yield f"ldr {total}, {self.stack[slot]}"
+        for first in range(0, tile.filters, 2):
+            pair = list(zip(tile.accumulators[first:], factors, strict=False))
+            for number, (accumulators, factor) in enumerate(pair, first):
+                yield f"ldr {accumulators[0]}, [{WEIGHTS}, #{4 * number}]"
+                yield f"ldr {factor}, [{WEIGHTS}, #{4 * (tile.filters + number)}]"
+            for accumulators, factor in pair:
+                for accumulator, total in reversed(list(zip(accumulators, sums, strict=False))):
+                    yield f"mla {accumulator}, {factor}, {total}, {accumulators[0]}"
+
+    def sum_inputs(self) -> Lines:
+        """For nine-bit weights: `sum_words` on all that the steps read."""
+        raise NotImplementedError
+
+    def sum_words(self, shape: GemmShape, are_bytes: bool = False) -> Lines:
+        """Stores each pixel's sum of the int16, or the int8, in the words that cover `shape`.
+
+        A last, partial word of int8 is read from the end of its segment.
+        """
+        pixels, words = self.tile.pixels, shape.length // 4 if are_bytes else -(-shape.length // 4)
+        totals, (at,) = named("sum", *SPARE[:2])[:pixels], named("at", SPARE[2])
+        (ones,), (spare,) = named("ones", SPARE[3]), named("even", ACCUMULATORS[0])
+        (inner, outer), values = (
+            named("left", *ACCUMULATORS[1:3]),
+            named("word", *ACCUMULATORS[3:7]),
+        )
+        straight, iterations, length = unroll(words, _SUMMED_WORDS)
+
+        def add(offsets: Sequence[int]) -> Lines:
+            places = list(product(offsets, range(pixels)))
+            for first in range(0, len(places), len(values)):
+                run = list(zip(places[first:], values, strict=False))
+                for (offset, pixel), value in run:
+                    yield f"ldr {value}, [{at}, #{offset + pixel * shape.step}]"
+                for (_, pixel), value in run:
+                    if are_bytes:
+                        yield f"sxtb16 {spare}, {value}"
+                        yield f"sxtab16 {value}, {spare}, {value}, ror #8"
+                    yield f"smlad {totals[pixel]}, {value}, {ones}, {totals[pixel]}"
+
+        yield note("Sum each pixel's inputs:")
+        yield from (f"movs {total}, #0" for total in totals)
+        yield f"mov {at}, {INPUT}"
+        yield f"mov {ones}, #0x00010001"
+        if shape.segments > 1:
+            yield from set_constant(outer, shape.segments)
+            yield "7:"
+        yield from add(range(0, 4 * straight, 4))
+        if iterations:
+            yield from set_constant(inner, iterations)
+            yield "8:"
+            yield from add(range(4 * straight, 4 * (straight + length), 4))
+            yield from (f"adds {at}, #{4 * length}", f"subs {inner}, #1", "bne 8b")
+        moved = 4 * length * iterations
+        yield from add([shape.length - 4 - moved] * (4 * words < shape.length))
+        if shape.segments > 1:
+            yield from add_constant(at, at, shape.pitch - moved)
+            yield from (f"subs {outer}, #1", "bne 7b")
+        for total, slot in zip(totals, _SUMS, strict=False):
+            yield f"str {total}, {self.stack[slot]}"
 
     def next_word(self, to: str) -> str:
         self.offset += 4
@@ -137,8 +229,7 @@ class Emitter:
             yield f"adds {second}, {OUTPUT}, {stride}"
         for pixel, pointer in enumerate((OUTPUT, second)[: tile.pixels]):
             for number, values in enumerate(accumulators):
-                store = "strb" if tile.output_bytes == 1 else "strh"
-                yield f"{store} {values[pixel]}, [{pointer}, #{number * tile.output_bytes}]"
+                yield f"{tile.store} {values[pixel]}, [{pointer}, #{number * tile.output_bytes}]"
 
     def next_tile(self) -> Lines:
         (stride,) = named("stride", SPARE[3])
@@ -199,6 +290,8 @@ class Emitter:
             yield f"str {WEIGHTS}, {self.stack['weights']}"
             yield note("For each tile:")
             yield "1:"
+            if self.tile.has_nine_bits:
+                yield from self.sum_inputs()
             if self.end is not None:
                 yield from add_constant(SPARE[0], INPUT, self.end)
                 yield f"str {SPARE[0]}, {self.stack['end']}"
@@ -229,6 +322,7 @@ class Emitter:
             ((*SPARE, *ACCUMULATORS[used:]), "tmp", "temporaries: x is input, w is weights"),
             (ACCUMULATORS[:used], "acc", self.accumulator_roles),
         ]
+        notes += (_NINE_BITS_NOTE,) * self.tile.has_nine_bits
         lines, notes = self.stack.around(body()), (NOTE, *notes, self.tile.epilogue.note)
         return asm_function(title, GEMM, comment, registers, lines, *notes)
 
@@ -257,13 +351,17 @@ class BufferEmitter(Emitter):
         if self.words <= self.unrolled and shape.segments <= self.together:
             yield from self.initialize(all_pixels=False)
             for segment, word in product(range(shape.segments), range(self.words)):
-                yield from self._step(segment * shape.pitch + 4 * word, not segment and not word)
+                is_first = not (segment or word or self.tile.has_nine_bits)
+                yield from self._step(segment * shape.pitch + 4 * word, is_first)
             return
         yield from self.initialize(all_pixels=True)
         if shape.segments == 1:
             yield from self._segment(0, outermost=True)
         else:
             yield from self.repeat(shape.segments, self.together, shape.pitch, self._segment, True)
+
+    def sum_inputs(self) -> Lines:
+        return self.sum_words(self.shape)
 
     def inputs(self) -> list[str]:
         return named("x", *SPARE[: self.tile.pixels])

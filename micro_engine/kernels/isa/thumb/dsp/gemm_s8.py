@@ -1,7 +1,7 @@
 """GEMM by SMLAD, two pixels by four filters, on an im2col buffer of int16.
 
-Weights are int8. Inputs and outputs are int8 or int16. It shares with `gemv_s8` its instructions,
-in `gemm_loop`, and its variants and their packing, in `smlad_weights`.
+Weights are bytes. Inputs are int8 or int16, and outputs those or int32. It shares with `gemv_s8`
+its instructions, in `gemm_loop`, and its variants and their packing, in `smlad_weights`.
 """
 
 from collections.abc import Iterator
@@ -79,10 +79,11 @@ def _on_buffer(
         tile, single = variant.tile(pixels, _FILTERS), variant.tile(1, _FILTERS)
         cycles = (layer.pixels - singles) // pixels * _cycles(tile, shape, beside)
         cycles += singles * _cycles(single, shape, beside)
+        summing = layer.pixels / pixels * buffer.panels * tile.summing_cycles(order.size // 2)
         panel_bytes = tile.panel_bytes(buffer.panel, order.size // 2)
         yield BufferedMicrokernel(
             _code(tile, shape, beside),
-            layer.panels * -(-layer.group_filters // tile.filters) * cycles,
+            layer.panels * -(-layer.group_filters // tile.filters) * cycles + summing,
             partial(variant.pack, tile, order, buffer.panel),
             tile=pixels,
             value_dependent=variant.value_dependent,

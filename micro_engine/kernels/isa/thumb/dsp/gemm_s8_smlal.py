@@ -52,7 +52,7 @@ _Constants = tuple[Array, Array]  # each filter's first value, and the words of 
 def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
     least = Im2col(layer, PIXELS)
     if (
-        layer.has_dtype("int8")
+        layer.takes_int8_to("int8")
         and layer.groups == least.line_segments == 1
         and layer.taps * layer.depth in _K
         and least.line_pixels >= PIXELS
@@ -99,13 +99,14 @@ def _on_buffer(
         in_panel = -(-buffer.panel // FILTERS)
         panel_bytes = 4 * (gemm_loop.HEADER_WORDS + in_panel * (4 + k + after))
         staged_bytes = panel_bytes + 4 * in_panel * k
+        stage = _stage(k, after, layer.has_nine_bits)
         yield BufferedMicrokernel(
             write(unrolled),
             tiles * blocks * block,
             partial(pack, epilogue),
             tile=PIXELS,
             value_dependent=True,
-            staging=Staging(_stage(k, after), staged_bytes, blocks * (10.5 * k + 40), True),
+            staging=Staging(stage, staged_bytes, blocks * (10.5 * k + 40), True),
             unpacker=unpacker(),
             panel_bytes=panel_bytes,
             counts_tiles=True,
@@ -124,13 +125,20 @@ def _constants(requant: Requantization, epilogue: Int8Epilogue) -> _Constants | 
 
 def _pack(layer: Gemm, initial: Array, words: Array, panel: int) -> Array:
     requant = layer.requantization
+    weights = requant.stored(requant.filters)
+
+    def zero_points(blocks: Array) -> Array:
+        """What takes them off each word of two nine-bit weights, as it is staged."""
+        a, b = (requant.weight_zero_points[blocks[:, first::2]] for first in (0, 1))
+        return as_bytes(-a - (b << LANE_BITS + 1))
 
     def one_panel(blocks: Array) -> Array:
         a, b = (initial[blocks[:, first::2]].astype(np.uint64) for first in (0, 1))
         return pack_blocks(
             [layer.output_pixel_bytes, requant.zero_point],
             as_bytes(a + (a + 2 * b << LANE_BITS) + (b << 2 * LANE_BITS + 1), "<u8"),
-            as_bytes(requant.filters[blocks].swapaxes(1, 2), "i1"),
+            *([zero_points(blocks)] if layer.has_nine_bits else []),
+            as_bytes(weights[blocks].swapaxes(1, 2), "i1"),
             as_bytes(words[blocks[:, :2]]),
             as_bytes(block_steps(blocks)),
             as_bytes(words[blocks[:, 2:]]),
@@ -140,13 +148,18 @@ def _pack(layer: Gemm, initial: Array, words: Array, panel: int) -> Array:
 
 
 @cache
-def _stage(k: int, after: int) -> Code:
+def _stage(k: int, after: int, has_nine_bits: bool) -> Code:
+    held = WORDS[6:8] if has_nine_bits else ()
+
     def widen(steps: int) -> Lines:
         words, (low,), (high,) = WORDS[2:][:steps], named("a", WORDS[0]), named("b", WORDS[1])
         yield from (f"ldr {word}, [{PANEL}, #{4 * step}]" for step, word in enumerate(words))
         for step, word in enumerate(words):
             for pair, rotation in enumerate(("", ", ror #16")):
-                yield f"sxtb {low}, {word}{rotation}"
+                if held:
+                    yield f"sxtab {low}, {held[pair]}, {word}{rotation}"
+                else:
+                    yield f"sxtb {low}, {word}{rotation}"
                 yield f"sxtb {high}, {word}, ror #{8 + 16 * pair}"
                 yield f"add {low}, {low}, {high}, lsl #{LANE_BITS + 1}"
                 yield f"str {low}, [{STAGED}, #{8 * step + 4 * pair}]"
@@ -154,13 +167,15 @@ def _stage(k: int, after: int) -> Code:
 
     return staging.expanding(
         f"stage_s8_{PIXELS}x{FILTERS}_k{k}_dsp",
-        f"Widens each two weights of a panel, a and b, to the word a + (b << {LANE_BITS + 1}).",
+        f"Widens each two weights of a panel, a and b, to the word a + (b << {LANE_BITS + 1})."
+        + " A word for each two filters takes their zero points off." * has_nine_bits,
         widen,
         header=gemm_loop.HEADER_WORDS,
         before=FILTERS,
         steps=k,
         unrolled=4,
         after=after,
+        held=held,
     )
 
 

@@ -245,7 +245,6 @@ def _epilogue(shape: _Shape, accumulators: Sequence[str]) -> Lines:
     yield f"ldr {distance}, [{constants}], #{4 + 8 * tile.filters // shape.run}"
     yield f"str {constants}, {_STACK['constants']}"
     for number, value in enumerate(values):
-        size = tile.output_bytes
-        yield f"str{'bh'[size - 1]} {value}, [{output}, #{number * size}]"
+        yield f"{tile.store} {value}, [{output}, #{number * tile.output_bytes}]"
     yield from (f"add {output}, {distance}", f"str {output}, {_STACK['output']}")
     yield f"cmp {distance}, #0"

@@ -17,6 +17,7 @@ from micro_engine.kernels.isa.thumb.dsp.gemm_loop import (
     iterations_of,
 )
 from micro_engine.kernels.isa.thumb.dsp.smlad_weights import SHUFFLE, variants
+from micro_engine.kernels.layers.im2col import GemmShape
 from micro_engine.kernels.layers.sliding import Gemm
 from micro_engine.kernels.microkernel import Microkernel
 from micro_engine.kernels.source import Lines, named
@@ -40,7 +41,7 @@ def microkernels(layer: Gemm) -> Iterator[Microkernel]:
         tile = min((variant.tile(1, filters) for filters in (8, 6, 4)), key=cycles)
         yield Microkernel(
             _code(tile, depth, _unrolled(tile, depth)),
-            layer.pixels * cycles(tile),
+            layer.pixels * (cycles(tile) + tile.summing_cycles(depth // 2)),
             partial(variant.pack, tile, order, layer.filters),
             value_dependent=variant.value_dependent,
             has_pitch=True,
@@ -80,6 +81,9 @@ class WordEmitter(Emitter):
         yield from self.repeat(self.depth // 4, self.unrolled, 4, self.word, outermost=True)
         if self.depth % 4:
             yield from self.word(self.depth - 4 - self.moved)
+
+    def sum_inputs(self) -> Lines:
+        return self.sum_words(GemmShape(1, self.depth, 0, self.depth, 0, 0), are_bytes=True)
 
     def word(self, offset: int) -> Lines:
         value, even, *free = (*SPARE, *ACCUMULATORS[self.tile.filters :])

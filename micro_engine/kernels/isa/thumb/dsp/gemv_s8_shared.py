@@ -40,6 +40,8 @@ _UNROLLED = 7  # at most: the words of input in a loop's body, whose weights a w
 def microkernels(layer: Gemm) -> Iterator[Gemv]:
     if not layer.is_few_vectors or layer.depth < 4 or layer.input.dtype != "int8":
         return
+    if layer.has_nine_bits or layer.output.dtype == "int32":
+        return
     words = -(-layer.depth // 4)
     # The shape alone decides the blocks, so that all steps of an RNN pack their weights alike.
     most = min((8, 6, 4), key=lambda n: -(-layer.filters // n) * (words * (5 + 4.25 * n) + 8 * n))

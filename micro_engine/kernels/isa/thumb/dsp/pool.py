@@ -23,12 +23,12 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
         return
     if layer.pixel_bytes >= 4 and 2 <= layer.taps <= _MOST_TAPS:
         cycles = layer.output.bytes / 4 * (4.5 * layer.taps + (26 if average else 10))
-        code = _code(WindowShape.of(layer), 8 * layer.input.element_bytes, average)
+        code = _code(WindowShape.of(layer), 8 * layer.input.element_bytes, average, layer.rounds_up)
         yield Microkernel(code, cycles)
 
 
 @cache
-def _code(shape: WindowShape, bits: int, average: bool) -> Code:
+def _code(shape: WindowShape, bits: int, average: bool, rounds_up: bool) -> Code:
     """A channel here is a byte of a pixel."""
     taps, channels, stride, _ = shape
     # `reciprocal_of_taps` reads r0 and r1, and uses r4, r7 and r9.
@@ -53,6 +53,7 @@ def _code(shape: WindowShape, bits: int, average: bool) -> Code:
         for lane, value in enumerate(values):
             yield f"sxth {value}, {(even, odd)[lane % 2]}" + (", ror #16" if lane > 1 else "")
             yield f"lsl {value}, {value}, #2"
+            yield from [f"add {value}, #1"] * rounds_up  # a quarter tips only the halves
             yield f"smmulr {value}, {value}, {reciprocal}"
         yield f"mov {even}, {values[0]}"
         yield from (f"bfi {even}, {values[lane]}, #{8 * lane}, #8" for lane in (1, 2, 3))

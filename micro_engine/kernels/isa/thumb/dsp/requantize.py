@@ -147,8 +147,24 @@ class ToInt16:
         yield f"usat {value}, #15, {value}" if self.rectified else f"ssat {value}, #16, {value}"
 
 
+@dataclass(frozen=True)
+class ToInt32:
+    """The accumulators are the outputs."""
+
+    name = "nothing"
+    note = ""
+    value_dependent = False
+    cycles = 0
+
+    def constants(self, requant: Requantization, **_: object) -> Constants | None:
+        return Constants(requant.bias, *np.zeros((2, len(requant.bias)), int))
+
+    def lines(self, value: str, pair: Sequence[str], zero_point: str, scaled: int) -> Lines:
+        yield from [f"asr {value}, {value}, #{scaled}"] * bool(scaled)
+
+
 Int8Epilogue = Fitted | TwoRoundings
-Epilogue = Int8Epilogue | ToInt16
+Epilogue = Int8Epilogue | ToInt16 | ToInt32
 
 
 def epilogues(requant: Requantization) -> list[Int8Epilogue]:

@@ -30,7 +30,8 @@ class Variant:
 
     def tile(self, pixels: int, most_filters: int) -> Tile:
         stored = min(self.layer.group_filters, most_filters)
-        return Tile(pixels, stored + stored % 2, stored, self.overlaid, self.epilogue)
+        filters = stored + stored % 2
+        return Tile(pixels, filters, stored, self.overlaid, self.epilogue, self.layer.has_nine_bits)
 
     def pack(self, tile: Tile, order: Array, panel: int) -> Array | None:
         """`order` has the k for each halfword of input in turn, or -1 for a weight of zero."""
@@ -47,10 +48,7 @@ class Variant:
 
     def weights(self, blocks: Array, order: Array) -> Array | None:
         """The bytes of each block's steps, or None if they cannot be overlaid."""
-        a, b = (
-            np.pad(self.layer.requantization.filters[filters], ((0, 0), (0, 0), (0, 1))).astype(int)
-            for filters in (blocks[:, 0::2], blocks[:, 1::2])
-        )
+        a, b = (self._bytes[filters].astype(int) for filters in (blocks[:, 0::2], blocks[:, 1::2]))
         halves = (256 * b + (a if self.overlaid else a & 255))[:, :, order.reshape(-1, 2)]
         return as_bytes(halves.swapaxes(1, 2), "<i2") if halves.min() >= -(1 << 15) else None
 
@@ -65,7 +63,18 @@ class Variant:
                 return None
             initial[:, 1::2] = (initial[:, 1::2] << OVERLAID_BITS) + initial[:, 0::2]
             pairs[:, 1::2, 1] <<= OVERLAID_BITS * isinstance(self.epilogue, requantize.Fitted)
+        if self.layer.has_nine_bits:
+            factors = -self.layer.requantization.weight_zero_points[blocks]
+            if self.overlaid:
+                factors[:, 1::2] = (factors[:, 1::2] << OVERLAID_BITS) + factors[:, 0::2]
+            initial = np.hstack([initial, factors])
         return as_bytes(initial), as_bytes(pairs)
+
+    @cached_property
+    def _bytes(self) -> Array:
+        """Each filter's weights, and then a weight of zero."""
+        requant = self.layer.requantization
+        return requant.stored(np.pad(requant.filters, ((0, 0), (0, 1))))
 
     @cached_property
     def _constants(self) -> Constants | None:
@@ -76,9 +85,11 @@ class Variant:
 def variants(layer: Gemm) -> list[Variant]:
     """Best first. There are none for a layer that these microkernels do not accept."""
     epilogues: Sequence[Epilogue] = []
-    if layer.has_dtype("int8") and not (layer.is_depthwise and layer.channels >= 4):
+    if layer.takes_int8_to("int8") and not (layer.is_depthwise and layer.channels >= 4):
         epilogues = requantize.epilogues(layer.requantization)
-    elif layer.dtypes[1:] == ("int8", "int16"):
+    elif layer.takes_int8_to("int32"):
+        epilogues = [requantize.ToInt32()]
+    elif layer.takes_int8_to("int16") or layer.dtypes[1:] == ("int8", "int16"):
         is_centred = layer.input.dtype == "int8" or layer.input.zero_point == 0
         epilogues = requantize.int16_epilogues(layer) if is_centred else []
     ways = (True, False) if layer.input.dtype == "int8" else (False,)

@@ -2,6 +2,7 @@
 
 Products are made in 16-bit lanes and accumulated in 32-bit ones. Where the values allow it, two
 taps are added before they are widened, and VQDMLAH by 2^15 adds a lane's upper half in one step.
+Nine-bit weights are stored as int16, and their products still fit those lanes.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ class Block(NamedTuple):
     half: str
     multiplier: int = 1  # or 2 or 4, for 16 lanes: the filters that each input channel has
     ones: str = ""  # then, a further core register
+    weight_bytes: int = 1
 
     @property
     def accumulators(self) -> Sequence[str]:
@@ -51,7 +53,8 @@ class Block(NamedTuple):
         for first in range(0, len(pointers), size):
             taps = pointers[first : first + size]
             if self.lanes == VECTOR:
-                yield from self._multiply_16(taps, advance, vectors)
+                multiply = self._multiply_16 if self.weight_bytes == 1 else self._multiply_int16
+                yield from multiply(taps, advance, vectors)
                 yield from self._widen(vectors[2], vectors[3], *self.accumulators[0::2])
                 yield from self._widen(vectors[0], vectors[3], *self.accumulators[1::2])
                 vectors = [
@@ -95,6 +98,22 @@ class Block(NamedTuple):
                 yield f"vmull{end}.s8 {x}, {x}, {weights}"
                 yield f"vadd.i16 {sums}, {sums}, {x}"
 
+    def _multiply_int16(self, taps: Sequence[str], advance: int, vectors: Sequence[str]) -> Lines:
+        """As `_multiply_16`. A tap has the weights of the even channels, and then of the odd."""
+        odd, weights, even, x = vectors
+        yield from self._input(odd, taps[0], advance)
+        for end, products in (("b", even), ("t", odd)):
+            yield f"vmovl{end}.s8 {products}, {odd}"
+            yield from self._weights(weights)
+            yield f"vmul.i16 {products}, {products}, {weights}"
+        for pointer in taps[1:]:
+            for end, sums, step in (("b", even, 0), ("t", odd, advance)):
+                yield from self._input(x, pointer, step)
+                yield f"vmovl{end}.s8 {x}, {x}"
+                yield from self._weights(weights)
+                yield f"vmul.i16 {x}, {x}, {weights}"
+                yield f"vadd.i16 {sums}, {sums}, {x}"
+
     def _input(self, vector: str, pointer: str, advance: int) -> Lines:
         address = f"[{pointer}], #{advance}" if advance else f"[{pointer}]"
         if self.multiplier == 1:
@@ -104,7 +123,12 @@ class Block(NamedTuple):
             yield f"vmul.i{8 * self.multiplier} {vector}, {vector}, {self.ones}"
 
     def _weights(self, vector: str) -> Lines:
-        return access("vldrb", vector, f"[{WEIGHTS}], #{self.lanes}", self.lanes, self.lanes)
+        if self.weight_bytes == 2:
+            yield f"vldrh.16 {vector}, [{WEIGHTS}], #{VECTOR}"
+        else:
+            yield from access(
+                "vldrb", vector, f"[{WEIGHTS}], #{self.lanes}", self.lanes, self.lanes
+            )
 
     def _widen(self, products: str, spare: str, low: str, high: str) -> Lines:
         """Adds the lower and the upper half of each 32-bit lane to an accumulator each."""

@@ -53,12 +53,16 @@ def _blocks(shape: WindowShape, pixels: int) -> float:
     return (-(-pixels * shape.pixel_bytes // VECTOR) + _RUN_BLOCKS_LOST) / pixels
 
 
-def function(title: str, shape: WindowShape, epilogue: Epilogue, paired: bool) -> Code:
+def function(
+    title: str, shape: WindowShape, epilogue: Epilogue, paired: bool, weight_bytes: int
+) -> Code:
     stack, taps = (
         Stack("weights", "count", "last_block", "step_back", "zero_point"),
         _TAPS[: shape.taps],
     )
-    block = Block(VECTOR, VECTOR, epilogue, paired, zero_point="r3", half="r0")
+    block = Block(
+        VECTOR, VECTOR, epilogue, paired, zero_point="r3", half="r0", weight_bytes=weight_bytes
+    )
     blocks = shape.pixel_bytes // VECTOR
     is_ragged = shape.pixel_bytes % VECTOR != 0
     is_single = shape.pixel_bytes == VECTOR and shape.stride_bytes <= MAX_OFFSET
@@ -82,7 +86,7 @@ def function(title: str, shape: WindowShape, epilogue: Epilogue, paired: bool) -
 
     def each_run() -> Lines:
         run_bytes, (spare,) = run_pixels(shape) * shape.pixel_bytes, named("spare", "r3")
-        block_bytes = VECTOR * (shape.taps + 9 + epilogue.shifts_left)  # of the packed weights
+        block_bytes = VECTOR * (shape.taps * weight_bytes + 9 + epilogue.shifts_left)  # packed
         last_at = (run_bytes - 1) // VECTOR * block_bytes
         yield f"str {block.zero_point}, {stack['zero_point']}"
         yield from add_constant(spare, WEIGHTS, last_at - 4 * VECTOR)  # `prepare` took the biases

@@ -31,6 +31,7 @@ class _Variant(NamedTuple):
     multiplier: int
     epilogue: Epilogue
     paired: bool
+    weight_bytes: int
 
     @property
     def holds_pointers(self) -> bool:
@@ -47,7 +48,7 @@ class _Variant(NamedTuple):
 
 
 def microkernels(layer: Window) -> Iterator[Microkernel]:
-    if layer.function not in ("dwconv", "fan_out") or not layer.has_dtype("int8"):
+    if layer.function not in ("dwconv", "fan_out") or not layer.takes_int8_to("int8"):
         return
     requant, shape, multiplier = layer.requantization, WindowShape.of(layer), layer.multiplier
     if multiplier > 1 and (multiplier not in (2, 4) or layer.filters < VECTOR):
@@ -56,7 +57,8 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
     widths += [VECTOR] * (layer.filters > 8 or dwconv_loop.accepts(shape, VECTOR))
     best = requantize.epilogues(requant)[0], _can_pair(requant)
     for epilogue, paired in dict.fromkeys([best, (Epilogue.ANY, False)]):
-        variants = (_Variant(shape, lanes, multiplier, epilogue, paired) for lanes in widths)
+        size = requant.filters.itemsize
+        variants = (_Variant(shape, n, multiplier, epilogue, paired, size) for n in widths)
         variant = min(variants, key=_cycles)
         window = Microkernel(
             _code(variant),
@@ -69,10 +71,10 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
 
 
 def _can_pair(requant: Requantization) -> bool:
-    """Whether taps can be summed in pairs in 16 bits, which only -128 * -128 twice overflows.
-    VQDMLAH saturates, so the accumulators must not wrap either."""
-    lowest = requant.filters == -128
-    overflows = (lowest[:, :-1:2] & lowest[:, 1::2]).any()
+    """Whether taps can be summed in pairs in 16 bits, which of int8 only -128 * -128 twice
+    overflows. VQDMLAH saturates, so the accumulators must not wrap either."""
+    sizes = np.abs(requant.weights)
+    overflows = (sizes[:, :-1:2] + sizes[:, 1::2] > 255).any()
     return not overflows and bool(requant.stays_within(requant.bias, 31).all())
 
 
@@ -80,6 +82,7 @@ def _cycles(variant: _Variant) -> float:
     """For a pixel."""
     shape, lanes = variant.shape, variant.lanes
     tap = (5 if lanes == 8 else 9) * (1 if variant.paired else 1.5) + 1.5 * (variant.multiplier > 1)
+    tap += 3 * (lanes == VECTOR and variant.weight_bytes == 2)
     each = shape.taps * tap + lanes / LANES * variant.epilogue.value
     if variant.holds_pointers:
         return dwconv_loop.pixel_blocks(shape) * (each + 2)
@@ -88,14 +91,16 @@ def _cycles(variant: _Variant) -> float:
 
 @cache
 def _code(variant: _Variant) -> Code:
-    shape, lanes, multiplier, epilogue, paired = variant
+    shape, lanes, multiplier, epilogue, paired, weight_bytes = variant
     title, filters = f"dwconv_s8_{shape.taps}p{lanes}c_helium", shape.pixel_bytes * multiplier
     if variant.holds_pointers:
-        code = dwconv_loop.function(title, shape, epilogue, paired)
+        code = dwconv_loop.function(title, shape, epilogue, paired, weight_bytes)
     else:
         zero_point, half, ones = FREE
         channels, ones = min(filters, lanes), ones * (multiplier > 1)
-        block = Block(lanes, channels, epilogue, paired, zero_point, half, multiplier, ones)
+        block = Block(
+            lanes, channels, epilogue, paired, zero_point, half, multiplier, ones, weight_bytes
+        )
         code = window_loop.window_function(
             title,
             shape,
@@ -108,10 +113,11 @@ def _code(variant: _Variant) -> Code:
             epilogue=block.finish(),
             output_bytes=channels,
         )
+    kind = "nine_bits" * (weight_bytes == 2)
     return with_fallback(
         code,
         "helium",
-        fallback("helium", "fallback/dwconv_s8", requantize.FALLBACK),
+        fallback("helium", "fallback/dwconv_s8", requantize.FALLBACK, kind=kind),
         taps=shape.taps,
         filters=filters,
         multiplier=multiplier,
@@ -127,6 +133,8 @@ def _pack(requant: Requantization, variant: _Variant) -> Array:
     Then the first biases again, for the next pixel."""
     blocks, epilogue = variant.blocks, variant.epilogue
     biases = as_bytes(requant.bias[requantize.by_vector(blocks)])
-    weights = as_bytes(requant.filters[blocks].swapaxes(1, 2), "i1")
+    is_split = variant.weight_bytes == 2 and variant.lanes == VECTOR
+    lanes = np.hstack([blocks[:, 0::2], blocks[:, 1::2]]) if is_split else blocks
+    weights = as_bytes(requant.filters[lanes].swapaxes(1, 2), f"<i{variant.weight_bytes}")
     rows = np.hstack([biases, weights, requantize.constants(epilogue, requant, blocks)])
     return pack_blocks([requant.zero_point], rows.reshape(1, -1), biases[:1])

@@ -86,7 +86,7 @@ def _lines(tile: Tile, shape: GemmShape, stack: Stack) -> Lines:
     yield from tile.start(pixels)
     yield from steps
     yield from _store(tile, shape)
-    yield from tile.to_vectors(pending)
+    yield from tile.to_vectors(pending, stack)
     if _is_ragged(tile, shape):
         yield note("The last block steps back, since a negative `left` counts as 0:")
         yield f"bic {OUTPUT}, {BLOCKS}, {BLOCKS}, asr #31"

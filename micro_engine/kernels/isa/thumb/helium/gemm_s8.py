@@ -8,11 +8,11 @@ import numpy as np
 
 from micro_engine.graph import Array
 from micro_engine.kernels.isa.thumb import gemm_loop
-from micro_engine.kernels.isa.thumb.fallback import with_fallback
+from micro_engine.kernels.isa.thumb.fallback import fallback, with_fallback
 from micro_engine.kernels.isa.thumb.helium import gemm_overlap, moves, requantize
 from micro_engine.kernels.isa.thumb.helium.gemm_tile import Gather, Tile
 from micro_engine.kernels.isa.thumb.helium.moves import VECTOR
-from micro_engine.kernels.isa.thumb.helium.requantize import LANES
+from micro_engine.kernels.isa.thumb.helium.requantize import LANES, Epilogue
 from micro_engine.kernels.isa.thumb.helium.unpack_s4 import UNPACKER
 from micro_engine.kernels.layers.im2col import GemmShape, Im2col
 from micro_engine.kernels.layers.sliding import Gemm
@@ -53,12 +53,17 @@ def _pairs(layer: Gemm) -> list[Tile]:
     epilogues = []
     # The gates of an LSTM are dense layers with a plain int16 result.
     is_plain = layer.is_pointwise and layer.activation == "none" and layer.output.zero_point == 0
-    if layer.has_dtype("int8") or (layer.dtypes == ("int8", "int8", "int16") and is_plain):
+    if layer.takes_int8_to("int8") or (layer.takes_int8_to("int16") and is_plain):
         epilogues = requantize.epilogues(layer.requantization)
+    elif layer.takes_int8_to("int32") and layer.group_filters >= LANES:
+        epilogues = [Epilogue.ANY]  # which is not run
     elif layer.dtypes[:2] == ("int16", "int8") and not layer.input.zero_point:  # FILL takes a byte
         epilogues = requantize.int16_epilogues(layer)
     element, source = layer.output.element_bytes, layer.input.element_bytes
-    return [Tile(2, LANES, epilogue, element=element, source=source) for epilogue in epilogues]
+    return [
+        Tile(2, LANES, each, element=element, source=source, has_nine_bits=layer.has_nine_bits)
+        for each in epilogues
+    ]
 
 
 def _on_buffer(pairs: list[Tile], buffer: Im2col) -> Iterator[BufferedMicrokernel]:
@@ -86,7 +91,8 @@ def _on_buffer(pairs: list[Tile], buffer: Im2col) -> Iterator[BufferedMicrokerne
 
 
 def _best_tile(pair: Tile, shape: GemmShape, pixels: int) -> Tile:
-    tiles = [pair] if pixels > 1 else [replace(pair, pixels=1, filters=n * LANES) for n in (1, 2)]
+    widths = (LANES,) if pair.element == 4 else (LANES, 2 * LANES)
+    tiles = [pair] if pixels > 1 else [replace(pair, pixels=1, filters=n) for n in widths]
     tiles += [replace(t, is_overlapped=True) for t in tiles if gemm_overlap.accepts(t, shape)]
     return min(tiles, key=lambda tile: _cycles(tile, shape, pixels))
 
@@ -106,21 +112,24 @@ def _cycles(tile: Tile, shape: GemmShape, count: int) -> float:
             block = max(steps + 6, issued)
         else:
             block = steps + epilogue
-        return 12 + -(-shape.outputs // tile.output_bytes) * block
+        summing = (10 + 3 * pixels * _steps(shape)) * tile.has_nine_bits
+        block += 6 * tile.has_nine_bits
+        return 12 + summing + -(-shape.outputs // tile.output_bytes) * block
 
     whole = count // tile.pixels * one_tile(tile.pixels) + 45 * tile.is_overlapped
     return whole + count % tile.pixels * one_tile(1)
 
 
 def _panel_bytes(tile: Tile, shape: GemmShape) -> int:
-    block = tile.filters * (4 + _steps(shape) * VECTOR // tile.source)
+    block = tile.filters * (4 + tile.has_nine_bits + _steps(shape) * VECTOR // tile.source)
     block += tile.constant_bytes * (not tile.is_uniform)
     return tile.header_bytes + -(-shape.outputs // tile.output_bytes) * block
 
 
 def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
     """For each group, its size and the zero point. Then for each block of filters: the biases,
-    each filter's weights for each step, and the constants of `requantize`.
+    each filter's weights for each step, their zero points if they have nine bits, and the constants
+    of `requantize`.
 
     For `gemm_overlap`, a copy of the last block's constants comes before the first block. A
     uniform tile has no others.
@@ -128,9 +137,11 @@ def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
     requant, blocks = layer.requantization, block_filters(layer.filters, tile.filters, layer.panels)
     weights = requant.filters.reshape(-1, shape.segments, shape.length // tile.source)
     weights = np.pad(weights, ((0, 0), (0, 0), (0, -shape.length % VECTOR // tile.source)))
-    steps = weights[blocks].reshape(*blocks.shape, -1, VECTOR // tile.source).swapaxes(1, 2)
-    constants = requantize.constants(tile.epilogue, requant, blocks)
-    columns = [as_bytes(requant.bias[blocks]), as_bytes(steps, "i1")]
+    steps = requant.stored(weights)[blocks].reshape(*blocks.shape, -1, VECTOR // tile.source)
+    constants = requantize.constants(tile.epilogue, requant, blocks)[:, : tile.constant_bytes]
+    columns = [as_bytes(requant.bias[blocks]), as_bytes(steps.swapaxes(1, 2), "i1")]
+    if tile.has_nine_bits:
+        columns.append(as_bytes(requant.weight_zero_points[requantize.by_vector(blocks)], "i1"))
     groups = np.hstack(columns + [constants] * (not tile.is_uniform)).reshape(layer.panels, -1)
     copies = [constants.reshape(layer.panels, -1)[:, -tile.constant_bytes :]] * tile.is_overlapped
     return pack_blocks([requant.zero_point], *copies, groups, groups=layer.panels)
@@ -139,13 +150,17 @@ def _pack(layer: Gemm, tile: Tile, shape: GemmShape) -> Array:
 @cache
 def _code(tile: Tile, shape: GemmShape, remainder: bool) -> Code:
     source, k = tile.gather.source if tile.gather else shape, shape.segments * shape.length
-    k, kind = k // tile.source, "int16" * (tile.source == 2)
+    k, kind = k // tile.source, "int16" * (tile.source == 2) + "nine_bits" * tile.has_nine_bits
+    if tile.element == 4:
+        plain = fallback("helium", "fallback/gemm_s8", kind=f"{kind} int32")
+    else:
+        plain = tile.epilogue.within("fallback/gemm_s8", kind)
     title = f"gemm_s{8 * tile.element}_{tile.pixels}x{tile.filters}_k{k}_helium"
     loop = gemm_overlap.loop(tile, shape) if tile.is_overlapped else None
     return with_fallback(
-        gemm_loop.gemm_function(title, tile, shape, remainder, loop),
+        gemm_loop.gemm_function(title, tile, shape, remainder, loop, tile.slots),
         "helium",
-        tile.epilogue.within("fallback/gemm_s8", kind),
+        plain,
         **source._asdict(),
         block=tile.filters,
         spacing=source.length if tile.gather else -(-shape.length // VECTOR) * VECTOR,

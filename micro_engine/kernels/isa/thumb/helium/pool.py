@@ -1,7 +1,7 @@
 """Int8 and int16 max pooling, a vector of channels at a time, and average pooling, 8 at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from micro_engine.kernels.isa.generic import pool as generic
 from micro_engine.kernels.isa.thumb import window_loop
@@ -25,7 +25,7 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
     if dtype == "int16" and (layer.pixel_bytes < VECTOR or layer.activation != "none"):
         return
     if not average or layer.taps <= _MOST_AVERAGED[dtype]:
-        write = _code if dtype == "int8" else _int16_code
+        write = partial(_code, rounds_up=layer.rounds_up) if dtype == "int8" else _int16_code
         blocks = layer.pixels * -(-layer.channels // (8 if average or dtype == "int16" else VECTOR))
         cycles = blocks * (4 * layer.taps + (18 if average else 10))
         plain = without("helium", generic.code(layer, "without_helium"))
@@ -34,13 +34,15 @@ def microkernels(layer: Window) -> Iterator[Microkernel]:
 
 
 @cache
-def _code(shape: WindowShape, average: bool) -> Code:
+def _code(shape: WindowShape, average: bool, rounds_up: bool) -> Code:
     kind, block = ("avgpool", 8) if average else ("maxpool", VECTOR)
     count, (reciprocal, spare, _) = min(shape.pixel_bytes, block), FREE
 
     def prepare() -> Lines:
         yield from limit_lanes(count, block, spare)
         yield from window_loop.reciprocal_of_taps(reciprocal, spare, shape) if average else ()
+        if rounds_up:  # each sum gets a quarter more, which tips only the halves
+            yield from (f"lsr {reciprocal}, {reciprocal}, #1", f"mov {spare}, #1")
 
     def accumulate(pointers: Sequence[str]) -> Lines:
         for pointer in pointers:
@@ -50,7 +52,8 @@ def _code(shape: WindowShape, average: bool) -> Code:
     def epilogue() -> Lines:
         if average:
             for end, vector in (("t", "q1"), ("b", "q0")):
-                yield f"vshll{end}.s16 {vector}, q0, #1"
+                yield f"vshll{end}.s16 {vector}, q0, #{1 + rounds_up}"
+                yield from [f"vadd.i32 {vector}, {vector}, {spare}"] * rounds_up
                 yield f"vqrdmulh.s32 {vector}, {vector}, {reciprocal}"
             yield "vmovnt.i32 q0, q1"
         yield from access("vstrb", "q0", f"[{OUTPUT}], #{count}", count, block)
