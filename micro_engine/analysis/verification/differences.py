@@ -150,6 +150,8 @@ class _Walk:
         suspects = frozenset(node.origins).union(*earlier)
         for tensor, expected in zip(node.outputs, results, strict=True):
             shown = self._run.layers.get(tensor.source) if tensor.source else None
+            if shown is not None and (shown.dtype.name, tensor.dtype) == ("uint8", "int8"):
+                shown = (shown ^ 0x80).view(np.int8)  # an oracle's layer of an all-uint8 model
             shown, slack = self._outputs.get(tensor, shown), self._slack_of(node, tensor)
             if shown is None:
                 self._values[tensor], self._unchecked[tensor] = expected, suspects

@@ -25,6 +25,7 @@ from micro_engine.importers.tflite import (
     signal_buffers,
     slicing,
     spatial,
+    uint8,
 )
 from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
@@ -168,7 +169,7 @@ class _Scope:
         rule = self.rules[refusals.title(operator)]
         if not self.notes.complex.isdisjoint(context.present()):
             rule = complex_numbers.rule_on_complex(operator.kind, rule)
-        outputs = rule(context)
+        outputs = uint8.rule_on_uint8(context, rule)(context)
         declared = [tensor.dtype for tensor in context.declared]
         wanted = [
             "int32" if dtype == "resource" else HELD_AS.get(dtype, dtype) for dtype in declared

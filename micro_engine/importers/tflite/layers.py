@@ -40,6 +40,7 @@ def _convolution(context: NodeContext, options: dict[str, Any]) -> ops.Conv2D:
         padding=padding(options),
         activation=activation(options),
         finite=context.is_float,
+        scales_in_float32="product" if context.is_uint8 else "none",
     )
 
 
@@ -119,16 +120,21 @@ def transpose_conv(context: NodeContext) -> Outputs:
         size=(shape[1], shape[2]),
         activation=activation(options),
         finite=context.is_float,
+        scales_in_float32="product" if context.is_uint8 else "none",
         quantization=context.quantization,
     )
     return context.result(convolved)
 
 
+def check_dense(options: dict[str, Any], filters: Tensor) -> None:
+    require(options["WeightsFormat"] == 0, "its weights are in a shuffled format")
+    require(filters.type.rank == 2, f"its filters are {filters.type}, and must have rank 2")
+
+
 def fully_connected(context: NodeContext) -> Outputs:
     options, source = context.options("FullyConnectedOptions"), context.input(0)
-    require(options["WeightsFormat"] == 0, "its weights are in a shuffled format")
     filters = weights(context, 1, source)
-    require(filters.type.rank == 2, f"its filters are {filters.type}, and must have rank 2")
+    check_dense(options, filters)
     biases = bias(context, 2, options, filters.shape[0])
     own = filters.type.quantization
     op = ops.FullyConnected(
@@ -192,7 +198,10 @@ def _pooling(kind: type[Pool2D], context: NodeContext) -> Any:
 
 
 def pool_2d(kind: type[Pool2D], context: NodeContext) -> Outputs:
-    return context.result(context.emit(_pooling(kind, context), context.input(0)))
+    op = _pooling(kind, context)
+    if context.is_uint8 and kind is ops.AveragePool2D:
+        op = replace(op, halves="up")
+    return context.result(context.emit(op, context.input(0)))
 
 
 def l2_pool_2d(context: NodeContext) -> Outputs:

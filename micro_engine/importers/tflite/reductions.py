@@ -40,7 +40,7 @@ def softmax(context: NodeContext) -> Outputs:
 
 def l2_normalization(context: NodeContext) -> Outputs:
     fused = activation(context.options("L2NormOptions"))
-    rows = context.emit(ops.L2Normalize(), context.input(0))
+    rows = context.emit(ops.L2Normalize(scales_first=context.is_uint8), context.input(0))
     return context.result(rows if fused == "none" else context.emit(ops.Relu(fused), rows))
 
 

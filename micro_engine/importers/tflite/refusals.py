@@ -14,11 +14,6 @@ _NAMED_NODES = 3  # of each kind, in a message
 
 _NPU_OPERATORS = ("ethos-u", "edgetpu-custom-op", "NeutronGraph")
 _DATA_DEPENDENT_SHAPES = ("WHERE", "UNIQUE", "SEGMENT_SUM")
-# A file in which one of these gives quantised uint8 is in the old scheme.
-_ARITHMETIC = (
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"),
-    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SOFTMAX", "LOGISTIC", "TANH"),
-)
 
 _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
@@ -29,8 +24,6 @@ _REMEDIES = {
     "shape": f"A shape depends on input data. Export the model with fixed sizes, {_CUT}.",
     "string": "Strings are not supported. Turn text into numbers outside the model.",
     "sparse": "Sparse tensors are not supported. Export without Optimize.EXPERIMENTAL_SPARSITY.",
-    "uint8": "This is the old all-uint8 scheme. Export with Optimize.DEFAULT, a representative "
-    "dataset and TFLITE_BUILTINS_INT8; inputs and outputs may stay uint8.",
     "unsigned": "Only the Signal operators compute in uint32 and uint64. CAST such a tensor first.",
     "builtin": f"Build the model from those in docs/operators.md, {_CUT}.",
 }
@@ -106,6 +99,4 @@ def _fault(subgraph: Subgraph, operator: FileOperator, has_rule: bool) -> tuple[
         return heading, "shape" if operator.kind in _DATA_DEPENDENT_SHAPES else "builtin"
     if dtype := unsigned.unsupported(operator, tensors):
         return f"{heading} on {dtype}", "unsigned"
-    if operator.kind in _ARITHMETIC and any(t.dtype == "uint8" and t.scales for t in tensors[-1:]):
-        return f"{heading} on uint8", "uint8"
     return None

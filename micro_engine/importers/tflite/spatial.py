@@ -30,7 +30,7 @@ def resize(context: NodeContext) -> Outputs:
     def places(inputs: int, outputs: int) -> Array:
         """Each output's input coordinate, rounded as TFLite Micro does to pick the same pixels."""
         span, steps = (inputs - 1, outputs - 1) if corners and outputs > 1 else (inputs, outputs)
-        if not nearest and image.dtype != "float32":
+        if not nearest and image.dtype not in ("float32", "uint8"):
             one = 1 << FRACTION_BITS
             step = (one * span + steps // 2) // steps
             return np.asarray((np.arange(outputs) * step + centers * (step // 2 - one // 2)) / one)
@@ -41,9 +41,15 @@ def resize(context: NodeContext) -> Outputs:
         return (round_half_away(scaled) if corners else scaled) if nearest else scaled - half
 
     axes = [context.emit.constant(places(image.shape[i + 1], size[i]), "float32") for i in (0, 1)]
-    return context.result(
-        context.emit(ops.Resize("nearest" if nearest else "bilinear"), image, *axes)
-    )
+    op = ops.Resize("nearest" if nearest else "bilinear")
+    # LiteRT blends uint8 in float32. With weights of few bits that is exact, as fixed point is.
+    if (
+        image.dtype == "uint8"
+        and not nearest
+        and any((each.value * 128 % 1).any() for each in axes)
+    ):
+        op = ops.Resize("bilinear_in_float32")
+    return context.result(context.emit(op, image, *axes))
 
 
 def depth_to_space(context: NodeContext) -> Outputs:

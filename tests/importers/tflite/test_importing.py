@@ -214,7 +214,6 @@ def test_parts_with_other_scales_are_requantised_when_joined():
         ("CUSTOM", "Mystery", "int16", "--plugin"),
         ("WHERE", None, "bool", "depends on input data"),
         ("EQUAL", None, "string", "Strings are not supported"),
-        ("ADD", None, "uint8", "old all-uint8 scheme"),
         ("MUL", None, "float32", "EXPERIMENTAL_SPARSITY"),
         ("LSH_PROJECTION", None, "float32", "docs/operators.md"),
         ("RESHAPE", None, "int32", "export the model with fixed sizes"),
@@ -222,12 +221,12 @@ def test_parts_with_other_scales_are_requantised_when_joined():
     ],
 )
 def test_a_refusal_names_the_node_and_the_remedy(kind, custom, dtype, remedy):
-    file, scale = TfliteFile(), 0.1 if dtype == "uint8" else None
-    x = file.input((1,), dtype, scale)
+    file = TfliteFile()
+    x = file.input((1,), dtype)
     if kind == "MUL":
         file.subgraph.tensors[x].sparsity = schema.SparsityParametersT()
     inputs = [x] * (3 if kind == "SLICE" else 2)
-    file.operator(kind, inputs, [file.output((1,), dtype, scale, name="culprit")], custom=custom)
+    file.operator(kind, inputs, [file.output((1,), dtype, name="culprit")], custom=custom)
     with pytest.raises(me.Error, match=f"(?s)node 0 'culprit'.*{remedy}"):
         load(file)
 

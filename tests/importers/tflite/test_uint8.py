@@ -1,0 +1,167 @@
+"""The all-uint8 scheme against LiteRT's reference kernels, bit for bit."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import micro_engine as me
+from micro_engine import ops
+from micro_engine.graph import Evaluator
+from tests.importers.tflite.case import Case, load
+from tests.importers.tflite.cases import WRITERS
+from tests.support import oracles
+from tests.support.graphs import assert_matches_reference, assert_same
+from tests.support.pooled import pooled
+from tests.support.tflite_files import TfliteFile
+
+KINDS = """
+    ADD ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_TO_SPACE_ND CONCATENATION CONV_2D DEPTH_TO_SPACE
+    DEPTHWISE_CONV_2D DIV EQUAL FULLY_CONNECTED GATHER GREATER HARD_SWISH L2_NORMALIZATION
+    LEAKY_RELU LESS_EQUAL LOG_SOFTMAX LOGISTIC MAX_POOL_2D MAXIMUM MEAN MINIMUM MIRROR_PAD MUL PACK
+    PAD PADV2 PRELU REDUCE_MAX REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESHAPE
+    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT
+    STRIDED_SLICE SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNPACK
+""".split()  # noqa: SIM905
+
+
+class Uint8Case(Case):
+    """An int8 case, turned into uint8. Its weights get one scale, and a zero point."""
+
+    def __init__(self, kind, seed):
+        super().__init__(kind, "int8", seed)
+        WRITERS[kind][0](self)
+        for tensor in self.file.subgraph.tensors:
+            if tensor.type == schema.TensorType.INT8:
+                tensor.type = schema.TensorType.UINT8
+                tensor.quantization.zeroPoint += 128
+                if tensor.buffer:
+                    self.file.model.buffers[tensor.buffer].data = (
+                        self.file.model.buffers[tensor.buffer].data ^ 0x80
+                    )
+        self.values = [x.view(np.uint8) ^ 0x80 if x.dtype == np.int8 else x for x in self.values]
+        self.oracles = [self._litert]
+
+    def layer(self, source, *shape, axis=0, per_channel=True, bias=True, narrow=False):
+        filters, bias = super().layer(source, *shape, axis=axis, per_channel=False, bias=bias)
+        self.file.subgraph.tensors[filters].quantization.zeroPoint += self.any(0, -37, 21, 60)
+        return filters, bias
+
+
+@cache
+def imported(kind):
+    """The last case of FULLY_CONNECTED has weights that are not constant."""
+    count = WRITERS[kind][1] - (kind == "FULLY_CONNECTED")
+    return [(case, load(case.file)) for case in (Uint8Case(kind, seed) for seed in range(count))]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_operator_gives_the_bits_of_litert(kind):
+    judged = [(case, graph, case.answers(graph)) for case, graph in imported(kind)]
+    assert any(answers for *_, answers in judged)
+    for case, graph, answers in judged:
+        for given, right in zip(Evaluator(graph)(*case.values), answers or (), strict=False):
+            assert_same(given, right, str(case))
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_kernels_compute_the_reference(target):
+    cases = [pair for kind in KINDS for pair in imported(kind)[:2]]
+    graph, inputs = pooled([(graph, case.values) for case, graph in cases])
+    assert_matches_reference(graph, [inputs], target=target)
+
+
+def assert_gives_litert(file, *inputs):
+    graph = load(file)
+    for index, port in zip(file.subgraph.outputs, graph.outputs, strict=True):
+        file.subgraph.tensors[index].shape = list(port.tensor.shape)
+    (answers,) = oracles.litert_reference(file.bytes(), [inputs])
+    for given, right in zip(Evaluator(graph)(*inputs), answers, strict=True):
+        assert_same(given, right, "it differs from LiteRT")
+    return graph
+
+
+def random_quantization(rng, reach):
+    return {"scale": reach / 128 * rng.uniform(0.5, 2), "zero_point": rng.integers(60, 200)}
+
+
+EVERY_PAIR = np.indices((256, 256), np.uint8).reshape(2, 1, 256, 256, 1)
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "PRELU", "CONCATENATION"])
+def test_every_pair_of_inputs_rounds_as_in_litert(kind):
+    rng, file = np.random.default_rng(0), TfliteFile()
+    pair = [file.input(x.shape, "uint8", **random_quantization(rng, 2)) for x in EVERY_PAIR]
+    for _ in range(40):
+        output = file.output((), "uint8", **random_quantization(rng, 3))
+        file.operator(kind, pair, [output], None if kind == "PRELU" else f"{kind.title()}Options")
+    assert_gives_litert(file, *EVERY_PAIR)
+
+
+@pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED"])
+def test_every_accumulator_rounds_as_in_litert(kind):
+    """Weights of 1 and 200 reach all accumulators in a range, and so both ends of every step."""
+    rng, file = np.random.default_rng(0), TfliteFile()
+    x = file.input((1, 256, 256, 2), "uint8", 0.0173, 131)
+    table, options = "FullyConnectedOptions", {}
+    if kind == "CONV_2D":
+        table, options = "Conv2DOptions", {"strideH": 1, "strideW": 1}
+    for number, scale in enumerate(np.float32(rng.uniform(0.002, 0.02, 24))):
+        weights = np.uint8([[31, 230]]).reshape((1, 1, 1, 2) if options else (1, 2))
+        filters = file.constant(weights, scale=scale, zero_point=30)
+        bias = file.constant(np.int32([77]), scale=scale * np.float32(0.0173))
+        output = file.output((), "uint8", **random_quantization(rng, 200 * scale))
+        options["fusedActivationFunction"] = number % 4
+        file.operator(kind, [x, filters, bias], [output], table, **options)
+        del options["fusedActivationFunction"]
+    assert_gives_litert(file, np.concatenate(EVERY_PAIR, -1))
+
+
+@pytest.mark.parametrize("size", [(10, 14), (9, 13), (15, 21), (12, 10), (3, 4)])
+@pytest.mark.parametrize("option", ["alignCorners", "halfPixelCenters", None])
+def test_bilinear_resizing_rounds_as_in_litert(size, option):
+    file, own = TfliteFile(), {"scale": 0.1, "zero_point": 100}
+    inputs = file.input((1, 5, 7, 64), "uint8", **own), file.constant(np.int32(size))
+    output, options = file.output((), "uint8", **own), {option: True} if option else {}
+    file.operator("RESIZE_BILINEAR", inputs, [output], "ResizeBilinearOptions", **options)
+    assert_gives_litert(file, np.random.default_rng(0).integers(0, 256, (1, 5, 7, 64), np.uint8))
+
+
+def network():
+    """The layers of a MobileNet, and a CAST, which must see the values as the file stores them."""
+    rng, file = np.random.default_rng(0), TfliteFile()
+    x, scale = file.input((1, 8, 8, 3), "uint8", 1 / 128, 128), 1 / 128
+    for kind, shape in [
+        ("CONV_2D", (8, 3, 3, 3)),
+        ("DEPTHWISE_CONV_2D", (1, 3, 3, 8)),
+        ("CONV_2D", (16, 1, 1, 8)),
+    ]:
+        weights = file.constant(rng.integers(1, 256, shape, np.uint8), scale=0.01, zero_point=120)
+        count = shape[0 if kind == "CONV_2D" else 3]
+        bias = file.constant(rng.integers(0, 5000, count, np.int32), scale=0.01 * scale)
+        y = file.tensor((1, 8, 8, count), "uint8", scale := 6 / 255, 0)
+        table = "Conv2DOptions" if kind == "CONV_2D" else "DepthwiseConv2DOptions"
+        file.operator(kind, [x, weights, bias], [y], table, strideH=1, strideW=1)
+        x = y
+    pooled, flat = (file.tensor(shape, "uint8", scale, 0) for shape in ((1, 1, 1, 16), (1, 16)))
+    sizes = {"filterHeight": 8, "filterWidth": 8, "strideH": 8, "strideW": 8}
+    file.operator("AVERAGE_POOL_2D", [x], [pooled], "Pool2DOptions", **sizes)
+    file.operator("RESHAPE", [pooled, file.constant(np.int32([1, 16]))], [flat])
+    scores = file.output((1, 16), "uint8", 1 / 256, 0)
+    file.operator("SOFTMAX", [flat], [scores], "SoftmaxOptions", beta=1.0)
+    file.operator("CAST", [flat], [file.output((1, 16), "int32")])
+    return file
+
+
+def test_a_network_converts_only_at_its_edges():
+    sample = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
+    graph = assert_gives_litert(network(), sample)
+    assert sum(isinstance(node.op, ops.Quantize) for node in graph.nodes) == 3
+    assert [port.tensor.dtype for port in graph.outputs] == ["uint8", "int32"]
+
+
+@pytest.mark.parametrize("options", [{}, {"updatable": True}, {"optimize": "flash"}])
+def test_litert_verifies_a_network(tmp_path, options):
+    verdict = me.verify(network().save(tmp_path / "model.tflite"), **options)
+    assert verdict and "LiteRT" in verdict.oracle, str(verdict)
