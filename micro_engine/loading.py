@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy.typing as npt
 
-from micro_engine import ops
 from micro_engine.errors import about, require
 from micro_engine.graph import Graph, verify
 from micro_engine.importers import Contents, find_model, read_model
@@ -141,8 +140,7 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
     graph = yield from apply_passes(graph, _interface_passes(translation, options), inside=())
     if not translation.is_canonical:
         passes = (fold_into_layers, partial(fuse_qdq, translation.dequantized), propagate_layout)
-        # Not inside loops: the importer writes those itself, for recurrent layers, and canonically.
-        graph = yield from apply_passes(graph, passes, inside=(ops.If,))
+        graph = yield from apply_passes(graph, passes)
     yield from apply_passes(graph, _outer_passes(graph, options), inside=())
 
 

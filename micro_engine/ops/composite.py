@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from micro_engine.errors import require
-from micro_engine.graph import Array, Emitter, Quantization, Tensor
+from micro_engine.graph import Array, Emitter, Quantization, Tensor, TensorType
 from micro_engine.ops.activation import Activation
+from micro_engine.ops.arithmetic import Add, Binary, Select
 from micro_engine.ops.conversion import Dequantize, Quantize
 from micro_engine.ops.indexing import Gather
 from micro_engine.ops.movement import BroadcastTo, Concatenate, Reshape, Slice, Transpose
@@ -33,6 +34,18 @@ def expand(emit: Emitter, tensor: Tensor, axis: int) -> Tensor:
     """`tensor` with a new axis of size 1 at `axis`."""
     axis = axis_of(axis, tensor.type.rank + 1)
     return reshape(emit, tensor, (*tensor.shape[:axis], 1, *tensor.shape[axis:]))
+
+
+def zeros(emit: Emitter, type_: TensorType) -> Tensor:
+    """A tensor of real zeros."""
+    zero = emit.constant(type_.zero_point, type_.dtype, type_.quantization)
+    return emit(BroadcastTo(type_.shape), zero)
+
+
+def checked(emit: Emitter, indices: Tensor, size: int) -> Tensor:
+    """The same integers. One that is not in `range(size)` ends the run with a status."""
+    emit.reserve("int32", size)
+    return emit(Gather(), emit.constant(np.arange(size)), indices)
 
 
 def take(emit: Emitter, tensor: Tensor, ranges: dict[int, range]) -> Tensor:
@@ -74,6 +87,29 @@ def tile(emit: Emitter, tensor: Tensor, multiples: Sequence[int]) -> Tensor:
                 emit, copies, (*shape[:axis], multiple * shape[axis], *shape[axis + 1 :])
             )
     return tensor
+
+
+def reverse_sequences(
+    emit: Emitter, tensor: Tensor, lengths: Tensor, batch: int, time: int
+) -> Tensor:
+    """For each index along `batch`, reverses as many steps along `time` as `lengths` says."""
+    batch, time = (axis_of(axis, tensor.type.rank) for axis in (batch, time))
+    require(batch != time, "its batch and its time are one axis")
+    require(
+        lengths.shape == (tensor.shape[batch],), f"{lengths.type} is no lengths of {tensor.type}"
+    )
+    size = tensor.shape[time]
+    lengths = reshape(emit, checked(emit, lengths, size + 1), (-1, 1))
+    if lengths.data is not None and (lengths.value == size).all():
+        return take(emit, tensor, {time: range(size)[::-1]})
+    steps = emit.constant(np.arange(size))
+    mirrored = emit(Add(), lengths, emit.constant(-1 - steps.value))
+    indices = emit(Select(), emit(Binary("less"), steps, lengths), mirrored, steps)
+    if not batch:
+        return emit(Gather(time, batch_dims=1), tensor, indices)
+    order = (batch, *(axis for axis in range(tensor.type.rank) if axis != batch))
+    picked = emit(Gather(order.index(time), batch_dims=1), emit(Transpose(order), tensor), indices)
+    return emit(Transpose(tuple(np.argsort(order).tolist())), picked)
 
 
 def pad_from_inside(emit: Emitter, tensor: Tensor, amounts: Sequence[Pair], mode: str) -> Tensor:

@@ -8,11 +8,11 @@ import numpy as np
 
 from micro_engine.errors import require
 from micro_engine.graph import Array, Emitter, Node, Quantization, Tensor, TensorType
-from micro_engine.ops.arithmetic import Add, Binary
-from micro_engine.ops.control import While, subgraph
+from micro_engine.ops.composite import expand
 from micro_engine.ops.fixed_point import Multiplier, single
-from micro_engine.ops.indexing import Gather, UpdateSlice
-from micro_engine.ops.movement import BroadcastTo, Reshape
+from micro_engine.ops.indexing import Gather
+from micro_engine.ops.loop_draft import LoopDraft
+from micro_engine.ops.movement import Reshape
 from micro_engine.ops.operands import expect_dtype, expect_inputs, requantized
 from micro_engine.ops.scaling import Rescaling
 from micro_engine.ops.traits import OutputScale, Primitive, Traits
@@ -88,8 +88,9 @@ class LstmCell(Primitive):
         return hidden.astype(hidden_type.dtype), cell.astype(cell_type.dtype)
 
 
-# Takes one element of the sequence and the states. Gives the new states; the first is the output.
-Step = Callable[[Emitter, Tensor, Sequence[Tensor]], Sequence[Tensor]]
+# Takes an emitter, one element of the sequence, the states, and an element of each sequence beside
+# it. Gives the new states, of which the first is the output.
+Step = Callable[..., Sequence[Tensor]]
 
 
 def scan(
@@ -100,30 +101,21 @@ def scan(
     states: Sequence[Tensor],
     *,
     reverse: bool = False,
+    beside: Sequence[Tensor] = (),
 ) -> tuple[Tensor, Sequence[Tensor]]:
-    """Run `step` along an axis. Gives its outputs stacked on that axis, and the last states.
-
-    `step` may use constants, and no other tensors than those that it is given.
-    """
-    length, first = sequence.shape[axis], states[0].type
-    one, whole = ((*first.shape[:axis], size, *first.shape[axis:]) for size in (1, length))
+    """Run `step` along an axis. Gives its outputs stacked on that axis, and the last states."""
+    length, sequences = sequence.shape[axis], (sequence, *beside)
     if length == 1:
-        element = Reshape(sequence.shape[:axis] + sequence.shape[axis + 1 :])
-        states = step(emit, emit(element, sequence), states)
-        return emit(Reshape(one), states[0]), states
+        x, *others = (emit(Reshape(t.shape[:axis] + t.shape[axis + 1 :]), t) for t in sequences)
+        states = step(emit, x, states, *others)
+        return expand(emit, states[0], axis), states
 
-    blank = emit(BroadcastTo(whole), emit.constant(0, first.dtype, first.quantization))
+    loop = LoopDraft(emit)
     start, stop, stride = (length - 1, -1, -1) if reverse else (0, length, 1)
-    operands = [emit.constant(start), blank, *states, sequence]
-
-    def condition(inner: Emitter, time: Tensor, *_: Tensor) -> Sequence[Tensor]:
-        return [inner(Binary("not_equal"), time, inner.constant(stop))]
-
-    def body(inner: Emitter, time: Tensor, outputs: Tensor, *rest: Tensor) -> Sequence[Tensor]:
-        following = step(inner, inner(Gather(axis), rest[-1], time), rest[:-1])
-        outputs = inner(UpdateSlice(axis), outputs, inner(Reshape(one), following[0]), time)
-        return [inner(Add(), time, inner.constant(stride)), outputs, *following]
-
-    loop = While(subgraph(emit, operands, condition), subgraph(emit, operands, body))
-    _, outputs, *last = emit.several(loop, *operands)
-    return outputs, last
+    time, carried = loop.counter(start, stride), [loop.carry(state) for state in states]
+    x, *others = (loop.emit(Gather(axis), each, time) for each in sequences)
+    following = step(loop.emit, x, carried, *others)
+    loop.results.update(zip(carried, following, strict=True))
+    outputs = loop.collect(following[0], time, length, axis)
+    last = loop.finish_at(time, stop)
+    return last[outputs], [last[state] for state in carried]

@@ -12,6 +12,7 @@ from functools import partial
 
 from micro_engine.graph import Graph
 from micro_engine.options import Options
+from micro_engine.passes.counted_loops import simplify_counted_loops
 from micro_engine.passes.dead_channels import drop_dead_channels
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.float_cells import expand_float_cells
@@ -31,6 +32,7 @@ def passes_for(options: Options) -> list[Pass]:
     passes: list[Pass] = [prune, expand_float_cells]
     if options.merges_layers:
         passes += [
+            simplify_counted_loops,
             find_frames,
             fuse_neighbours,
             prune,

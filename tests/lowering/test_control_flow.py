@@ -5,7 +5,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import Draft, Emitter, Graph, Port
+from micro_engine.graph import Draft, Emitter, Evaluator, Graph, Port
 from micro_engine.ops.control import MAX_NESTING, subgraph
 from micro_engine.program import Loop
 from tests.importers.tflite.case import load
@@ -79,9 +79,15 @@ def test_the_file_with_a_loop_means_the_same_to_litert():
     assert_same(oracles.litert_reference(sequence_file().bytes(), [[x]])[0][0], x.cumsum(0))
 
 
-def test_slices_that_change_the_sequences_length_are_refused():
+def test_slices_that_change_the_sequences_length_are_unrolled_if_the_count_is_known():
+    file, x = sequence_file(stride=3), np.arange(STEPS * WIDTH, dtype="f").reshape(STEPS, WIDTH)
+    test = file.subgraph = file.model.subgraphs[1]
+    test.operators[0].inputs[1] = file.constant(np.int32(1))
+    assert_same(Evaluator(load(file))(x)[0], np.concatenate([x[:1], np.zeros_like(x[3:])]))
+    main = file.subgraph = file.model.subgraphs[0]
+    main.operators[0].inputs[0] = file.input((), "int32")
     with pytest.raises(me.Error, match="subgraph 2: node 10 .* sizes depend on input data"):
-        load(sequence_file(stride=2))
+        load(file)
 
 
 def branch_file(flag=None):

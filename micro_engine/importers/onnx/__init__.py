@@ -17,6 +17,7 @@ from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
 from micro_engine.importers.onnx.records import File
+from micro_engine.importers.onnx.sequences import is_tensor
 from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.translation import Translation
 from micro_engine.options import Options
@@ -95,4 +96,4 @@ def survey(file: File, options: Options) -> tuple[dict[str, Tensor], list[Node]]
     for number, node in file.main.needed():
         with suppress(Error):
             scope.convert(draft, number, node)
-    return {name: tensor for name, tensor in scope.tensors.items() if tensor}, draft.nodes
+    return {name: t for name, t in scope.tensors.items() if t and is_tensor(t)}, draft.nodes

@@ -1,6 +1,6 @@
 """What a rule is given. A rule is a function that translates one kind of node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -36,6 +36,7 @@ class Notes:
     # Each constant's type in the file, which may be one that we widen, such as int4.
     stored_types: dict[Tensor, str] = field(default_factory=dict)
     padded: dict[Tensor, Padded] = field(default_factory=dict)
+    constants: dict[Stored, Tensor] = field(default_factory=dict)  # those that have been read
 
 
 class Scope(Protocol):
@@ -48,8 +49,11 @@ class Scope(Protocol):
 
     def constant(self, name: str, stored: Stored) -> Tensor: ...
 
-    def branch(self, graph: FileGraph, emit: Emitter, bound: Mapping[str, Tensor]) -> Outputs:
-        """Convert a subgraph, in which `bound` hides tensors of this graph."""
+    def call(self, graph: FileGraph, emit: Emitter, arguments: Outputs) -> Outputs:
+        """Convert a subgraph on these arguments. Its nodes read this graph's tensors directly."""
+
+    def is_read(self, name: str) -> bool:
+        """Whether the graph's outputs depend on that tensor."""
 
 
 @dataclass(frozen=True)

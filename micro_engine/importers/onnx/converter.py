@@ -17,6 +17,7 @@ from micro_engine.importers.onnx import (
     elementwise,
     indexing,
     layers,
+    loop,
     movement,
     normalization,
     padding,
@@ -26,6 +27,7 @@ from micro_engine.importers.onnx import (
     reductions,
     refusals,
     resize,
+    sequences,
     shapes,
     spectra,
 )
@@ -33,6 +35,7 @@ from micro_engine.importers.onnx.context import NodeContext, Notes, Outputs, Rul
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
 
 _FAMILIES = (
+    *(loop, sequences),
     *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
     *(normalization, pooling, quantized, recurrent, reductions, resize, shapes, spectra),
 )
@@ -40,6 +43,8 @@ RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in f
 
 # To any other operator, the integers of a quantised tensor are plain numbers.
 _KEEP_QUANTIZATION = {*movement.RULES, *quantized.RULES, "MaxPool", "Resize", "Shape", "Size"}
+# Only these may be given a sequence or an empty optional value.
+_ON_SEQUENCES = {*sequences.RULES, "Identity", "Loop"}
 
 MAX_NODES = 1 << 16  # counting a function's for each call of it
 MAX_DEPTH = 32  # of functions and branches within each other
@@ -93,14 +98,24 @@ class Scope:
         return tensor
 
     def constant(self, name: str, stored: Stored) -> Tensor:
-        tensor = Tensor.constant(name, stored.read())
-        self.notes.stored_types[tensor] = stored.dtype
-        return tensor
+        if stored not in self.notes.constants:
+            tensor = self.notes.constants[stored] = Tensor.constant(name, stored.read())
+            self.notes.stored_types[tensor] = stored.dtype
+        return self.notes.constants[stored]
 
-    def branch(self, graph: FileGraph, emit: Emitter, bound: Mapping[str, Tensor]) -> Outputs:
+    def is_read(self, name: str) -> bool:
+        return name in self.graph.read_names
+
+    def call(self, graph: FileGraph, emit: Emitter, arguments: Outputs) -> Outputs:
+        require(
+            len(arguments) == len(graph.inputs),
+            f"its subgraph takes {len(graph.inputs)} inputs, and is given {len(arguments)}",
+        )
+        require(next(self.converted) < MAX_NODES, f"it expands to over {MAX_NODES} nodes")
         refusals.refuse(refusals.unsupported(replace(self.file, main=graph), RULES, False))
-        around = replace(self, tensors=self.tensors | dict(bound))
-        inner = replace(self, graph=graph, tensors={}, outer=around, depth=self.depth + 1)
+        given = zip(graph.inputs, arguments, strict=True)
+        tensors: dict[str, Tensor | None] = {declared.name: each for declared, each in given}
+        inner = replace(self, graph=graph, tensors=tensors, outer=self, depth=self.depth + 1)
         results = inner.run(emit.draft, emit)
         require(self.notes.padded.keys().isdisjoint(results), padding.DEPENDS_ON_COUNT)
         return results
@@ -131,6 +146,10 @@ class Scope:
         if node.kind not in RULES:
             require(node.kind in self.file.functions, "it is not supported")
             return self._call(self.file.functions[node.kind], context)
+        require(
+            node.kind in _ON_SEQUENCES or all(map(sequences.is_tensor, context.inputs)),
+            "it takes tensors, and is given a sequence or an optional value",
+        )
         padding.check_reader(context)
         if node.kind not in _KEEP_QUANTIZATION:
             context = context.on(
@@ -166,7 +185,7 @@ def _labelled(
     place. Otherwise a Reshape makes the labelled copy.
     """
     nodes: list[Node] = emit.draft.nodes
-    if tensor.data is not None:
+    if tensor.data is not None or not sequences.is_tensor(tensor):
         return tensor
     output = Tensor(name, tensor.type, source=source)
     if is_last and nodes[-1].outputs == (tensor,):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from micro_engine.errors import about, require
 from micro_engine.graph import Port, Tensor, TensorType
 from micro_engine.importers.onnx.records import Declared, FileGraph
+from micro_engine.importers.onnx.sequences import is_tensor
 from micro_engine.ops.operands import COMPUTED
 from micro_engine.spelling import find_tensor
 
@@ -80,6 +81,11 @@ def _expect_computed(kind: str, declared: Declared) -> None:
 
 def output_name(declared: Declared, tensor: Tensor) -> str:
     """An output's name. Refuses a tensor that is empty, or of another type than declared."""
+    require(
+        is_tensor(tensor),
+        f"output {declared.name!r} is a sequence or an optional value; make it a tensor, as "
+        "torch.stack does, or end the model before it with --outputs",
+    )
     if declared.dtype:
         _expect_computed("output", declared)
     require(

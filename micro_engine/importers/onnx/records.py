@@ -75,6 +75,12 @@ class FileGraph:
         own, read = set(self.names()), [name for node in self.nodes for name in node.reads]
         return [name for name in (*read, *(out.name for out in self.outputs)) if name not in own]
 
+    @cached_property
+    def read_names(self) -> set[str]:
+        """The names of its outputs, and of all that they depend on."""
+        read = (name for _, node in self.needed() for name in node.reads)
+        return {*read, *(declared.name for declared in self.outputs)}
+
     def needed(self) -> Sequence[tuple[int, FileNode]]:
         """The nodes on which its outputs depend, with their indices."""
         names, kept = {declared.name for declared in self.outputs}, []

@@ -1,4 +1,4 @@
-"""Rules for LSTM, GRU and RNN. Each direction is a loop, whatever the sequence's length."""
+"""Rules for LSTM, GRU, RNN and ReverseSequence. Each direction of a layer is a loop."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -79,9 +79,14 @@ def _gru(cell: _Cell, x: Tensor, hidden: Tensor) -> Outputs:
 
 def _lstm(cell: _Cell, x: Tensor, hidden: Tensor, memory: Tensor) -> Outputs:
     context, (input_, output, forget, new) = cell.context, range(4)  # ONNX's order of the gates
-    require(not context.attribute("input_forget", 0), "input_forget is not supported")
+    is_coupled = context.attribute("input_forget", 0)
     is_usual = [activation.name for activation in cell.activations] == ["Sigmoid", "Tanh", "Tanh"]
-    if is_usual and cell.peepholes is None and context.given("clip", float) is None:
+    if (
+        is_usual
+        and not is_coupled
+        and cell.peepholes is None
+        and context.given("clip", float) is None
+    ):
         order = [input_, forget, new, output]
         terms = cell.term(0, x, order), cell.term(1, hidden, order)
         return context.emit.several(ops.LstmCell(), *terms, memory)
@@ -92,8 +97,10 @@ def _lstm(cell: _Cell, x: Tensor, hidden: Tensor, memory: Tensor) -> Outputs:
             total = context.binary("add", total, context.binary("mul", seen, cell.peepholes[index]))
         return cell.gate(0, total)
 
-    gained = context.binary("mul", gate(input_, memory), cell.gate(1, cell.terms(x, hidden, [new])))
-    memory = context.binary("add", context.binary("mul", gate(forget, memory), memory), gained)
+    admit, one = gate(input_, memory), context.emit.constant(1, "float32")
+    keep = context.binary("sub", one, admit) if is_coupled else gate(forget, memory)
+    gained = context.binary("mul", admit, cell.gate(1, cell.terms(x, hidden, [new])))
+    memory = context.binary("add", context.binary("mul", keep, memory), gained)
     return context.binary("mul", gate(output, memory), cell.activate(2, memory)), memory
 
 
@@ -149,6 +156,27 @@ def _cells(context: NodeContext, gates: int, usual: Sequence[str], directions: i
     ]
 
 
+def _valid_steps(context: NodeContext, time: int) -> Tensor | None:
+    """Which steps lie within `sequence_lens`, shaped as the input with one feature. None if all."""
+    lengths, shape, emit = context.optional(_LENGTHS), context.input(0).shape, context.emit
+    if not lengths:
+        return None
+    require(
+        lengths.shape == (shape[1 - time],), f"{lengths.name!r} must have one length a sequence"
+    )
+    lengths = composite.checked(emit, lengths, shape[time] + 1)
+    if lengths.data is not None and (lengths.value == shape[time]).all():
+        return None
+    axes = (-1, 1, 1), (1, -1, 1)
+    steps = emit.constant(np.arange(shape[time]).reshape(axes[time]))
+    return context.binary("less", steps, emit(ops.Reshape(axes[1 - time]), lengths))
+
+
+def reverse_sequence(context: NodeContext) -> Tensor:
+    axes = context.attribute("batch_axis", 1), context.attribute("time_axis", 0)
+    return composite.reverse_sequences(context.emit, context.input(0), context.input(1), *axes)
+
+
 def recurrent(
     step: Callable[..., Outputs],
     gates: int,
@@ -167,10 +195,7 @@ def recurrent(
     time = int(
         bool(context.attribute("layout", 0))
     )  # the axis of time, and of a state's directions
-    require(
-        not context.optional(_LENGTHS) or set(context.integers(_LENGTHS)) == {sequence.shape[time]},
-        "sequences of several lengths are not supported; export it without packing",
-    )
+    is_valid = _valid_steps(context, time)
     cells, results = _cells(context, gates, usual, len(_REVERSED[direction])), []
     shape = sequence.shape[1 - time], cells[0].biases[0].shape[1]
 
@@ -181,12 +206,23 @@ def recurrent(
         require(given.shape == expected, f"{given.name!r} must have the shape {list(expected)}")
         return emit(ops.Reshape(shape), composite.take(emit, given, {time: range(way, way + 1)}))
 
-    def turn(cell: _Cell, inner: Emitter, x: Tensor, state: Sequence[Tensor]) -> Outputs:
-        return step(replace(cell, context=replace(context, emit=inner)), x, *state)
+    def turn(cell: _Cell, inner: Emitter, x: Tensor, state: Outputs, *masks: Tensor) -> Outputs:
+        following = step(replace(cell, context=replace(context, emit=inner)), x, *state)
+        if not masks:
+            return following
+        return [inner(ops.Select(), *masks, *pair) for pair in zip(following, state, strict=True)]
 
     for way, (cell, reverse) in enumerate(zip(cells, _REVERSED[direction], strict=True)):
         first = [initial(_STATES + index, way) for index in range(states)]
-        outputs, last = scan(emit, partial(turn, cell), sequence, time, first, reverse=reverse)
+        masks = [is_valid] if is_valid else []
+        outputs, last = scan(
+            emit, partial(turn, cell), sequence, time, first, reverse=reverse, beside=masks
+        )
+        if is_valid:  # as in ONNX Runtime, a sequence of no steps ends in a state of zeros
+            zero = emit.constant(0, "float32")
+            has_steps = emit(ops.Gather(time), is_valid, emit.constant(0))
+            outputs = emit(ops.Select(), is_valid, outputs, zero)
+            last = [emit(ops.Select(), has_steps, each, zero) for each in last]
         results.append((outputs, *last))
     return [
         composite.stack(emit, parts, axis) if parts[1:] else composite.expand(emit, parts[0], axis)
@@ -198,4 +234,5 @@ RULES: dict[str, Rule] = {
     "GRU": partial(recurrent, _gru, 3, 1, ("Sigmoid", "Tanh")),
     "LSTM": partial(recurrent, _lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh")),
     "RNN": partial(recurrent, _rnn, 1, 1, ("Tanh",)),
+    "ReverseSequence": reverse_sequence,
 }

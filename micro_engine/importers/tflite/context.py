@@ -76,6 +76,9 @@ class Scope(Protocol):
     ) -> Outputs:
         """Convert another subgraph, on these arguments."""
 
+    def variable_tensors(self, index: int) -> list[Tensor]:
+        """The first values of that subgraph's variable tensors."""
+
 
 @dataclass(frozen=True)
 class NodeContext(NodeInputs):

@@ -3,7 +3,7 @@
 A resource's handle is a constant that holds the variable's number.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,14 +11,17 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
-from micro_engine.graph import Emitter, Graph, Tensor, TensorType
+from micro_engine.graph import Emitter, Quantization, Tensor, TensorType
 from micro_engine.graph.verifier import check_constant_bytes
+from micro_engine.importers import unrolling
+from micro_engine.importers.lists import TensorList, as_list, rows
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule, Scope
 from micro_engine.importers.tflite.file import File, FileOperator, FileTensor, Subgraph
-from micro_engine.importers.tflite.tensors import variable
+from micro_engine.importers.tflite.tensors import quantization_of, variable
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import requantize
 from micro_engine.ops.control import subgraph
+from micro_engine.ops.loop_draft import enclose
 
 # The options that name subgraphs, by the kind of operator.
 CALLS = {
@@ -147,7 +150,8 @@ class _Call:
     """The operands that a loop or a branch passes to its subgraphs.
 
     In order: those that a loop carries, the variables that may change, and the rest. Constants are
-    not passed but bound inside, where a shape may depend on them.
+    not passed but bound inside, where a shape may depend on them. A list that a loop carries is
+    passed as its stack. Any other is bound inside too, and `finish` passes what is read of it.
     """
 
     def __init__(
@@ -164,13 +168,19 @@ class _Call:
                     _declare(scope, key, stored)
             assignable = _assignable(scope.file)
             self.keys = [key for key in scope.variables.values if key in assignable]
+        for first in (each for index in sorted(reached) for each in scope.variable_tensors(index)):
+            if first not in scope.variables.values:
+                scope.variables.declare(first, first)
+            self.keys.append(first)
         self.carried = list(carried)
         self.fixed = [
-            i for i, each in enumerate(operands) if i not in carried and each.data is None
+            i
+            for i, each in enumerate(operands)
+            if i not in carried and each.data is None and not isinstance(each, TensorList)
         ]
         self.state = [scope.variables.values[key] for key in self.keys]
         self.inputs = [
-            *(operands[i] for i in carried),
+            *(_stacked(context.emit, operands[i]) for i in carried),
             *self.state,
             *(operands[i] for i in self.fixed),
         ]
@@ -180,16 +190,32 @@ class _Call:
     ) -> tuple[Outputs, list[Tensor]]:
         """Translates a subgraph on `inputs`. Gives its outputs and the variables' new values."""
         given = iter(inputs)
-        arguments = dict(enumerate(self.operands)) | {i: next(given) for i in self.carried}
+        arguments = dict(enumerate(self.operands))
+        arguments |= {i: _like(emit, self.operands[i], next(given)) for i in self.carried}
         values = self.context.scope.variables.values | {key: next(given) for key in self.keys}
         arguments |= {i: next(given) for i in self.fixed}
         variables = Variables(values, is_open=False)
         outputs = self.context.scope.call(index, emit, list(arguments.values()), variables)
         return outputs, [variables.values[key] for key in self.keys]
 
-    def finish(self, op: ops.While | ops.If, ports: Sequence[int], *first: Tensor) -> Outputs:
-        results = self.context.finish(
-            op, *first, *self.inputs, ports=[*ports, *[None] * len(self.keys)]
+    def probe(self, index: int) -> Outputs:
+        """A subgraph's outputs, from a translation that is thrown away."""
+        inputs = [Tensor(each.name, each.type) for each in self.inputs]
+        return self.run(index, self.context.emit.child(), inputs)[0]
+
+    def finish(
+        self,
+        kind: type[ops.While | ops.If],
+        writers: Sequence[Callable[..., Sequence[Tensor]]],
+        ports: Sequence[int],
+        *first: Tensor,
+    ) -> Outputs:
+        """Adds the node, with a subgraph from each of the `writers`."""
+        context = self.context
+        graphs, captured = enclose(*(subgraph(context.emit, self.inputs, each) for each in writers))
+        shown = [None if context.declared[port].dtype == "variant" else port for port in ports]
+        results = context.finish(
+            kind(*graphs), *first, *self.inputs, *captured, ports=[*shown, *[None] * len(self.keys)]
         )
         for key, value in zip(self.keys, results[len(ports) :], strict=True):
             self.context.scope.variables.assign(key, value)
@@ -207,14 +233,33 @@ def _reached(file: File, indices: Sequence[int]) -> set[int]:
     return seen
 
 
-def _conform(emit: Emitter, tensors: Sequence[Tensor], types: Sequence[TensorType]) -> list[Tensor]:
-    """A subgraph's outputs, requantised to exactly the quantisations of `types`."""
-    require(len(tensors) == len(types), f"a subgraph has {len(tensors)} outputs, not {len(types)}")
+def _stacked(emit: Emitter, value: Tensor, blank: TensorType | None = None) -> Tensor:
+    return value.stack(emit, blank) if isinstance(value, TensorList) else value
+
+
+def _like(emit: Emitter, model: Tensor, tensor: Tensor) -> Tensor:
+    """`tensor`, or the list of its rows if `model` is a list."""
+    return model.with_items(emit, rows(tensor)) if isinstance(model, TensorList) else tensor
+
+
+def _is_blank(value: Tensor) -> bool:
+    """Whether it is a list in which nothing has been set, so that its items have no type yet."""
+    return isinstance(value, TensorList) and not value.element
+
+
+def _conform(
+    emit: Emitter, tensors: Sequence[Tensor], quantizations: Sequence[Quantization | None]
+) -> list[Tensor]:
+    """A subgraph's outputs, requantised to exactly those quantisations."""
+    require(
+        len(tensors) == len(quantizations),
+        f"a subgraph has {len(tensors)} outputs, not {len(quantizations)}",
+    )
     conformed = []
-    for tensor, type_ in zip(tensors, types, strict=True):
-        tensor = requantize(emit, tensor, type_.quantization)
-        if tensor.type.quantization != type_.quantization:
-            tensor = emit(ops.Reshape(tensor.shape), tensor, quantization=type_.quantization)
+    for tensor, quantization in zip(tensors, quantizations, strict=True):
+        tensor = requantize(emit, tensor, quantization)
+        if tensor.type.quantization != quantization and not isinstance(tensor, TensorList):
+            tensor = emit(ops.Reshape(tensor.shape), tensor, quantization=quantization)
         conformed.append(tensor)
     return conformed
 
@@ -227,6 +272,21 @@ def while_(context: NodeContext) -> Outputs:
         "its body must have an input and an output for each of its own",
     )
     carried = [i for i in range(len(operands)) if stored.inputs[i] != stored.outputs[i]]
+    return unrolling.rolled_or_unrolled(
+        context.emit,
+        partial(_rolled, context, condition, body, carried),
+        partial(_unrolled, context, condition, body),
+    )
+
+
+def _rolled(context: NodeContext, condition: int, body: int, carried: Sequence[int]) -> Outputs:
+    operands, outer = context.present(), context.emit
+    # With an open batch, a list's items get their shape from the first one that the body sets.
+    if blank := [i for i in carried if _is_blank(operands[i])]:
+        probed = _Call(context, operands, [i for i in carried if i not in blank]).probe(body)
+        for i in blank:
+            zeros = _stacked(outer, operands[i], as_list(probed[i]).element)
+            operands[i] = _like(outer, operands[i], zeros)
     call = _Call(context, operands, carried)
     changing = call.inputs[: len(carried) + len(call.keys)]
     require(changing, "its body changes nothing")
@@ -238,34 +298,68 @@ def while_(context: NodeContext) -> Outputs:
 
     def turn(emit: Emitter, *inputs: Tensor) -> list[Tensor]:
         outputs, state = call.run(body, emit, inputs)
-        return _conform(emit, [*(outputs[i] for i in carried), *state], [t.type for t in changing])
+        following = [*(_stacked(emit, outputs[i]) for i in carried), *state]
+        return _conform(emit, following, [each.type.quantization for each in changing])
 
-    loop = ops.While(
-        subgraph(context.emit, call.inputs, test), subgraph(context.emit, call.inputs, turn)
+    for i, result in zip(carried, call.finish(ops.While, (test, turn), carried), strict=True):
+        operands[i] = _like(outer, operands[i], result)
+    return tuple(operands)
+
+
+def _unrolled(context: NodeContext, condition: int, body: int) -> Outputs:
+    emit, scope, values = context.emit, context.scope, context.present()
+    quantizations = [each.type.quantization for each in values]
+
+    def holds(_: int) -> Tensor:
+        verdict = scope.call(condition, emit, values, scope.variables)
+        require(len(verdict) == 1 and verdict[0].dtype == "bool", "its condition must give a bool")
+        return verdict[0]
+
+    for _ in unrolling.turns(emit, holds):
+        values = _conform(emit, scope.call(body, emit, values, scope.variables), quantizations)
+    return _aliases(context, values)
+
+
+def _aliases(context: NodeContext, values: Sequence[Tensor]) -> Outputs:
+    return tuple(
+        each if isinstance(each, TensorList) else context.alias(each, port)[0]
+        for port, each in enumerate(values)
     )
-    results = dict(zip(carried, call.finish(loop, carried), strict=True))
-    return tuple(results.get(i, operand) for i, operand in enumerate(operands))
 
 
 def if_(context: NodeContext) -> Outputs:
     flag, call = context.input(0), _Call(context, context.present()[1:])
+    ports = range(len(context.declared))
+    require(
+        all(len(context.scope.file.subgraphs[i].outputs) == len(ports) for i in call.subgraphs),
+        "its branch has another number of outputs",
+    )
     if flag.data is not None and flag.type.size == 1:  # the other branch need not even be valid
         index = call.subgraphs[0 if flag.value.item() else 1]
-        taken = context.scope.call(index, context.emit, call.operands, context.scope.variables)
-        require(len(taken) == len(context.declared), "its branch has another number of outputs")
-        return tuple(context.alias(tensor, port)[0] for port, tensor in enumerate(taken))
-    types = [*(variable(tensor).type for tensor in context.declared), *(t.type for t in call.state)]
-    if not types:
+        variables = context.scope.variables
+        return _aliases(context, context.scope.call(index, context.emit, call.operands, variables))
+    if not ports and not call.state:
         return ()
+    # A list leaves a branch as its stack. One branch may leave it blank, and the other set an item.
+    lists: dict[int, TensorList] = {}
+    for index in call.subgraphs if any(t.dtype == "variant" for t in context.declared) else ():
+        for port, each in enumerate(call.probe(index)):
+            if isinstance(each, TensorList) and (each.element or port not in lists):
+                lists[port] = each
+    elements = {port: each.element for port, each in lists.items()}
+    quantizations = [
+        element.quantization if (element := elements.get(port)) else quantization_of(declared)
+        for port, declared in enumerate(context.declared)
+    ]
+    quantizations += (each.type.quantization for each in call.state)
 
     def arm(index: int, emit: Emitter, *inputs: Tensor) -> list[Tensor]:
         outputs, state = call.run(index, emit, inputs)
-        return _conform(emit, [*outputs, *state], types)
+        stacked = (_stacked(emit, outputs[port], elements.get(port)) for port in ports)
+        return _conform(emit, [*stacked, *state], quantizations)
 
-    arms: list[Graph] = [
-        subgraph(context.emit, call.inputs, partial(arm, i)) for i in call.subgraphs
-    ]
-    return call.finish(ops.If(*arms), range(len(context.declared)), flag)
+    results = call.finish(ops.If, [partial(arm, i) for i in call.subgraphs], ports, flag)
+    return tuple(_like(context.emit, lists.get(i, each), each) for i, each in enumerate(results))
 
 
 RULES: dict[str, Rule] = {

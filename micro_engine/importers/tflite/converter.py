@@ -9,13 +9,16 @@ from micro_engine.errors import Error, about, require
 from micro_engine.graph import Draft, Emitter, Graph, Origin, Port, Tensor
 from micro_engine.graph.pinning import unpinned
 from micro_engine.graph.verifier import check_constant_bytes
+from micro_engine.importers.lists import TensorList
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
     complex_numbers,
     control,
     detection,
     elementwise,
+    flex,
     layers,
+    lstm,
     movement,
     recurrent,
     reductions,
@@ -25,6 +28,7 @@ from micro_engine.importers.tflite import (
     signal_buffers,
     slicing,
     spatial,
+    tensor_lists,
     uint8,
 )
 from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
@@ -35,17 +39,19 @@ from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
 
 _FAMILIES = (
+    *(flex, lstm, tensor_lists),
     *(control, detection, elementwise, layers, movement, recurrent, reductions, shapes, slicing),
     *(complex_numbers, signal, signal_buffers, spatial),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
 MAX_OPERATORS = 1 << 16  # counting a subgraph's for each use of it
+_RECURRENT = (*lstm.RULES, *recurrent.RULES)
 _WITHOUT_OUTPUTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF")
 # These decode bfloat16 or pass it on. Any other would take its bits for integers.
 _ON_BFLOAT16 = (
     *("CAST", "DEQUANTIZE", "SHAPE", "RANK", "IF", "WHILE", "BATCH_MATMUL", "FULLY_CONNECTED"),
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CUSTOM", *recurrent.RULES),
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CUSTOM", *_RECURRENT),
 )
 
 
@@ -59,8 +65,10 @@ def convert(
     """`custom` has the rules for CUSTOM operators, by name. Some `inputs` may be constants."""
     rules, main, draft = _by_title(custom), file.subgraphs[0], Draft()
     scope = _Scope(file, rules, Variables(), rounds_dense_scales)
-    results = scope.run(main, draft, [port.tensor for port in inputs])
+    results = scope.run(0, draft, [port.tensor for port in inputs])
     names = [file.output_names.get(index, main.tensors[index].name) for index in main.outputs]
+    for port, result in zip(names, results, strict=True):
+        require(not isinstance(result, TensorList), f"output {port!r} is a list; stack it")
     states = scope.variables.states()
     return Graph(
         name,
@@ -106,6 +114,8 @@ class _Scope:
     depth: int = 0
     caller: Origin | None = None
     totals: _Totals = field(default_factory=_Totals)
+    # By subgraph and index. A body may be translated many times, and its weights are read once.
+    stored: dict[tuple[int, int], Tensor] = field(default_factory=dict)
 
     def call(
         self, index: int, emit: Emitter, arguments: Sequence[Tensor], variables: Variables
@@ -117,9 +127,10 @@ class _Scope:
             refusals.refuse(
                 refusals.faults(replace(self.file, subgraphs=entered), self.rules, False)
             )
-            return inner.run(self.file.subgraphs[index], emit.draft, arguments)
+            return inner.run(index, emit.draft, arguments)
 
-    def run(self, subgraph: Subgraph, draft: Draft, arguments: Sequence[Tensor]) -> Outputs:
+    def run(self, which: int, draft: Draft, arguments: Sequence[Tensor]) -> Outputs:
+        subgraph = self.file.subgraphs[which]
         require(
             len(arguments) == len(subgraph.inputs),
             f"it takes {len(subgraph.inputs)} inputs, and is given {len(arguments)}",
@@ -129,15 +140,7 @@ class _Scope:
         tensors = dict(zip(subgraph.inputs, arguments, strict=True))
 
         def find(index: int) -> Tensor:
-            if index not in tensors:
-                tensors[index] = _stored(subgraph, index)
-                self.totals.constant_bytes += tensors[index].type.bytes
-                check_constant_bytes(self.totals.constant_bytes)
-                if subgraph.tensors[index].is_variable:
-                    self.notes.variables.add(tensors[index])
-                if subgraph.tensors[index].dtype == "bfloat16":
-                    self.notes.bfloat16.add(tensors[index])
-            return tensors[index]
+            return tensors.get(index) or self._stored(which, index)
 
         for number, operator in enumerate(subgraph.operators):
             self.totals.operators += 1
@@ -158,6 +161,24 @@ class _Scope:
         require(not self.depth or self.notes.complex.isdisjoint(outputs), "a result is complex")
         return outputs
 
+    def variable_tensors(self, index: int) -> list[Tensor]:
+        subgraph = self.file.subgraphs[index]
+        given = {*subgraph.inputs, *(i for op in subgraph.operators for i in op.outputs)}
+        read = {i for op in subgraph.operators for i in op.inputs if i >= 0} - given
+        return [self._stored(index, i) for i in sorted(read) if subgraph.tensors[i].is_variable]
+
+    def _stored(self, which: int, index: int) -> Tensor:
+        if (which, index) not in self.stored:
+            subgraph = self.file.subgraphs[which]
+            tensor = self.stored[which, index] = _stored(subgraph, index)
+            self.totals.constant_bytes += tensor.type.bytes
+            check_constant_bytes(self.totals.constant_bytes)
+            if subgraph.tensors[index].is_variable:
+                self.notes.variables.add(tensor)
+            if subgraph.tensors[index].dtype == "bfloat16":
+                self.notes.bfloat16.add(tensor)
+        return self.stored[which, index]
+
     def _apply(self, operator: FileOperator, context: NodeContext) -> Outputs:
         require(operator.outputs or operator.kind in _WITHOUT_OUTPUTS, "it has no outputs")
         if operator.kind != "CONCATENATION":
@@ -166,7 +187,14 @@ class _Scope:
             operator.kind in _ON_BFLOAT16 or self.notes.bfloat16.isdisjoint(context.present()),
             "it does not take bfloat16",
         )
-        rule = self.rules[refusals.title(operator)]
+        title = refusals.title(operator)
+        rule = self.rules[title]
+        # The operators for lists take one as their first input, and control flow takes any.
+        others = context.inputs[rule is tensor_lists.RULES.get(title) :]
+        require(
+            operator.kind in ("IF", "WHILE") or not any(isinstance(t, TensorList) for t in others),
+            "it is given a list in place of a tensor",
+        )
         if not self.notes.complex.isdisjoint(context.present()):
             rule = complex_numbers.rule_on_complex(operator.kind, rule)
         outputs = uint8.rule_on_uint8(context, rule)(context)
@@ -174,9 +202,14 @@ class _Scope:
         wanted = [
             "int32" if dtype == "resource" else HELD_AS.get(dtype, dtype) for dtype in declared
         ]
-        given = ["complex64" if each in self.notes.complex else each.dtype for each in outputs]
+        given = list(map(self._stated_dtype, outputs))
         require(given == wanted, f"outputs of type {', '.join(declared)} are not supported here")
         return outputs
+
+    def _stated_dtype(self, value: Tensor) -> str:
+        if isinstance(value, TensorList):
+            return "variant"
+        return "complex64" if value in self.notes.complex else value.dtype
 
     def _expect_shapes(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
@@ -193,8 +226,8 @@ def _stored(subgraph: Subgraph, index: int) -> Tensor:
     if stored.is_variable:
         users = [op.kind for op in subgraph.operators for each in op.inputs if each == index]
         require(
-            len(users) == 1 and users[0] in recurrent.RULES and index not in subgraph.outputs,
-            f"the variable tensor {stored.name!r} must belong to one LSTM or SVDF alone",
+            len(users) == 1 and users[0] in _RECURRENT and index not in subgraph.outputs,
+            f"the variable tensor {stored.name!r} must belong to one recurrent layer alone",
         )
         type_ = variable(stored).type
         check_constant_bytes(type_.bytes)

@@ -1,6 +1,11 @@
-"""Rules for the fused operators that keep state in a variable tensor."""
+"""Rules for the fused RNNs and SVDF, and what the LSTMs share with them.
 
-from collections.abc import Sequence
+All of them keep their state in a variable tensor.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,107 +18,150 @@ from micro_engine.importers.tflite.layers import activation, weights
 from micro_engine.ops import composite
 from micro_engine.ops.activation import real_bounds
 from micro_engine.ops.operands import expect_constant, expect_dtype
-from micro_engine.ops.recurrent import GATE, scan
-
-# The LSTM's inputs. Each range is for the input, forget, cell and output gates.
-_INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)
-_HIDDEN, _CELL = 18, 19
-_VARIANTS = {"peepholes": range(9, 12), "projection": range(16, 18), "layer norm": range(20, 24)}
+from micro_engine.ops.recurrent import Step, scan
 
 
-def _state(context: NodeContext, index: int, shape: Shape) -> Tensor:
-    """The value of a variable tensor, which starts as real zero. It is stored in `shape`."""
-    blank, key = context.input(index), (context.origin.node, index)
-    require(
-        not context.scope.depth, "it keeps state, which is not supported inside a loop or a branch"
-    )
-    require(blank in context.scope.notes.variables, f"{blank.name!r} must be a variable tensor")
-    type_ = TensorType(blank.dtype, shape, blank.type.quantization)
-    initial = Tensor(blank.name, type_, np.full(shape, blank.type.zero_point, blank.dtype))
-    return context.scope.variables.declare(key, initial)
+class Way(NamedTuple):
+    """What one direction of a layer runs over."""
+
+    source: Tensor
+    axis: int | None  # of time, or None if the source is one step
+    reverse: bool = False
+    auxiliary: Sequence[Tensor] = ()  # a second input, if there is one
 
 
-def _gate_filters(context: NodeContext, indices: range, source: Tensor) -> Tensor:
-    """The filters of the four gates, joined into those of one dense layer."""
-    parts = [weights(context, index, source) for index in indices]
-    for part in parts:
-        expect_constant(part)
-        require(part.type.rank == 2 and part.shape == parts[0].shape, "its gates differ in shape")
-    if len({part.dtype for part in parts}) > 1 and source.dtype == "float32":
-        parts = [
-            part if part.dtype == "float32" else context.emit(ops.Dequantize(), part)
-            for part in parts
-        ]
-    found = [part.type.quantization for part in parts]
-    data = np.concatenate([part.value for part in parts])
-    if not any(found):
-        return Tensor.constant(parts[0].name, data)
-    scales: list[float] = []
-    for own in found:
-        require(
-            own and not own.axis and not any(own.zero_points), "its weights need zero points of 0"
+def state(context: NodeContext, index: int, shape: Shape) -> Tensor:
+    """That input's value in `shape`. A variable tensor starts as real zero and lasts from run to
+    run. A state that the model computes, as it does for an open batch, starts anew in each."""
+    given, variables = context.input(index), context.scope.variables
+    if given in context.scope.notes.variables and given not in variables.values:
+        type_ = TensorType(given.dtype, shape, given.type.quantization)
+        variables.declare(
+            given, Tensor(given.name, type_, np.full(shape, type_.zero_point, type_.dtype))
         )
-        assert own is not None
-        scales += np.broadcast_to(own.scales, parts[0].shape[0]).tolist()
-    return Tensor.constant(parts[0].name, data, Quantization(tuple(scales), (0,) * len(scales), 0))
+    return composite.reshape(context.emit, variables.values.get(given, given), shape)
 
 
-def lstm(context: NodeContext) -> Outputs:
-    options, sequence, emit = (
-        context.options("UnidirectionalSequenceLSTMOptions"),
-        context.input(0),
-        context.emit,
+def keep(context: NodeContext, index: int, value: Tensor) -> None:
+    """Gives a `state` its next value, if it lasts."""
+    given, variables = context.input(index), context.scope.variables
+    if held := variables.values.get(given):
+        variables.assign(given, composite.reshape(context.emit, value, held.shape))
+
+
+def filters(context: NodeContext, index: int) -> Tensor:
+    """Constant weights. The first files with dynamic-range weights call their int8 values uint8."""
+    tensor, source = context.input(index), context.input(0)
+    expect_constant(tensor)
+    if (own := tensor.type.quantization) and (tensor.dtype, source.dtype) == ("uint8", "float32"):
+        symmetric = replace(own, zero_points=(0,) * len(own.scales))
+        return Tensor.constant(tensor.name, tensor.value.view(np.int8), symmetric)
+    stored = weights(context, index, source)
+    is_compact = stored.dtype in ("float16", "int16") and not stored.type.quantization
+    return tensor if is_compact and tensor.type.rank < 2 else stored  # only layers take those
+
+
+def activation_name(options: dict[str, Any]) -> str | None:
+    return enum_names("ActivationFunctionType").get(options["FusedActivationFunction"])
+
+
+def activate(emit: Emitter, x: Tensor, options: dict[str, Any]) -> Tensor:
+    if activation_name(options) == "TANH":
+        return emit(ops.Unary("tanh"), x)
+    return x if activation(options) == "none" else emit(ops.Relu(activation(options)), x)
+
+
+def run(context: NodeContext, step: Step, way: Way, widths: Mapping[int, int]) -> Tensor:
+    """One direction's output. `widths` has the input and the width of each state."""
+    source, axis, rank = way.source, way.axis, 2 if way.axis is None else 3
+    expect_dtype(source, "float32", "int8", "int16")
+    require(
+        source.type.rank == rank and source.type.size,
+        f"its input is {source.type}, and must have rank {rank}",
     )
-    used = [name for name, indices in _VARIANTS.items() if any(map(context.optional, indices))]
-    used += [] if context.optional(_INPUT_WEIGHTS[0]) else ["a coupled input gate"]
-    used += ["diagonal weights"] if options["DiagonalRecurrentTensors"] else []
-    fused = enum_names("ActivationFunctionType").get(options["FusedActivationFunction"])
-    used += [] if fused == "TANH" else [f"the activation {fused}"]
-    require(not used, f"an LSTM with {' and '.join(used)} is not supported; export it unfused")
-    require(sequence.type.rank == 3, f"its input is {sequence.type}, and must have rank 3")
-    expect_dtype(sequence, "float32", "int8", "int16")
-
-    axis, quantized = int(not options["TimeMajor"]), bool(sequence.type.quantization)
-    from_input = _gate_filters(context, _INPUT_WEIGHTS, sequence)
-    from_hidden = _gate_filters(context, _RECURRENT_WEIGHTS, context.input(_HIDDEN))
-    biases = [context.input(index) for index in _BIASES]
-    for tensor in biases:
-        expect_constant(tensor)
-    bias = emit.constant(
-        np.concatenate([tensor.value.ravel() for tensor in biases]), biases[0].dtype
+    require(
+        all(
+            each.type.rank == rank and each.shape[:2] == source.shape[:2] for each in way.auxiliary
+        ),
+        "its two inputs differ in their batch or their length",
     )
-    shape = sequence.shape[1 - axis], from_input.shape[0] // 4
-    # A state that the model computes, as it does for an open batch, starts anew in each run.
-    persistent = [i for i in (_HIDDEN, _CELL) if context.input(i) in context.scope.notes.variables]
-    states = [
-        _state(context, i, shape)
-        if i in persistent
-        else composite.reshape(emit, context.input(i), shape)
-        for i in (_HIDDEN, _CELL)
-    ]
-    dense = ops.FullyConnected(
-        dtype="int16" if quantized else None, scales_in_float32=context.scales_in_float32("product")
+    batch = source.shape[0 if axis is None else 1 - axis]
+    states = [state(context, index, (batch, width)) for index, width in widths.items()]
+    if axis is None:
+        last = step(context.emit, source, states)
+        outputs = last[0]
+    else:
+        outputs, last = scan(
+            context.emit, step, source, axis, states, reverse=way.reverse, beside=way.auxiliary
+        )
+    for index, before, after in zip(widths, states, last, strict=True):
+        require(before.type == after.type, f"it takes its state from {before.type} to {after.type}")
+        keep(context, index, after)
+    return outputs
+
+
+def both_ways(
+    context: NodeContext, options: dict[str, Any], auxiliary_at: int, weighted: Sequence[bool]
+) -> tuple[Way, Way]:
+    """`weighted` tells for each direction whether it has weights for the auxiliary input. Without
+    them, that input is the backward direction's own: so stacked layers keep their directions apart.
+    """
+    source, axis = context.input(0), int(not options["TimeMajor"])
+    require(weighted[0] == weighted[1], "only one direction has weights for an auxiliary input")
+    if not weighted[0]:
+        return Way(source, axis), Way(context.optional(auxiliary_at) or source, axis, True)
+    auxiliary = [context.input(auxiliary_at)]
+    return Way(source, axis, False, auxiliary), Way(source, axis, True, auxiliary)
+
+
+def merged(context: NodeContext, options: dict[str, Any], outputs: Sequence[Tensor]) -> Outputs:
+    if options["MergeOutputs"]:
+        outputs = [context.emit(ops.Concatenate(2), *outputs)]
+    require(len(outputs) == len(context.declared), f"it must have {len(outputs)} outputs")
+    return tuple(context.alias(tensor, port)[0] for port, tensor in enumerate(outputs))
+
+
+def _rnn(
+    context: NodeContext, options: dict[str, Any], way: Way, first: int = 1, auxiliary_at: int = 0
+) -> Tensor:
+    """Its inputs from `first` on are the two weights, the bias and the state."""
+    expect_dtype(way.source, "float32")
+    from_input, from_hidden, bias = (filters(context, first + index) for index in range(3))
+    require(from_input.type.rank == 2, "its weights must have rank 2")
+    dense = ops.FullyConnected()
+
+    def step(emit: Emitter, x: Tensor, hidden: Sequence[Tensor], *other: Tensor) -> Outputs:
+        total = emit(dense, x, from_input, bias)
+        if other:
+            total = emit(ops.Add(), total, emit(dense, *other, filters(context, auxiliary_at)))
+        return (activate(emit, emit(ops.Add(), total, emit(dense, *hidden, from_hidden)), options),)
+
+    return run(context, step, way, {first + 3: from_input.shape[0]})
+
+
+def rnn_step(context: NodeContext) -> Outputs:
+    return context.alias(_rnn(context, context.options("RNNOptions"), Way(context.input(0), None)))
+
+
+def rnn_one_way(context: NodeContext) -> Outputs:
+    options = context.options("SequenceRNNOptions")
+    way = Way(context.input(0), int(not options["TimeMajor"]))
+    return context.alias(_rnn(context, options, way))
+
+
+def rnn_both_ways(context: NodeContext) -> Outputs:
+    options = context.options("BidirectionalSequenceRNNOptions")
+    forward, backward = both_ways(
+        context, options, 9, [bool(context.optional(i)) for i in (10, 11)]
     )
-    cell = ops.LstmCell(max(options["CellClip"], 0.0), states[0].dtype if quantized else None)
-
-    def step(inner: Emitter, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
-        terms = [
-            inner(dense, source, *constants, quantization=GATE)
-            for source, *constants in ((x, from_input, bias), (state[0], from_hidden))
-        ]
-        return inner.several(cell, *terms, state[1], quantization=state[0].type.quantization)
-
-    outputs, last = scan(emit, step, sequence, axis, states)
-    for index, value in zip((_HIDDEN, _CELL), last, strict=True):
-        if index in persistent:
-            context.scope.variables.assign((context.origin.node, index), value)
-    return context.alias(outputs)
+    outputs = _rnn(context, options, forward, 1, 10), _rnn(context, options, backward, 5, 11)
+    return merged(context, options, outputs)
 
 
 def svdf(context: NodeContext) -> Outputs:
     """A dense layer, and a grouped convolution over that layer's last few results."""
     options, source, emit = context.options("SVDFOptions"), context.input(0), context.emit
-    feature, time, state = (
+    feature, time, held = (
         weights(context, 1, source),
         weights(context, 2, source),
         context.input(4),
@@ -123,8 +171,8 @@ def svdf(context: NodeContext) -> Outputs:
         source.type.rank == time.type.rank == 2 and time.type.size,
         "its input and weights must have rank 2",
     )
-    (filters, memory), batch, rank = time.shape, source.shape[0], options["Rank"]
-    require(rank > 0 and filters % rank == 0, f"a rank of {rank} does not fit {filters} filters")
+    (count, memory), batch, rank = time.shape, source.shape[0], options["Rank"]
+    require(rank > 0 and count % rank == 0, f"a rank of {rank} does not fit {count} filters")
     taps = time.value.reshape(-1, rank, 1, memory).transpose(0, 3, 2, 1)
     time_filters = Tensor.constant(
         time.name,
@@ -137,26 +185,32 @@ def svdf(context: NodeContext) -> Outputs:
     if source.type.quantization:
         # TFLite Micro applies no activation to integers.
         rounded = context.scales_in_float32("all")
-        dense = ops.FullyConnected(dtype=state.dtype, scales_in_float32=rounded)
+        dense = ops.FullyConnected(dtype=held.dtype, scales_in_float32=rounded)
         convolution = ops.Conv2D(dtype="int8", scales_in_float32=rounded)
-        biases = biases or [emit.constant(np.zeros(filters // rank))]
+        biases = biases or [emit.constant(np.zeros(count // rank))]
 
     history = emit(
-        ops.Reshape((batch, 1, 1, filters)),
-        emit(dense, source, feature, quantization=state.type.quantization),
+        ops.Reshape((batch, 1, 1, count)),
+        emit(dense, source, feature, quantization=held.type.quantization),
     )
     if memory > 1:
-        earlier = _state(context, 4, (batch, memory - 1, 1, filters))
-        history = emit(ops.Concatenate(1), earlier, history)
-        context.scope.variables.assign(
-            (context.origin.node, 4), composite.take(emit, history, {1: range(1, memory)})
+        require(not context.scope.depth, "it is not supported inside a loop or a branch")
+        require(held in context.scope.notes.variables, f"{held.name!r} must be a variable tensor")
+        history = emit(
+            ops.Concatenate(1), state(context, 4, (batch, memory - 1, 1, count)), history
         )
+        keep(context, 4, composite.take(emit, history, {1: range(1, memory)}))
     result = emit(convolution, history, time_filters, *biases, quantization=context.quantization)
     if convolution.activation != "none":  # unlike other kernels, SVDF takes NaN to a bound
         low, high = real_bounds(convolution.activation)
         function, bound = ("minimum", high) if np.isfinite(high) else ("maximum", low)
         result = emit(ops.Binary(function, skips_nan=True), result, emit.constant(bound, "float32"))
-    return context.finish(ops.Reshape((batch, filters // rank)), result)
+    return context.finish(ops.Reshape((batch, count // rank)), result)
 
 
-RULES: dict[str, Rule] = {"SVDF": svdf, "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm}
+RULES: dict[str, Rule] = {
+    "BIDIRECTIONAL_SEQUENCE_RNN": rnn_both_ways,
+    "RNN": rnn_step,
+    "SVDF": svdf,
+    "UNIDIRECTIONAL_SEQUENCE_RNN": rnn_one_way,
+}

@@ -18,8 +18,8 @@ _DATA_DEPENDENT_SHAPES = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
     "npu": "The model was compiled for an NPU. Use the .tflite file that went into that compiler.",
-    "flex": "Flex operators need TensorFlow itself. Export with only TFLITE_BUILTINS in "
-    "target_spec.supported_ops; give recurrent layers a fixed batch size.",
+    "flex": "This Flex operator needs TensorFlow itself. Export with only TFLITE_BUILTINS in "
+    f"target_spec.supported_ops, define it in a --plugin, {_CUT}.",
     "custom": f"Define a custom operator in a --plugin, export the model without it, {_CUT}.",
     "shape": f"A shape depends on input data. Export the model with fixed sizes, {_CUT}.",
     "string": "Strings are not supported. Turn text into numbers outside the model.",

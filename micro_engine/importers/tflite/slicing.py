@@ -189,6 +189,15 @@ def reverse(context: NodeContext) -> Outputs:
     return context.result(composite.take(context.emit, source, ranges))
 
 
+def reverse_sequence(context: NodeContext) -> Outputs:
+    options, (source, lengths) = (
+        context.options("ReverseSequenceOptions"),
+        map(context.input, (0, 1)),
+    )
+    axes = options["BatchDim"], options["SeqDim"]
+    return context.result(composite.reverse_sequences(context.emit, source, lengths, *axes))
+
+
 def _divide(
     context: NodeContext, source: Tensor, axis: int, sizes: Sequence[int], drop: bool = False
 ) -> Outputs:
@@ -229,6 +238,7 @@ def unpack(context: NodeContext) -> Outputs:
 
 
 RULES: dict[str, Rule] = {
+    "REVERSE_SEQUENCE": reverse_sequence,
     "REVERSE_V2": reverse,
     "SLICE": slice_,
     "SPLIT": split,

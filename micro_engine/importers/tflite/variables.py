@@ -11,7 +11,7 @@ from micro_engine.graph import State, Tensor
 class Variables:
     """The variables' values at one point of a run.
 
-    A key is a resource's number or, for a variable tensor, its node and input index.
+    A key is a resource's number, a variable tensor's first value, or a node and a role.
     """
 
     values: dict[Hashable, Tensor] = field(default_factory=dict)

@@ -390,6 +390,15 @@ def reverse_v2(c):
 
 
 @cases(4)
+def reverse_sequence(c):
+    batch, time = c.pick((0, 1), (1, 0), (2, 1), (0, 2))
+    lengths = c.pick([2, 4, 0, 1], [4] * 4, [3, 0, 4, 4], [1, 3, 2, 4])
+    x, dtype = c.same(4, 4, 4), c.pick("int32", "int64", "int64")
+    lengths = c.ints(lengths, dtype) if c.seed % 2 else c.input(dtype=dtype, values=lengths)
+    c.write([x, lengths], "ReverseSequence", batchDim=batch, seqDim=time)
+
+
+@cases(4)
 def gather(c):
     axis, batch, shape = c.pick((0, 0, (2, 3)), (-1, 0, (5,)), (2, 1, (4, 2)), (1, 0, ()))
     indices = c.input(dtype=c.pick("int32", "int64", "int32"), values=c.rng.integers(0, 4, shape))

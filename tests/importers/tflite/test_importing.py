@@ -210,7 +210,7 @@ def test_parts_with_other_scales_are_requantised_when_joined():
     ("kind", "custom", "dtype", "remedy"),
     [
         ("CUSTOM", "ethos-u", "int8", "compiled for an NPU"),
-        ("CUSTOM", "FlexErf", "float32", "only TFLITE_BUILTINS"),
+        ("CUSTOM", "FlexLgamma", "float32", "only TFLITE_BUILTINS"),
         ("CUSTOM", "Mystery", "int16", "--plugin"),
         ("WHERE", None, "bool", "depends on input data"),
         ("EQUAL", None, "string", "Strings are not supported"),

@@ -8,7 +8,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine.graph import Evaluator
-from micro_engine.importers.tflite import signal, signal_buffers
+from micro_engine.importers.tflite import flex, signal, signal_buffers, tensor_lists
 from micro_engine.importers.tflite.converter import RULES
 from micro_engine.toolchain import host_compiler
 from tests.importers.tflite.case import SCHEMES, Case, load
@@ -18,8 +18,10 @@ from tests.support.graphs import assert_matches_reference, assert_same
 from tests.support.libraries import WARNINGS
 from tests.support.pooled import pooled
 
-# test_state.py and tests/lowering/test_control_flow.py have their tests.
+# test_state.py, test_recurrent.py and tests/lowering/test_control_flow.py have their tests.
 STATEFUL = {
+    **dict.fromkeys(("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN"), ("float32",)),
+    **dict.fromkeys(("LSTM", "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), ("float32",)),
     "SVDF": ("float32", "int8"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": ("float32", "int8", "int16"),
     **dict.fromkeys(("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE"), SCHEMES),
@@ -67,7 +69,7 @@ def assert_near_float(case, graph, ours):
 
 
 def test_every_rule_has_cases():
-    assert {*WRITERS, *STATEFUL, *SIGNAL} == set(RULES)
+    assert {*WRITERS, *STATEFUL, *SIGNAL, *flex.RULES, *tensor_lists.RULES} == set(RULES)
 
 
 @pytest.mark.parametrize("kind", WRITERS)

@@ -74,7 +74,7 @@ def test_a_variable_tensor_that_another_operator_reads_is_refused():
     c.file.operator(
         "NEG", c.file.subgraph.operators[0].inputs[18:19], [c.file.output((), "float32")]
     )
-    with pytest.raises(me.Error, match="must belong to one LSTM or SVDF alone"):
+    with pytest.raises(me.Error, match="must belong to one recurrent layer alone"):
         load(c.file)
 
 
@@ -82,9 +82,9 @@ def test_an_lstm_runs_on_a_core():
     assert_runs_as_tflite_micro(lstm("int8", 4), target="cortex-m4")
 
 
-def test_an_lstm_with_another_activation_is_refused():
-    with pytest.raises(me.Error, match="an LSTM with the activation RELU is not supported"):
-        load(lstm("float32", 2, fusedActivationFunction=1).file)
+def test_an_integer_lstm_with_another_activation_is_refused():
+    with pytest.raises(me.Error, match="export it in float"):
+        load(lstm("int8", 2, fusedActivationFunction=1).file)
 
 
 @pytest.mark.parametrize(
