@@ -139,7 +139,8 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
     yield "import", graph
     graph = yield from apply_passes(graph, _interface_passes(translation, options), inside=())
     if not translation.is_canonical:
-        passes = (fold_into_layers, partial(fuse_qdq, translation.dequantized), propagate_layout)
+        fuse = partial(fuse_qdq, translation.dequantized, is_exact=translation.is_exact)
+        passes = (fold_into_layers, fuse, propagate_layout)
         graph = yield from apply_passes(graph, passes)
     yield from apply_passes(graph, _outer_passes(graph, options), inside=())
 

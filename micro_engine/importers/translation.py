@@ -18,5 +18,8 @@ class Translation:
     is_canonical: bool = True
     # For each float constant that the file stores as integers, their type.
     dequantized: Mapping[Tensor, ElementType] = field(default_factory=dict)
+    # Whether a layer between Dequantize and Quantize must give what it gives in float, and so may
+    # sum in integers but not requantise in them.
+    is_exact: bool = False
     # The inputs that the importer has pinned, by their positions among the file's.
     pinned: Mapping[int, Array] = field(default_factory=dict)

@@ -24,6 +24,11 @@ def prepare(graph: Graph) -> Graph:
         ),
         "the model computes nothing in float, so there is nothing to quantise",
     )
+    require(
+        not any(traits_of(n).has_filters and n.output.dtype == "int32" for n in all_nodes(graph)),
+        "its layers already run on integers, with scales that float arithmetic applies; "
+        "compile it as it is, or quantise the float model",
+    )
     widen = cache(lambda filters: Tensor.constant(filters.name, real_filters(filters)))
 
     def with_float_filters(node: Node) -> Node:

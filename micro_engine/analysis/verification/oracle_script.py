@@ -18,6 +18,7 @@ _Values = dict[str, Any]
 _Run = Callable[[list[Any]], _Values]
 
 _ARENA_BYTES = 1 << 28
+_INTEGER_NODES = ("QLinear", "QAttention", "MatMulInteger", "DynamicQuantize")
 
 
 def _tflite_micro(path: Path, layers: bool) -> _Run:
@@ -86,9 +87,9 @@ def _onnxruntime(path: Path, layers: bool) -> _Run:
                 model.graph.output.add().name = name
             names |= {f"{number}/{port}": name} if name else {}
     # ONNX Runtime's integer kernels saturate on x86 without VNNI. So it may not fuse QDQ nodes into
-    # them, and a model that has QLinear nodes gets their exact variants.
+    # them, and a model that has integer nodes gets their exact variants.
     options, levels = runtime.SessionOptions(), runtime.GraphOptimizationLevel
-    has_integer_nodes = any(node.op_type.startswith("QLinear") for node in model.graph.node)
+    has_integer_nodes = any(node.op_type.startswith(_INTEGER_NODES) for node in model.graph.node)
     options.graph_optimization_level = (
         levels.ORT_ENABLE_ALL if has_integer_nodes else levels.ORT_DISABLE_ALL
     )

@@ -60,7 +60,11 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
         source_outputs=tuple(len(node.outputs) for node in file.main.nodes),
     )
     return Translation(
-        graph, is_canonical=False, dequantized=scope.notes.dequantized, pinned=pinned_values(inputs)
+        graph,
+        is_canonical=False,
+        dequantized=scope.notes.dequantized,
+        is_exact=bool(scope.notes.exact),
+        pinned=pinned_values(inputs),
     )
 
 

@@ -35,6 +35,8 @@ class Notes:
     dequantized: dict[Tensor, ElementType] = field(default_factory=dict)
     # Each constant's type in the file, which may be one that we widen, such as int4.
     stored_types: dict[Tensor, str] = field(default_factory=dict)
+    # Dequantised tensors whose readers must give what float gives, and may not round as int8 does.
+    exact: set[Tensor] = field(default_factory=set)
     padded: dict[Tensor, Padded] = field(default_factory=dict)
     constants: dict[Stored, Tensor] = field(default_factory=dict)  # those that have been read
 

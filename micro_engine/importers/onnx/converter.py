@@ -13,8 +13,10 @@ from micro_engine.importers.onnx import (
     attention,
     control,
     detection,
+    dynamic,
     einsum,
     elementwise,
+    fused,
     indexing,
     layers,
     loop,
@@ -22,6 +24,7 @@ from micro_engine.importers.onnx import (
     normalization,
     padding,
     pooling,
+    qonnx,
     quantized,
     recurrent,
     reductions,
@@ -36,6 +39,7 @@ from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Refer
 
 _FAMILIES = (
     *(loop, sequences),
+    *(dynamic, fused, qonnx),
     *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
     *(normalization, pooling, quantized, recurrent, reductions, resize, shapes, spectra),
 )

@@ -60,7 +60,8 @@ def _bias(context: NodeContext) -> list[Tensor]:
     return [context.input(2)] if context.optional(2) else []
 
 
-def convolution(context: NodeContext) -> Tensor:
+def convolution_of(context: NodeContext) -> tuple[ops.Conv2D, Array]:
+    """The operator for a node with Conv's attributes and first inputs, and its OHWI weights."""
     (weights, axes, groups), source = _kernel(context), context.input(0)
     require(
         weights.shape[1] * groups == source.shape[1],
@@ -71,7 +72,12 @@ def convolution(context: NodeContext) -> Tensor:
         pair([axis.dilation for axis in axes], 1),
         pair([axis.pads for axis in axes], (0, 0)),
     )
-    constants = filters(context, context.input(1), weights.transpose(TO_NHWC)), *_bias(context)
+    return op, weights.transpose(TO_NHWC)
+
+
+def convolution(context: NodeContext) -> Tensor:
+    (op, weights), source = convolution_of(context), context.input(0)
+    constants = filters(context, context.input(1), weights), *_bias(context)
     return as_nhwc(context, source, lambda image: context.emit(op, image, *constants))
 
 

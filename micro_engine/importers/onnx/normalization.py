@@ -1,6 +1,9 @@
 """Rules for the normalisations."""
 
 from collections.abc import Iterable
+from functools import partial, reduce
+
+import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import require
@@ -31,7 +34,8 @@ def _mean(context: NodeContext, x: Tensor, axes: Iterable[int]) -> Tensor:
 def _inverse_root(context: NodeContext, variance: Tensor) -> Tensor:
     context.ignore("stash_type")
     expect_dtype(variance, "float32")
-    shifted = context.binary("add", variance, context.attribute("epsilon", 1e-5))
+    epsilon = 1e-12 if context.node.kind.startswith("com.microsoft.") else 1e-5
+    shifted = context.binary("add", variance, context.attribute("epsilon", epsilon))
     return context.emit(ops.Unary("rsqrt"), shifted)
 
 
@@ -97,6 +101,46 @@ def root_mean_square(context: NodeContext) -> Tensor:
     )
 
 
+def _summed(context: NodeContext, *terms: Tensor | None) -> Tensor:
+    return reduce(partial(context.binary, "add"), filter(None, terms))
+
+
+def skip(context: NodeContext) -> Outputs:
+    """ONNX Runtime's normalisations of a residual sum, which is their fourth output.
+
+    Their second and third are for training, and ONNX Runtime leaves them unwritten on a CPU.
+    """
+    is_simplified = "Simplified" in context.node.kind
+    require(not any(context.node.outputs[1:3]), "its mean and deviation are not supported")
+    bias = context.optional(3 if is_simplified else 4)
+    total = _summed(context, context.input(0), context.input(1), bias)
+    if is_simplified:
+        result = root_mean_square(context.on(total, context.input(2)))
+    else:
+        result = layer(context.on(total, context.input(2), context.optional(3)))[0]
+    return [result, total, total, total][: len(context.node.outputs)]
+
+
+def embedding(context: NodeContext) -> Outputs:
+    """EmbedLayerNormalization: the sum of three embeddings, normalised; and each row's length."""
+    context.ignore("mask_index_type")
+    words, emit = context.input(0), context.emit
+    require(words.type.rank == 2, f"{words.type} is not a batch of sequences")
+    emit.reserve("int32", words.shape[1])
+    places = context.optional(8) or emit.constant(np.arange(words.shape[1]))
+    lookups = ((2, words), (3, places), (4, context.optional(1)))
+    total = _summed(
+        context, *(at and emit(ops.Gather(), context.input(i), at) for i, at in lookups)
+    )
+    result = layer(context.on(total, context.input(5), context.input(6)))[0]
+    lengths = emit.constant(np.zeros(words.shape[0]))
+    if mask := context.optional(7):
+        lengths = emit(
+            ops.Reduce("sum", (1,)), context.cast(context.binary("equal", mask, 1), "int32")
+        )
+    return result, lengths, total
+
+
 def local_response(context: NodeContext) -> Tensor:
     """The mean square over a window of channels is an average pool along them."""
     x, size = context.input(0), context.required("size", int)
@@ -123,4 +167,8 @@ RULES: dict[str, Rule] = {
     "LRN": local_response,
     "LayerNormalization": layer,
     "RMSNormalization": root_mean_square,
+    "SimplifiedLayerNormalization": root_mean_square,
+    "com.microsoft.EmbedLayerNormalization": embedding,
+    "com.microsoft.SkipLayerNormalization": skip,
+    "com.microsoft.SkipSimplifiedLayerNormalization": skip,
 }

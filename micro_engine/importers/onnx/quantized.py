@@ -14,7 +14,7 @@ from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
 from micro_engine.importers.onnx import elementwise, layers, movement, pooling, reductions
-from micro_engine.importers.onnx.context import NodeContext, Rule
+from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
 from micro_engine.importers.onnx.dtypes import dtype_name
 from micro_engine.ops.operands import INTEGERS, axis_of, expect_choice, expect_dtype
 
@@ -154,14 +154,21 @@ def of_two(rule: Rule, context: NodeContext) -> Tensor:
     return _between(rule, context, [_real(context, 0), _real(context, 3)], 6)
 
 
-def pool(rule: Rule, context: NodeContext) -> Tensor:
-    if not context.attribute("channels_last", 0):
-        return of_one(rule, context)
+def channels_last(rule: Rule, context: NodeContext) -> Tensor:
+    """`rule`, on a first input and an output that have their channels last."""
     last = context.input(0).type.rank - 1
     image = context.transpose(context.input(0), (0, last, *range(1, last)))
-    return context.transpose(
-        of_one(rule, context.on(image, *context.inputs[1:])), (0, *range(2, last + 1), 1)
-    )
+    result = rule(context.on(image, *context.inputs[1:]))
+    assert isinstance(result, Tensor)
+    return context.transpose(result, (0, *range(2, last + 1), 1))
+
+
+def in_either_layout(rule: Rule, context: NodeContext) -> Tensor | Outputs:
+    return channels_last(rule, context) if context.attribute("channels_last", 0) else rule(context)
+
+
+def pool(rule: Rule, context: NodeContext) -> Tensor | Outputs:
+    return in_either_layout(partial(of_one, rule), context)
 
 
 def concatenate(context: NodeContext) -> Tensor:
@@ -181,10 +188,12 @@ def where(context: NodeContext) -> Tensor:
 
 _OF_ONNX_RUNTIME: dict[str, Rule] = {
     "DequantizeLinear": dequantize,
+    "NhwcMaxPool": partial(channels_last, pooling.RULES["MaxPool"]),
     "QGemm": gemm,
     "QLinearAdd": partial(of_two, elementwise.RULES["Add"]),
     "QLinearAveragePool": partial(pool, pooling.RULES["AveragePool"]),
     "QLinearConcat": concatenate,
+    "QLinearConv": partial(in_either_layout, convolution),
     "QLinearGlobalAveragePool": partial(pool, pooling.RULES["GlobalAveragePool"]),
     "QLinearLeakyRelu": partial(of_one, elementwise.RULES["LeakyRelu"]),
     "QLinearMul": partial(of_two, elementwise.RULES["Mul"]),

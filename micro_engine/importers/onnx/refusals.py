@@ -11,8 +11,8 @@ _NAMED_NODES = 3  # of each kind, in a message
 
 _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
-    ("DynamicQuantize", "MatMulInteger", "ConvInteger"): "The model is quantised dynamically. "
-    "Use the float model with `micro-engine quantize`, or ONNX Runtime's quantize_static.",
+    (".nchwc.", "com.ms.internal."): "The model was optimised for one processor. "
+    "Save it from ONNX Runtime at the level ORT_ENABLE_EXTENDED, or use the original.",
     ("NonZero", "Unique", "Compress"): "A shape depends on input data. "
     f"Export the model with fixed sizes, {_CUT}.",
     ("com.microsoft.",): "Save the model without ONNX Runtime's graph optimisations.",

@@ -23,11 +23,16 @@ from micro_engine.passes.qdq import integer_forms as forms
 from micro_engine.passes.qdq.integer_forms import Affine, Table
 
 
-def fuse_qdq(dequantized: Mapping[Tensor, ElementType], graph: Graph) -> Graph:
-    """`dequantized` gives, for a float constant that was stored as integers, their type."""
+def fuse_qdq(
+    dequantized: Mapping[Tensor, ElementType], graph: Graph, is_exact: bool = False
+) -> Graph:
+    """`dequantized` gives, for a float constant that was stored as integers, their type.
+
+    With `is_exact`, nothing rounds in fixed point. A layer sums integers, and the rest is float.
+    """
     if not any(map(dequantizes, graph.nodes)):
         return graph
-    rewriter = _Rewriter(_wanted(graph), dequantized)
+    rewriter = _Rewriter({} if is_exact else _wanted(graph), dequantized, is_exact)
     for node in graph.nodes:
         rewriter.add(node)
     nodes = rewriter.draft.needed_for(graph.results)
@@ -81,6 +86,7 @@ class _Rewriter:
 
     wanted: Mapping[Tensor, ElementType]
     dequantized: Mapping[Tensor, ElementType]
+    is_exact: bool
     draft: Draft = field(default_factory=Draft)
     integers: dict[Tensor, Tensor] = field(default_factory=dict)
     # Float tensors that are a simple function of one integer tensor, and may yet be quantised.
@@ -96,7 +102,7 @@ class _Rewriter:
             function, target = self._follow(node), self.wanted.get(node.outputs[0])
             integer = integer or (function.quantize(emit, target) if function and target else None)
         if not integer:
-            self.draft.nodes.append(node)
+            self.draft.nodes.append(self._summing_integers(emit, node) or node)
             return
         output = node.output
         op: Operator = ops.Dequantize() if output.dtype == "float32" else ops.Quantize(output.dtype)
@@ -106,6 +112,15 @@ class _Rewriter:
             self.draft.nodes.append(node)
         else:
             self.draft.nodes.append(Node(node.name, op, (integer,), (output,), node.origins))
+
+    def _summing_integers(self, emit: Emitter, node: Node) -> Node | None:
+        """If it `is_exact`, a float layer on an integer input: the last of the nodes for that."""
+        source = self.integers.get(node.inputs[0]) if traits_of(node).has_filters else None
+        if self.is_exact and source and node.output.dtype == "float32":
+            with suppress(Error):
+                real = forms.exact_layer(emit, node, source)
+                return replace(node, op=ops.Reshape(real.shape), inputs=(real,))
+        return None
 
     def _find(self, emit: Emitter, tensor: Tensor) -> Tensor | None:
         """The integer form of an operand. That of a constant or an input is made here."""
@@ -128,7 +143,10 @@ class _Rewriter:
             return self._find(emit, node.inputs[0])
         if quantizes(node):
             target, source = _signed(output.dtype, output.type.quantization), node.inputs[0]
-            return target and forms.quantize(emit, self.integers.get(source, source), target)
+            integer = self.integers.get(source, source)
+            is_rounded = (integer.dtype, integer.type.quantization) != target
+            source = source if self.is_exact and is_rounded else integer
+            return target and forms.quantize(emit, source, target)
         target = self.wanted.get(output)
         if selected := _selected_from(node):
             return self._selection(emit, node, selected, target)

@@ -11,8 +11,9 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Draft, Emitter, Node, Origin, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
+from micro_engine.ops.activation import activation_of
 from micro_engine.ops.product import biases
-from micro_engine.ops.traits import OutputScale, traits_of
+from micro_engine.ops.traits import OutputScale, traits_of, with_fields
 
 _MAX_BIAS = 1 << 30  # leaves half of an int32 for the products
 
@@ -60,6 +61,22 @@ def _layer(
     term = emit.constant(steps, "int32" if source.dtype == "int8" else "int64")
     op = replace(op, dtype=None if target.dtype == source.dtype else target.dtype)
     return emit(op, source, filters, term, quantization=target.quantization)
+
+
+def exact_layer(emit: Emitter, node: Node, source: Tensor) -> Tensor:
+    """A float layer's result, from the int32 sums of its quantised filters on `source`."""
+    filters, activation = node.inputs[1], activation_of(node)
+    if not (own := filters.type.quantization):  # FINN leaves whole numbers as floats
+        steps = np.nan_to_num(filters.value).clip(-128, 127).astype(np.int8)
+        require(np.array_equal(steps, filters.value), "its filters are not quantised")
+        filters = Tensor.constant(filters.name, steps, own := Quantization.per_tensor(1))
+    op = with_fields(node, activation="none", finite=False, dtype="int32").op
+    real = emit(ops.Cast("float32"), emit(op, source, filters))
+    scales = np.multiply(own.scales, source.type.scale)
+    real = emit(ops.Binary("mul"), real, emit.constant(scales, "float32"))
+    if biases(node).any() or activation != "none":
+        real = emit(ops.Add(activation), real, emit.constant(biases(node), "float32"))
+    return real
 
 
 def _blend(emit: Emitter, node: Node, source: Tensor, target: ElementType) -> Tensor:

@@ -88,6 +88,15 @@ def onnx_runtime(path, samples):
     return onnxruntime.InferenceSession(path, options).run(None, samples)
 
 
+def optimized(path, level):
+    """The file that ONNX Runtime saves at a level such as "ENABLE_ALL"."""
+    options, saved = onnxruntime.SessionOptions(), path.with_name("optimized.onnx")
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    options.optimized_model_filepath, options.log_severity_level = str(saved), 4
+    onnxruntime.InferenceSession(path, options)
+    return saved
+
+
 def assert_close(found, expected, tolerance=1e-4):
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)

@@ -181,7 +181,7 @@ def test_an_operator_means_what_its_opset_says(name, tmp_path):
 
 def test_the_manual_lists_every_operator():
     words = re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text())
-    assert {kind.removeprefix("com.microsoft.") for kind in RULES} <= set(words)
+    assert {kind.rpartition(".")[2] for kind in RULES} <= set(words)
 
 
 def test_every_decomposition_runs_as_c(tmp_path):

@@ -12,6 +12,7 @@ from micro_engine.graph import Evaluator
 from tests.importers.tflite.case import Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import oracles
+from tests.support.detectors import random_anchors, write_post_process
 from tests.support.graphs import assert_matches_reference, assert_same
 from tests.support.pooled import pooled
 from tests.support.tflite_files import TfliteFile
@@ -159,6 +160,25 @@ def test_a_network_converts_only_at_its_edges():
     graph = assert_gives_litert(network(), sample)
     assert sum(isinstance(node.op, ops.Quantize) for node in graph.nodes) == 3
     assert [port.tensor.dtype for port in graph.outputs] == ["uint8", "int32"]
+
+
+def test_a_detector_suppresses_the_scores_of_its_last_layer():
+    rng, file = np.random.default_rng(0), TfliteFile()
+    boxes, logits = (file.input((1, 60, 4), "uint8", 1 / 64, 128) for _ in range(2))
+    offsets, scores = (
+        file.tensor((1, 60, 4), "uint8", 0.03, 120),
+        file.tensor((1, 60, 4), "uint8", 1 / 256),
+    )
+    file.operator("ADD", [boxes, boxes], [offsets], "AddOptions")
+    file.operator("LOGISTIC", [logits], [scores])
+    anchors = random_anchors(rng, 60)
+    operator = write_post_process(file, offsets, scores, anchors, nms_score_threshold=0.5)
+    operator.inputs[2] = file.constant(np.uint8(anchors * 200), scale=1 / 200)
+    inputs = list(rng.integers(0, 256, (2, 1, 60, 4), np.uint8))
+    inputs[1][0, :, 1] = rng.permutation(60) * 2 + 130  # ties in the scores may go either way
+    inputs[1][0, :, 2:] //= 2
+    graph = assert_gives_litert(file, *inputs)
+    assert "uint8" not in {node.outputs[0].dtype for node in graph.nodes}
 
 
 @pytest.mark.parametrize("options", [{}, {"updatable": True}, {"optimize": "flash"}])

@@ -1,0 +1,172 @@
+"""The fused operators of ONNX Runtime, against itself."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+
+import micro_engine as me
+from micro_engine.graph import Evaluator
+from tests.importers.onnx.models import Net, assert_close, check, kinds, onnx_runtime, optimized
+from tests.importers.onnx.test_quantized import Samples
+
+MICROSOFT = {"domain": "com.microsoft"}
+ACTIVATIONS = [
+    lambda n, x: n.Relu(x),
+    lambda n, x: n.Sigmoid(x),
+    lambda n, x: n.Tanh(x),
+    lambda n, x: n.LeakyRelu(x, alpha=0.3),
+    lambda n, x: n.Clip(x, -0.2, 0.7),
+    lambda n, x: n.HardSigmoid(x, alpha=0.4, beta=0.3),
+    lambda n, x: n.HardSwish(x),
+    lambda n, x: n.Elu(x, alpha=0.7),
+    lambda n, x: n.Selu(x),
+    lambda n, x: n.Softplus(x),
+    lambda n, x: n.Softsign(x),
+]
+
+
+def saved_kinds(path):
+    return {node.op_type for node in onnx.load(path).graph.node}
+
+
+@pytest.mark.parametrize("level", ["ENABLE_BASIC", "ENABLE_EXTENDED"])
+def test_a_graph_that_the_optimiser_saved_gives_the_original(level, tmp_path):
+    net = Net()
+    image, rows, cube = net.input(1, 3, 5, 5), net.input(4, 6), net.input(2, 4, 6)
+    outputs = [each(net, net.conv(image, 3, 3)) for each in ACTIVATIONS]
+    outputs += [
+        each(net, net.Gemm(rows, net.weights(6, 5), net.weights(5))) for each in ACTIVATIONS
+    ]
+    residual = net.Add(cube, net.Add(net.MatMul(cube, net.weights(6, 6)), net.weights(6)))
+    mean_square = net.ReduceMean(net.Pow(cube, 2.0), [-1])
+    outputs += [
+        net.Div(net.MatMul(cube, net.Transpose(cube, perm=[0, 2, 1])), 3.0),
+        net.LayerNormalization(residual, net.weights(6), net.weights(6)),
+        net.Mul(net.Div(cube, net.Sqrt(net.Add(mean_square, 1e-3))), net.weights(6)),
+    ]
+    original = net.save(tmp_path, *outputs)
+    path = optimized(original, level)
+    if level == "ENABLE_EXTENDED":
+        assert saved_kinds(path) >= {"FusedConv", "FusedGemm", "FusedMatMul"}
+    found = Evaluator(me.load(path))(*net.samples.values())
+    assert_close(found, onnx_runtime(original, net.samples))
+
+
+def test_a_quantised_graph_with_its_channels_last_stays_integer(tmp_path):
+    net, path = Net(), tmp_path / "quantized.onnx"
+    x = net.MaxPool(net.conv(net.input(1, 3, 6, 6), 3, 4), kernel_shape=[2, 2])
+    original, unsigned = net.save(tmp_path, net.conv(x, 4, 5)), QuantType.QUInt8
+    options = {"activation_type": unsigned, "weight_type": unsigned}
+    quantize_static(original, path, Samples(net.samples), QuantFormat.QOperator, **options)
+    graphs = me.load(optimized(path, "ENABLE_ALL")), me.load(path)
+    assert_close(*(Evaluator(graph)(*net.samples.values()) for graph in graphs), tolerance=0)
+
+
+def mask(net, *shape, below=2):
+    name = net.input(*shape, dtype="int32")
+    net.samples[name] = np.int32(net.random.integers(0, below, shape))
+    net.samples[name][..., 0] = 1
+    return name
+
+
+def attention(net, x, *inputs, **attributes):
+    size = sum(attributes.get("qkv_hidden_sizes", [6] * 3))
+    constants = net.weights(6, size), net.weights(size)
+    return net.Attention(x, *constants, *inputs, num_heads=2, **attributes, **MICROSOFT)
+
+
+def lengths(net):
+    name = net.input(2, dtype="int32")
+    net.samples[name] = np.int32([3, 1])
+    return name
+
+
+def blocks(net, bits, points):
+    """A depth of 40 in blocks of 16."""
+    weights = net.random.integers(0, 256, (5, 3, 2 * bits), np.uint8)
+    packed = net.random.integers(0, 256, (5, -(-3 * bits // 8)), np.uint8)
+    inputs = weights, net.weights(5, 3) / 9, packed if points else "", "", net.weights(5)
+    sizes = {"K": 40, "N": 5, "bits": bits, "block_size": 16}
+    return net.MatMulNBits(net.input(2, 3, 40), *inputs, **sizes, **MICROSOFT)
+
+
+def skip(net, kind, x, *constants):
+    outputs = getattr(net, kind)(x, net.input(2, 4, 6), *constants, outputs=4, **MICROSOFT)
+    net.nodes[-1].output[1] = net.nodes[-1].output[2] = ""
+    return net.Concat(outputs[0], outputs[3], axis=0)
+
+
+def embedding(net):
+    tables = net.weights(9, 6), net.weights(7, 6), net.weights(2, 6), net.weights(6), net.weights(6)
+    indices = mask(net, 2, 4, below=9), mask(net, 2, 4)
+    y, count = net.EmbedLayerNormalization(
+        *indices, *tables, mask(net, 2, 4), outputs=2, **MICROSOFT
+    )
+    return net.Add(y, net.Reshape(net.Cast(count, to=1), [2, 1, 1]))
+
+
+# Each takes a Net and an input of [2, 4, 6].
+CASES = {
+    "conv with Z": lambda n, x: n.FusedConv(
+        x, n.weights(4, 4, 1), n.weights(4), x, activation="Relu", **MICROSOFT
+    ),
+    "conv with Z alone": lambda n, x: n.FusedConv(x, n.weights(4, 4, 1), "", x, **MICROSOFT),
+    "thresholded gemm": lambda n, x: n.FusedGemm(
+        n.Flatten(x),
+        n.weights(24, 5),
+        activation="ThresholdedRelu",
+        activation_alpha=0.3,
+        **MICROSOFT,
+    ),
+    "transposed": lambda n, x: n.FusedMatMul(
+        x, n.weights(5, 4), transA=1, transB=1, alpha=0.5, **MICROSOFT
+    ),
+    "batches": lambda n, x: n.FusedMatMul(
+        x, x, transBatchA=1, transBatchB=1, transB=1, **MICROSOFT
+    ),
+    "skip": lambda n, x: skip(n, "SkipLayerNormalization", x, *n.weights(3, 6)),
+    "simplified skip": lambda n, x: skip(
+        n, "SkipSimplifiedLayerNormalization", x, *n.weights(2, 6)
+    ),
+    "simplified": lambda n, x: n.SimplifiedLayerNormalization(x, n.weights(6), epsilon=0.1),
+    "embedding": lambda n, x: n.Add(embedding(n), x),
+    "attention": lambda n, x: attention(n, x, scale=0.7, qkv_hidden_sizes=[4, 4, 8]),
+    "causal": lambda n, x: attention(n, x, mask(n, 2, 4), unidirectional=1),
+    "lengths": lambda n, x: attention(n, x, lengths(n), mask_filter_value=-2.0),
+    "biased": lambda n, x: attention(n, x, mask(n, 2, 4, 4), "", n.weights(1, 2, 4, 4)),
+    "multi-head": lambda n, x: n.MultiHeadAttention(
+        x,
+        n.input(2, 5, 6),
+        n.input(2, 5, 4),
+        n.weights(16),
+        mask(n, 2, 5),
+        num_heads=2,
+        **MICROSOFT,
+    ),
+    "four bits": lambda n, x: blocks(n, 4, points=False),
+    "four bits and zero points": lambda n, x: blocks(n, 4, points=True),
+    "two bits": lambda n, x: blocks(n, 2, points=True),
+    "eight bits": lambda n, x: blocks(n, 8, points=True),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fused_operator_gives_onnx_runtime(name, tmp_path):
+    net = Net()
+    graph = check(net, tmp_path, CASES[name](net, net.input(2, 4, 6)))
+    assert not name.startswith("four bits") or "Conv2D" in kinds(graph)
+
+
+@pytest.mark.parametrize(
+    ("message", "attributes"),
+    [
+        ("activation 'Mystery' is not one of", {"activation": "Mystery"}),
+        ("takes 2 activation_params", {"activation": "Clip", "activation_params": [0.0]}),
+    ],
+)
+def test_an_unknown_activation_is_refused(message, attributes, tmp_path):
+    net = Net()
+    y = net.FusedConv(net.input(1, 1, 2), net.weights(1, 1, 1), **attributes, **MICROSOFT)
+    with pytest.raises(me.Error, match=message):
+        me.load(net.save(tmp_path, y))
