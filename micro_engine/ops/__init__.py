@@ -8,6 +8,7 @@ from micro_engine.ops.conversion import Cast, Dequantize, Quantize
 from micro_engine.ops.frame import ReadFrame
 from micro_engine.ops.indexing import Gather, UpdateSlice
 from micro_engine.ops.lookup import Lookup
+from micro_engine.ops.lstm_variants import VariantLstmCell
 from micro_engine.ops.microfrontend import (
     AutoScale,
     IntegerLog,
@@ -70,6 +71,7 @@ __all__ = [
     "Transpose",
     "Unary",
     "UpdateSlice",
+    "VariantLstmCell",
     "While",
     "WindowFrames",
 ]

@@ -27,6 +27,7 @@ from tests.support.families import (
 )
 from tests.support.graphs import Sketch, random_inputs, variable
 from tests.support.layers import add_product, pick, source
+from tests.support.operators import variant_lstm_cell
 from tests.support.vectors import as_float, gate
 
 # The shapes of inputs and filters where a tile of pixels spans several rows of work.
@@ -149,6 +150,9 @@ def other_operators(rng):
         terms = [variable((2, 20), dtype, scale) for _ in range(2)]
         cell, result = variable((2, 5), dtype, scale), 2**-7 if hidden else scale
         sketch.add(ops.LstmCell(3.0, hidden), *terms, cell, scale=result)
+    for gates, normalizes in ((3, False), (4, True)):
+        op, inputs, own = variant_lstm_cell(rng, gates, normalizes)
+        sketch.add(op, *inputs, scale=own.scales[0], zero_point=own.zero_points[0])
     for before, after in (("float32", "int16"), ("int8", "float32"), ("int32", "int64")):
         sketch.add(ops.Cast(after), variable((3, 7), before))
     table = Tensor.constant("table", rng.integers(-128, 128, 256, np.int8))

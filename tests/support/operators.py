@@ -92,6 +92,17 @@ def _operations(dtype):
     yield ops.WindowFrames(2), x(2, 9), constant([0.5, 1, 0.25], "float32")
 
 
+def variant_lstm_cell(rng, gates, normalizes):
+    """The operator, its inputs and its output's quantisation."""
+    factors = [tuple(rng.uniform(0, most, gates).tolist()) for most in (2e-5, 2e-5, 2e-5, 1e-4)]
+    op = ops.VariantLstmCell(*factors[: 3 + normalizes], clip=30000 * normalizes)
+    inputs = [variable((2, 5 * gates), "int32", 1) for _ in range(2)]
+    inputs.append(variable((2, 5), "int16", 2**-12))
+    for dtype in ("int16", "int16", "int32"):
+        inputs.append(Tensor.constant("constant", rng.integers(-30000, 30000, (gates, 5), dtype)))
+    return op, inputs, Quantization.per_tensor(2**-7, 3)
+
+
 def example_nodes():
     """A quantised operator comes with its input's quantisation, with another, and with its own."""
     for dtype, own in QUANTIZATIONS.items():
@@ -109,6 +120,7 @@ def example_nodes():
     words, shifts = variable((3, 4), "int32"), variable((3,), "int32")
     yield node_of(ops.AutoScale(), [variable((3, 4), "int16")])
     yield node_of(ops.IntegerLog(64), [words])
+    yield node_of(*variant_lstm_cell(np.random.default_rng(0), 4, normalizes=True))
     yield node_of(ops.IntegerSqrt(), [variable((3, 4), "int64"), shifts])
     yield node_of(ops.Pcan(6), [words, words, Tensor.constant("gains", np.arange(125, dtype="i2"))])
     yield node_of(ops.SpectralSubtraction((1, 2), (3, 2), 1, 2), [words, variable((4,), "int32")])

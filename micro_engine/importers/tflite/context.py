@@ -92,6 +92,7 @@ class NodeContext(NodeInputs):
     scope: Scope
     name: str  # for its nodes; inside a subgraph, `origin` is the main graph's node
     input_dtypes: tuple[str, ...]  # as the file states them, of those that are present
+    intermediates: tuple[FileTensor, ...] = ()  # they hold only the scales inside an int8 LSTM
     is_uint8: bool = False  # its int8 tensors stand for uint8 ones, and must round as those do
 
     def present(self) -> list[Tensor]:

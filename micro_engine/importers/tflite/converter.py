@@ -155,6 +155,8 @@ class _Scope:
                 context = NodeContext(
                     draft, operator, self.caller or own, operands, declared, self, own.name, dtypes
                 )
+                inner = tuple(subgraph.tensors[index] for index in operator.intermediates)
+                context = replace(context, intermediates=inner) if inner else context
                 tensors.update(zip(operator.outputs, self._apply(operator, context), strict=True))
         outputs = tuple(map(find, subgraph.outputs))
         self._expect_shapes(outputs)

@@ -11,7 +11,9 @@ from micro_engine.errors import require
 from micro_engine.graph import Emitter, Quantization, Tensor
 from micro_engine.importers.tflite import recurrent
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
+from micro_engine.importers.tflite.tensors import variable
 from micro_engine.ops import composite
+from micro_engine.ops.fixed_point import single
 from micro_engine.ops.operands import expect_constant, expect_dtype
 from micro_engine.ops.recurrent import GATE
 
@@ -140,12 +142,17 @@ class _Lstm:
         return emit(multiply, recurrent.activate(emit, cell, self.options), show), cell
 
     def _integer_step(self, emit: Emitter, x: Tensor, hidden: Tensor, cell: Tensor) -> Outputs:
+        """In TFLite Micro's arithmetic where that has such an LSTM, and else in LiteRT's."""
+        kind = self.context.operator.kind
         require(
-            self.has_usual_gates
-            and not (self.projection or self.from_hidden.type.rank == 1)
-            and self.context.operator.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM",
-            "in integers it must be a plain UNIDIRECTIONAL_SEQUENCE_LSTM; export it in float",
+            recurrent.activation_name(self.options) == "TANH"
+            and self.from_hidden.type.rank == 2
+            and not kind.startswith("BIDIRECTIONAL"),
+            "in integers it must run in one direction, with tanh and full recurrent weights; "
+            "export it in float",
         )
+        if kind == "LSTM" or self.projection or not self.has_usual_gates:
+            return self._variant_step(emit, x, hidden, cell)
         rounded = self.context.scales_in_float32("product")
         dense = ops.FullyConnected(dtype="int16", scales_in_float32=rounded)
         terms = (
@@ -155,8 +162,69 @@ class _Lstm:
         op = ops.LstmCell(self._clip("Cell"), hidden.dtype)
         return emit.several(op, *terms, cell, quantization=hidden.type.quantization)
 
+    def _variant_step(self, emit: Emitter, x: Tensor, hidden: Tensor, cell: Tensor) -> Outputs:
+        """The five intermediates are the gates before their norms, and the hidden state before its
+        projection. LiteRT rounds each product and quotient of scales to float32."""
+        inner, shape = self.context.intermediates, (len(self.gates), self.units)
+        require(
+            x.dtype == "int8" and len(inner) == 5,
+            "in integers it needs an int8 input and five intermediates; export it in float",
+        )
+        steps = [
+            variable(inner[g]).type.scale if self.norms else GATE.scales[0] for g in self.gates
+        ]
+
+        def factors(source: Tensor, filters: Tensor) -> tuple[float, ...]:
+            own = filters.type.quantization
+            scales = np.reshape(own.scales if own else (), -1)
+            require(
+                len(scales) == filters.shape[0] and not np.ptp(scales.reshape(shape), axis=1).any(),
+                "each gate's weights need one scale",
+            )
+            pairs = zip(scales[:: self.units], steps, strict=True)
+            return tuple(single(single(scale * source.type.scale) / step) for scale, step in pairs)
+
+        def stacked(vectors: dict[int, Tensor]) -> Tensor:
+            for vector in vectors.values():
+                expect_dtype(vector, "int16")
+            rows = [vectors[g].value if g in vectors else np.zeros(self.units) for g in self.gates]
+            return emit.constant(rows, "int16")
+
+        def limit(what: str, tensor: Tensor) -> int:
+            return int(min(single(self._clip(what) / tensor.type.scale), tensor.type.limits[1]))
+
+        seen = {gate: each.type.scale * cell.type.scale for gate, each in self.peepholes.items()}
+        op = ops.VariantLstmCell(
+            factors(x, self.from_input),
+            factors(hidden, self.from_hidden),
+            tuple(single(seen.get(g, 0) / step) for g, step in zip(self.gates, steps, strict=True)),
+            tuple(each.type.scale for each in self.norms.values()),
+            limit("Cell", cell),
+        )
+        dense = ops.FullyConnected(dtype="int32")
+        terms = (
+            emit(dense, x, self.from_input, *([] if self.norms else [self.bias])),
+            emit(dense, hidden, self.from_hidden),
+        )
+        constants = (
+            stacked(self.peepholes),
+            stacked(self.norms),
+            emit(ops.Reshape(shape), self.bias),
+        )
+        # Before a projection, LiteRT takes the hidden state's zero point with the other sign.
+        stated, wanted = variable(inner[4]).type, hidden.type.quantization
+        point = -stated.zero_point if self.projection else stated.zero_point
+        own = Quantization.per_tensor(stated.scale, point)
+        shown, cell = emit.several(op, *terms, cell, *constants, quantization=own)
+        if not self.projection:
+            return emit(ops.Reshape(shown.shape), shown, quantization=wanted), cell
+        dense = ops.FullyConnected(scales_in_float32="all")
+        shown = emit(dense, shown, *self.projection, quantization=wanted)
+        return _clipped(emit, shown, limit("Proj", variable(self.context.declared[0]))), cell
+
     def _clip(self, what: str) -> float:
-        return max(float(self.options[f"{what}Clip"]), 0.0)
+        clip = float(self.options[f"{what}Clip"])
+        return clip if clip > 0 else 0.0
 
     def run(self, ports: _Ports, way: recurrent.Way) -> Tensor:
         width = self.projection[0].shape[0] if self.projection else self.units
@@ -202,7 +270,7 @@ def _real(emit: Emitter, constant: Tensor) -> Tensor:
 
 def _clipped(emit: Emitter, x: Tensor, limit: float) -> Tensor:
     for function, bound in (("maximum", -limit), ("minimum", limit)) if limit else ():
-        x = emit(ops.Binary(function), x, emit.constant(bound, "float32"))
+        x = emit(ops.Binary(function), x, emit.constant(bound, x.dtype, x.type.quantization))
     return x
 
 

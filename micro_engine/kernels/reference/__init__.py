@@ -69,5 +69,6 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.Transpose: movement.strided,
     ops.Unary: unary.unary,
     ops.UpdateSlice: indexing.update_slice,
+    ops.VariantLstmCell: recurrent.variant_lstm_cell,
     ops.WindowFrames: spectrum.window_frames,
 }

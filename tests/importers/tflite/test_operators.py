@@ -21,8 +21,8 @@ from tests.support.pooled import pooled
 # test_state.py, test_recurrent.py and tests/lowering/test_control_flow.py have their tests.
 STATEFUL = {
     **dict.fromkeys(("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN"), ("float32",)),
-    **dict.fromkeys(("LSTM", "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), ("float32",)),
-    "SVDF": ("float32", "int8"),
+    **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), ("float32",)),
+    **dict.fromkeys(("LSTM", "SVDF"), ("float32", "int8")),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": ("float32", "int8", "int16"),
     **dict.fromkeys(("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE"), SCHEMES),
     **dict.fromkeys(("IF", "WHILE"), SCHEMES),

@@ -7,7 +7,7 @@ import micro_engine as me
 from micro_engine.graph import Evaluator
 from tests.importers.tflite.case import load
 from tests.support import oracles
-from tests.support.graphs import assert_matches_reference, assert_same
+from tests.support.graphs import assert_matches_reference, assert_same, random_inputs
 from tests.support.tflite_files import TfliteFile
 
 BATCH, STEPS, DEPTH, UNITS, WIDTH = 2, 3, 5, 6, 4
@@ -238,3 +238,76 @@ def test_weights_that_do_not_fit_are_refused(port, shape, message):
 def test_an_activation_that_gives_sign_bits_is_refused():
     with pytest.raises(me.Error, match="SIGN_BIT is not supported"):
         load(rnn(Layer(), [], fusedActivationFunction=SIGN_BIT))
+
+
+def integer_lstm(features, seed=0, cell_scale=2**-11, **options):
+    """With scales as TensorFlow's quantiser gives them. Some gates saturate."""
+    file, rng, units = TfliteFile(), np.random.default_rng(seed), 7 + seed % 2 * 9
+    width = units if "projection" not in features or "peepholes" in features else WIDTH
+    shape = (BATCH,) if "step" in features else (BATCH, STEPS)
+    x, own = (
+        file.input((*shape, DEPTH), scale=0.03, zero_point=-9),
+        {"scale": 0.009, "zero_point": 6},
+    )
+
+    def drawn(dtype, most, scale, *size):
+        values = rng.integers(-most, most + 1, size, dtype)
+        return file.constant(values, scale=scale * rng.uniform(0.5, 1.5))
+
+    def gates(feature, *arguments):
+        absent = [
+            feature not in ("", *features) or (g, "coupled" in features) == (0, 1) for g in range(4)
+        ]
+        return [-1 if each else drawn(*arguments) for each in absent]
+
+    states = [file.tensor((BATCH, width), **own), file.tensor((BATCH, units), "int16", cell_scale)]
+    for index in states:
+        file.subgraph.tensors[index].isVariable = True
+    inputs = [
+        x,
+        *gates("", np.int8, 127, 0.008, units, DEPTH),
+        *gates("", np.int8, 127, 0.03, units, width),
+        *gates("peepholes", np.int16, 32767, 3e-5, units)[:3],
+        *gates("", np.int32, 1 << (24 if "norm" in features else 12), 1e-4, units),
+        drawn(np.int8, 127, 0.005, width, units) if "projection" in features else -1,
+        drawn(np.int32, 5000, 4e-5, width) if "bias" in features else -1,
+        *states,
+        *gates("norm", np.int16, 32767, 5e-5, units),
+    ]
+    kind, table = (
+        ("LSTM",) * 2
+        if "step" in features
+        else ("UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM")
+    )
+    outputs = [file.output((), **own)]
+    operator = file.operator(
+        kind, inputs, outputs, f"{table}Options", fusedActivationFunction=TANH, **options
+    )
+    operator.intermediates = [file.tensor((), "int16", rng.uniform(3e-4, 9e-4)) for _ in range(4)]
+    operator.intermediates.append(file.tensor((), **own | {"scale": 0.0081}))
+    return file
+
+
+INTEGER_FORMS = [
+    ("step", {}),
+    ("coupled", {"cell_scale": 2**-15}),
+    ("peepholes", {"cellClip": 1.5, "cell_scale": 2**-9}),
+    ("projection", {"cell_scale": 2**-13}),
+    ("projection bias", {"projClip": 0.6}),
+    ("norm", {"cell_scale": 2**-10}),
+    ("step coupled peepholes norm projection bias", {}),
+]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(("features", "options"), INTEGER_FORMS)
+def test_an_int8_variant_equals_litert_bit_for_bit(features, options, seed):
+    file = integer_lstm(features.split(), seed, **options)
+    graph, rng = load(file), np.random.default_rng(seed)
+    samples, run = [random_inputs(rng, graph) for _ in range(15)], Evaluator(graph)
+    answers = oracles.litert_reference(file.bytes(), samples)
+    assert len(np.unique(answers)) > 50
+    np.testing.assert_array_equal([run(*inputs) for inputs in samples], answers)
+    if seed:
+        target = "cortex-m0plus" if "norm" in features else "host"
+        assert_matches_reference(graph, samples[:3], target=target)
