@@ -10,7 +10,7 @@ from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Emitter, Shape, Tensor, TensorType
 from micro_engine.ops import composite
-from micro_engine.ops.operands import axis_of
+from micro_engine.ops.operands import axis_of, expect_dtype
 
 MAX_LENGTH = 1 << 16
 
@@ -122,9 +122,10 @@ class TensorList(Tensor):
         self, emit: Emitter, index: Tensor, blank: TensorType | None = None, from_end: bool = False
     ) -> Tensor:
         """The item at an index that may be known only at run time."""
+        expect_dtype(index, "int32", "int64")
         require(index.type.size == 1, f"{index.name!r} must hold one integer")
         if index.data is not None:
-            return self.item(emit, self.position(int(index.value.item()), from_end=from_end), blank)
+            return self.item(emit, self.position(index.value.item(), from_end=from_end), blank)
         scalar = composite.reshape(emit, index, ())
         return emit(ops.Gather(from_end=from_end), self.stack(emit, blank), scalar)
 

@@ -42,10 +42,10 @@ def zeros(emit: Emitter, type_: TensorType) -> Tensor:
     return emit(BroadcastTo(type_.shape), zero)
 
 
-def checked(emit: Emitter, indices: Tensor, size: int) -> Tensor:
-    """The same integers. One that is not in `range(size)` ends the run with a status."""
+def checked(emit: Emitter, indices: Tensor, size: int, *, from_end: bool = False) -> Tensor:
+    """The indices as integers in `range(size)`. One that is outside ends the run with a status."""
     emit.reserve("int32", size)
-    return emit(Gather(), emit.constant(np.arange(size)), indices)
+    return emit(Gather(from_end=from_end), emit.constant(np.arange(size)), indices)
 
 
 def take(emit: Emitter, tensor: Tensor, ranges: dict[int, range]) -> Tensor:

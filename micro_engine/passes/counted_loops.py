@@ -1,7 +1,8 @@
 """Takes out of a loop of known count what exporters leave in it.
 
 That is a second counter, a condition of several tests, a check of an index that cannot fail, work
-that is the same in every turn, and a stack of all turns' results of which only the last is read.
+that is the same in every turn, a state that each turn transposes there and back, and a stack of all
+turns' results of which only the last is read.
 """
 
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ def simplify_counted_loops(graph: Graph) -> Graph:
             loop.merge_counters()
             loop.index_by_counters()
             loop.keep_last_rows(sole_readers)
+            loop.carry_transposed()
             loop.drop_copies()
             loop.hoist_invariants()
             new = loop.closed(uses)
@@ -140,6 +142,28 @@ class _Loop:
                     self.absorbed.append(reader)
                 last = self.after.draft.nodes.pop()
                 self.after.draft.nodes.append(replace(chain[-1][0], op=last.op, inputs=last.inputs))
+
+    def carry_transposed(self) -> None:
+        """Carries a state in the layout in which the body works on it, as a convolution's NHWC."""
+        for each in self.carried:
+            into = next((node for node in self.nodes if node.inputs == (each.argument,)), None)
+            back = next((node for node in self.nodes if node.outputs == (each.result,)), None)
+            if not (into and back) or into is back:
+                continue
+            there, home = traits_of(into).permutation, traits_of(back).permutation
+            if not (there and home and [there[axis] for axis in home] == sorted(there)):
+                continue
+            uses, ends = self._uses(), (each.argument, into.output, back.inputs[0])
+            is_one_scale = len({tensor.type.quantization for tensor in ends}) == 1
+            if uses[each.argument] == 1 and uses[into.output] and is_one_scale:
+                self.nodes.remove(into)
+                outer = Emitter(Draft(self.before), self.node.name, self.node.origins)
+                last, output = Tensor(each.output.name, into.output.type), each.output
+                self.after.draft.nodes.append(
+                    Node(back.name, back.op, (last,), (output,), self.node.origins)
+                )
+                each.first, each.argument = outer(into.op, each.first), into.output
+                each.result, each.output = back.inputs[0], last
 
     def drop_copies(self) -> None:
         """A value that no turn reads, and that ends as another one does, need not be carried."""

@@ -96,3 +96,14 @@ def test_a_counter_may_start_and_step_anyhow(form):
 def test_a_loop_without_a_counter_or_a_turn_is_left(form):
     graph = counting(*form)
     assert simplify_counted_loops(graph) is graph
+
+
+@pytest.mark.parametrize(("home", "left"), [((2, 0, 1), 0), ((1, 2, 0), 2)])
+def test_a_state_is_carried_as_the_body_uses_it_if_the_transposes_cancel(home, left):
+    sketch = Sketch()
+    loop = LoopDraft(Emitter(sketch.draft, "layer"))
+    turn, state = loop.counter(), loop.carry(variable((3, 3, 3), "float32"))
+    sums = loop.emit(ops.CumulativeSum(2), loop.emit(ops.Transpose((1, 2, 0)), state))
+    loop.results[state] = loop.emit(ops.Transpose(home), sums)
+    graph = sketch.graph(loop.finish_at(turn, 2)[state])
+    assert kinds(simplified(graph).op.body).count("Transpose") == left

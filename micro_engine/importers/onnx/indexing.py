@@ -58,7 +58,23 @@ def _written(context: NodeContext) -> Array:
     return context.value(1)
 
 
+def _scatter_row(context: NodeContext) -> Tensor:
+    """One row at an index that only a run knows, as `out[t] = row` in a loop writes."""
+    (source, index, row), emit = map(context.input, range(3)), context.emit
+    expect_choice("reduction", context.attribute("reduction", "none"), ("none",))
+    require(
+        source.type.rank and index.type.rank and row.shape == index.shape[:-1] + source.shape[1:],
+        f"the indices {index.type} do not fit {source.type} and {row.type}",
+    )
+    place = composite.checked(
+        emit, composite.reshape(emit, index, ()), source.shape[0], from_end=True
+    )
+    return emit(ops.UpdateSlice(0), source, emit(ops.Reshape((1, *source.shape[1:])), row), place)
+
+
 def scatter_tuples(context: NodeContext) -> Tensor:
+    if context.input(1).data is None and context.input(1).type.size == 1:
+        return _scatter_row(context)
     source, indices = context.input(0), _written(context)
     require(
         indices.ndim

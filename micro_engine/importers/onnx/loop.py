@@ -66,7 +66,8 @@ class _Loop:
             if _passes_on(self.body, port):
                 continue
             if isinstance(first, TensorList):
-                values[port] = replace(TensorList.of(outer, ()), follows=first)
+                # The copy tells apart two carried sequences that start as one.
+                values[port] = replace(TensorList.of(outer, ()), follows=replace(first))
             else:
                 values[port] = loop.carry(plain(outer, first))
         verdict, following, scanned = self.turn(loop.emit, number, values)
@@ -76,8 +77,8 @@ class _Loop:
             if before in loop.firsts:
                 loop.results[before] = plain(loop.emit, after)
             elif before is not self.firsts[port]:
-                grown = as_list(after, to_append=True)
-                require(grown.follows is self.firsts[port], "its body replaces a sequence")
+                given, grown = (as_list(each, to_append=True) for each in (before, after))
+                require(grown.follows is given.follows, "its body replaces a sequence")
                 if grown.items:
                     gathered[port] = grown.stack(loop.emit)
                 values[port] = self.firsts[port]

@@ -33,7 +33,9 @@ def _blank(context: NodeContext, shape_at: int, port: int = 0) -> TensorType | N
     """The type of an item that has not been set, if this node or the list states all its sizes."""
     declared = context.declared[min(port, len(context.declared) - 1)]
     for shape in (context.optional(shape_at), _list(context).stated):
-        if shape and shape.data is not None and shape.type.rank == 1 and (shape.value >= 0).all():
+        if not shape or shape.data is None or shape.value.dtype.kind != "i":
+            continue
+        if shape.type.rank == 1 and (shape.value >= 0).all():
             return TensorType(declared.dtype, tuple(shape.value), quantization_of(declared))
     return None
 

@@ -150,6 +150,26 @@ def branching(net, x):
     return [net.ConcatFromSequence(ys, axis=0)]
 
 
+def assigning(net, x):
+    """As TorchScript writes `out[t] = h` and `out[t - len(out)] = h`."""
+
+    def turn(b, number, flag, hidden, *outs):
+        hidden, places = b.Sin(b.Add(hidden, b.Gather(x, number))), (number, b.Sub(number, STEPS))
+        part = b.Unsqueeze(hidden, [0])
+        pairs = zip(outs, places, strict=True)
+        return flag, hidden, *(b.ScatterND(out, b.Unsqueeze(at, [0, 1]), part) for out, at in pairs)
+
+    return loop(net, STEPS - 1, True, [row(net, x), x, x], turn)[1:]
+
+
+def swapping(net, x):
+    def turn(b, number, flag, first, second):
+        return flag, b.SequenceInsert(second, b.Gather(x, number)), first
+
+    lists = loop(net, STEPS, True, [net.SequenceEmpty()] * 2, turn, [None, None])
+    return [net.ConcatFromSequence(each, axis=0) for each in lists]
+
+
 def no_turn(net, x):
     return [loop(net, 0, True, [x], lambda b, _, flag, value: (flag, b.Neg(value)))]
 
@@ -168,6 +188,8 @@ FORMS = {  # each with the number of loops that it compiles as
     "scan": (scanning, 1),
     "a shape that grows": (growing, 0),
     "a sequence that is read back": (reading_back, 0),
+    "assigning": (assigning, 1),
+    "two sequences that swap": (swapping, 0),
     "no turn": (no_turn, 0),
     "sequences": (sequences, 0),
     "optional": (optional, 0),
