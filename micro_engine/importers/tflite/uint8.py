@@ -26,7 +26,7 @@ from micro_engine.ops.product import narrowest
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _ARITHMETIC = (
-    *(*_LAYERS, "ADD", "SUB", "MUL", "DIV", "PRELU", "SQUARED_DIFFERENCE", "CONCATENATION"),
+    *(*_LAYERS, "ADD", "SUB", "MUL", "DIV", "PRELU", "SQUARED_DIFFERENCE"),
     *("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
     *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"),
     *("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "LOGISTIC", "TANH", "HARD_SWISH", "GELU"),
@@ -38,7 +38,7 @@ _EITHER = (
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "PADV2", "MIRROR_PAD", "TILE"),
     *("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "PACK", "UNPACK", "GATHER", "REVERSE_V2"),
     *("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "TOPK_V2"),
-    *("RESIZE_NEAREST_NEIGHBOR", "TFLite_Detection_PostProcess"),
+    *("CONCATENATION", "RESIZE_NEAREST_NEIGHBOR", "TFLite_Detection_PostProcess"),
 )
 _EVERY_UINT8 = np.arange(256)  # in the order of a `Lookup`'s table
 
@@ -49,10 +49,12 @@ def rule_on_uint8(context: NodeContext, rule: Rule) -> Rule:
     operands = [tensor for tensor in context.present() if _is_quantized(tensor)]
     if not operands or any(map(_lacks_scale, context.declared)):
         return rule
-    if kind in _ARITHMETIC and not context.is_float:
+    if kind == "CONCATENATION":
+        computes = any(each.type.quantization != context.quantization for each in operands)
+    else:
+        computes = kind in _ARITHMETIC and not context.is_float
+    if computes or (kind in _EITHER and any(_behind(context, each) for each in operands)):
         return partial(_on_int8, _RULES.get(kind, rule))
-    if kind in _EITHER and any(_behind(context, tensor) for tensor in operands):
-        return partial(_on_int8, rule)
     return rule
 
 
@@ -71,6 +73,7 @@ def _on_int8(rule: Rule, context: NodeContext) -> Outputs:
         inputs[1] = _centered(filters)
     declared = tuple(map(_declared_signed, context.declared))
     outputs = rule(replace(context, inputs=tuple(inputs), declared=declared, is_uint8=True))
+    require(len(outputs) == len(declared), f"it has {len(outputs)} outputs, not {len(declared)}")
     return tuple(
         _converted(context, tensor, "uint8", stated.name) if stated.dtype == "uint8" else tensor
         for tensor, stated in zip(outputs, context.declared, strict=True)

@@ -181,6 +181,14 @@ def test_a_detector_suppresses_the_scores_of_its_last_layer():
     assert "uint8" not in {node.outputs[0].dtype for node in graph.nodes}
 
 
+def test_an_operator_with_an_output_too_many_is_refused():
+    file = TfliteFile()
+    outputs = [file.output((1,), "uint8", 1 / 256) for _ in range(2)]
+    file.operator("LOGISTIC", [file.input((1,), "uint8", 0.1)], outputs)
+    with pytest.raises(me.Error, match="1 outputs, not 2"):
+        load(file)
+
+
 @pytest.mark.parametrize("options", [{}, {"updatable": True}, {"optimize": "flash"}])
 def test_litert_verifies_a_network(tmp_path, options):
     verdict = me.verify(network().save(tmp_path / "model.tflite"), **options)
