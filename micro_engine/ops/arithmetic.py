@@ -17,7 +17,6 @@ from micro_engine.ops.fixed_point import (
     leading_zeros,
     multiply_q31,
     rescale,
-    single,
 )
 from micro_engine.ops.operands import (
     COMPUTED,
@@ -109,7 +108,6 @@ class Elementwise(Primitive):
     activation: Activation
     finite: bool
     skips_nan: bool
-    scales_in_float32: bool
 
     def infer(
         self, inputs: Sequence[Tensor], quantization: Quantization | None
@@ -169,18 +167,12 @@ class Elementwise(Primitive):
                 "y": Lifting.of(y, scale.headroom, scale.operands[1]),
                 "result": Rescaling.of(scale.result, output, limits),
             }
-        rounded = single if self.scales_in_float32 else float
-        product = rounded(y.scale * (output.scale if self.function == "div" else x.scale))
-        require(product, "the product of its scales is too small for a float32")
-        ratios = {"result": product / output.scale}
+        ratios = {"result": x.scale * y.scale / output.scale}
         if self.function == "prelu":
             ratios = {"result": x.scale / output.scale, "negative": ratios["result"]}
         elif self.function == "div":
-            ratios = {"result": x.scale / product}
-        return {
-            key: Rescaling.of(Multiplier.of(rounded(r)), output, limits)
-            for key, r in ratios.items()
-        }
+            ratios = {"result": x.scale / (y.scale * output.scale)}
+        return {key: Rescaling.of(Multiplier.of(r), output, limits) for key, r in ratios.items()}
 
     def traits(self, node: Node) -> Traits:
         common = Traits(
@@ -236,7 +228,6 @@ class Add(Elementwise):
     finite: bool = False
     function: ClassVar[str] = "add"  # type: ignore[misc]
     skips_nan: ClassVar[bool] = False  # type: ignore[misc]
-    scales_in_float32: ClassVar[bool] = False  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -248,8 +239,6 @@ class Binary(Elementwise):
     finite: bool = False
     # A minimum or a maximum gives its second operand where the first is NaN, as in TFLite Micro.
     skips_nan: bool = False
-    # A quantised mul, div or prelu works out its multipliers in float32, as in LiteRT.
-    scales_in_float32: bool = False
 
 
 @dataclass(frozen=True)

@@ -197,7 +197,6 @@ def transposed_convolution(
     size: Pair,
     activation: Activation = "none",
     finite: bool = False,
-    scales_in_float32: InFloat32 = "none",
     quantization: Quantization | None = None,
 ) -> Tensor:
     """Input i adds tap k of the OHWI filters to output `i * stride + k - before`, of `size`.
@@ -231,12 +230,7 @@ def transposed_convolution(
         padding.append((reach - 1 - first, max(last + 1 - image.shape[axis], 0)))
         crop[axis] = range(skipped - first * stride, skipped - first * stride + length)
     convolved = emit(
-        Conv2D(
-            padding=(padding[0], padding[1]),
-            activation=activation,
-            finite=finite,
-            scales_in_float32=scales_in_float32,
-        ),
+        Conv2D(padding=(padding[0], padding[1]), activation=activation, finite=finite),
         image,
         Tensor.constant(filters.name, packed, own),
         *(tile(emit, emit.constant(tensor.value, tensor.dtype), [phases]) for tensor in bias),

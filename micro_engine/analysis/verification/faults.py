@@ -104,7 +104,10 @@ def _fault(
         return "it does not rescale"
     if oracle.key == "litert" and kind == "UNIDIRECTIONAL_SEQUENCE_LSTM":
         return "its integer arithmetic is not TFLite Micro's"
-    if oracle.key == "litert" and difference.gap.largest <= 1:
+    # An all-uint8 operator has to round as LiteRT does, unless it has to multiply two inputs.
+    has_computed_weights = kind == "FULLY_CONNECTED" and not inputs[1].data
+    follows_litert = output.dtype == "uint8" and kind != "QUANTIZE" and not has_computed_weights
+    if oracle.key == "litert" and difference.gap.largest <= 1 and not follows_litert:
         return "it rounds otherwise than TFLite Micro"
     return _WHEN_QUANTIZED.get(kind)
 

@@ -37,7 +37,6 @@ def binary(function: str, context: NodeContext) -> Outputs:
         activation(context.options("MulOptions")),
         finite=context.is_float and function in ("div", "mul", "sub"),
         skips_nan=context.is_float and function in EXTREMES,
-        scales_in_float32=context.is_uint8 and function in ("div", "mul", "prelu"),
     )
     return context.finish(op, *operands)
 

@@ -40,7 +40,6 @@ def _convolution(context: NodeContext, options: dict[str, Any]) -> ops.Conv2D:
         padding=padding(options),
         activation=activation(options),
         finite=context.is_float,
-        scales_in_float32="product" if context.is_uint8 else "none",
     )
 
 
@@ -120,7 +119,6 @@ def transpose_conv(context: NodeContext) -> Outputs:
         size=(shape[1], shape[2]),
         activation=activation(options),
         finite=context.is_float,
-        scales_in_float32="product" if context.is_uint8 else "none",
         quantization=context.quantization,
     )
     return context.result(convolved)

@@ -20,8 +20,9 @@ from micro_engine.graph import Array, Quantization, Tensor
 from micro_engine.importers.tflite import layers, movement
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 from micro_engine.importers.tflite.file import FileTensor
-from micro_engine.ops.activation import Activation, stored_bounds
-from micro_engine.ops.fixed_point import Multiplier, rescale, round_half_away, single
+from micro_engine.ops.activation import stored_bounds
+from micro_engine.ops.fixed_point import round_half_away
+from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.product import narrowest
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
@@ -170,10 +171,6 @@ def _scales(context: NodeContext, source: Tensor) -> tuple[np.float32, np.float3
     return np.float32(source.type.scale), np.float32(output.scale)
 
 
-def _steps(source: Tensor) -> Array:
-    return np.asarray(_EVERY_UINT8 - 128 - source.type.zero_point)
-
-
 def _logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x.astype(np.float64)).astype(np.float32)))
 
@@ -187,36 +184,9 @@ def tabulated(function: Callable[[Array], Array], context: NodeContext) -> Outpu
     source = context.input(0)
     scale, output_scale = _scales(context, source)
     with np.errstate(all="ignore"):
-        real = function(scale * _steps(source).astype(np.float32))
+        real = function(scale * (EVERY_INT8.astype(np.float32) - source.type.zero_point))
         steps = round_half_away(np.nan_to_num(real * (1 / output_scale)))
     return context.finish(ops.Lookup(), source, _table(context, steps))
-
-
-def _rescaled(steps: Array, ratio: np.float32) -> Array:
-    """LiteRT works out the ratio of these operators' scales in float32."""
-    require(np.isfinite(ratio), "the ratio of its scales is not finite")
-    return np.asarray(rescale(steps, *Multiplier.of(abs(float(ratio)))) * int(np.sign(ratio)))
-
-
-def leaky_relu(context: NodeContext) -> Outputs:
-    source, alpha = context.input(0), single(context.options("LeakyReluOptions")["Alpha"])
-    (scale, output_scale), x = _scales(context, source), _steps(source)
-    with np.errstate(all="ignore"):
-        ratios = scale * np.float32(alpha) / output_scale, scale / output_scale
-    steps = np.where(x < 0, *(_rescaled(x, ratio) for ratio in ratios))
-    return context.finish(ops.Lookup(), source, _table(context, steps))
-
-
-def relu(activation: Activation, context: NodeContext) -> Outputs:
-    source = context.input(0)
-    scale, output_scale = _scales(context, source)
-    if scale == output_scale:
-        return context.finish(ops.Relu(activation), source)
-    with np.errstate(all="ignore"):
-        table = _table(context, _rescaled(_steps(source), scale / output_scale))
-    bounds = stored_bounds(activation, replace(source.type, quantization=context.quantization))
-    clamped = context.emit.constant(np.clip(table.value, *bounds), "int8")
-    return context.finish(ops.Lookup(), source, clamped)
 
 
 def concatenation(context: NodeContext) -> Outputs:
@@ -240,11 +210,6 @@ def concatenation(context: NodeContext) -> Outputs:
 _RULES: dict[str, Rule] = {
     "CONCATENATION": concatenation,
     "FULLY_CONNECTED": fully_connected,
-    "LEAKY_RELU": leaky_relu,
     "LOGISTIC": partial(tabulated, _logistic),
-    "RELU": partial(relu, "relu"),
-    "RELU6": partial(relu, "relu6"),
-    "RELU_0_TO_1": partial(relu, "relu_0_to_1"),
-    "RELU_N1_TO_1": partial(relu, "relu_n1_to_1"),
     "TANH": partial(tabulated, _tanh),
 }

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Evaluator
+from micro_engine.importers.tflite import uint8
 from tests.importers.tflite.case import Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import oracles
@@ -83,40 +84,64 @@ def assert_gives_litert(file, *inputs):
     return graph
 
 
-def random_quantization(rng, reach):
-    return {"scale": reach / 128 * rng.uniform(0.5, 2), "zero_point": rng.integers(60, 200)}
-
-
 EVERY_PAIR = np.indices((256, 256), np.uint8).reshape(2, 1, 256, 256, 1)
 
 
-@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "PRELU", "CONCATENATION"])
+# Output scales at which some result depends on whether the ratio of scales is a float32.
+TELLING = {
+    "ADD": [],
+    "SUB": [],
+    "MUL": [0.030732791870832443],
+    "PRELU": [0.0494832880795002, 0.05259379744529724],
+    "CONCATENATION": [0.0173 * ratio for ratio in (0.4, 1.2, 2, 2.8, 6)],
+}
+
+
+@pytest.mark.parametrize("kind", TELLING)
 def test_every_pair_of_inputs_rounds_as_in_litert(kind):
     rng, file = np.random.default_rng(0), TfliteFile()
-    pair = [file.input(x.shape, "uint8", **random_quantization(rng, 2)) for x in EVERY_PAIR]
-    for _ in range(40):
-        output = file.output((), "uint8", **random_quantization(rng, 3))
+    pair = [file.input(EVERY_PAIR[0].shape, "uint8", *own) for own in ((0.0173, 131), (0.0211, 0))]
+    for scale in (*TELLING[kind], *rng.uniform(0.01, 0.06, 8)):
+        output = file.output((), "uint8", scale, 120)
         file.operator(kind, pair, [output], None if kind == "PRELU" else f"{kind.title()}Options")
     assert_gives_litert(file, *EVERY_PAIR)
 
 
 @pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED"])
 def test_every_accumulator_rounds_as_in_litert(kind):
-    """Weights of 1 and 200 reach all accumulators in a range, and so both ends of every step."""
+    """Weights of 1 and 200 reach all accumulators in a range, and so both ends of every step.
+
+    The first two scales tell a product of scales in float32 from one in double.
+    """
     rng, file = np.random.default_rng(0), TfliteFile()
     x = file.input((1, 256, 256, 2), "uint8", 0.0173, 131)
     table, options = "FullyConnectedOptions", {}
     if kind == "CONV_2D":
         table, options = "Conv2DOptions", {"strideH": 1, "strideW": 1}
-    for number, scale in enumerate(np.float32(rng.uniform(0.002, 0.02, 24))):
+    scales = 0.012141424231231213, 0.005568032618612051, *rng.uniform(0.002, 0.02, 10)
+    for number, scale in enumerate(np.float32(scales)):
         weights = np.uint8([[31, 230]]).reshape((1, 1, 1, 2) if options else (1, 2))
         filters = file.constant(weights, scale=scale, zero_point=30)
         bias = file.constant(np.int32([77]), scale=scale * np.float32(0.0173))
-        output = file.output((), "uint8", **random_quantization(rng, 200 * scale))
-        options["fusedActivationFunction"] = number % 4
+        output = file.output((), "uint8", 0.03, 128)
+        options["fusedActivationFunction"] = number // 3
         file.operator(kind, [x, filters, bias], [output], table, **options)
         del options["fusedActivationFunction"]
     assert_gives_litert(file, np.concatenate(EVERY_PAIR, -1))
+
+
+@pytest.mark.parametrize("kind", ["LOGISTIC", "TANH", "HARD_SWISH", "RELU", "LEAKY_RELU"])
+def test_every_input_of_a_function_rounds_as_in_litert(kind):
+    rng, file = np.random.default_rng(0), TfliteFile()
+    own = {"LOGISTIC": (1 / 256, 0), "TANH": (1 / 128, 128)}.get(kind)
+    for scale in (0.046133335679769516, 0.01660800166428089, *rng.uniform(0.01, 0.1, 60)):
+        source = file.input((256,), "uint8", scale if own else 0.0173, 131)
+        operands = [source], [file.output((), "uint8", *(own or (scale, 128)))]
+        if kind == "LEAKY_RELU":
+            file.operator(kind, *operands, "LeakyReluOptions", alpha=0.3)
+        else:
+            file.operator(kind, *operands)
+    assert_gives_litert(file, *[np.arange(256, dtype=np.uint8)] * len(file.subgraph.inputs))
 
 
 @pytest.mark.parametrize("size", [(10, 14), (9, 13), (15, 21), (12, 10), (3, 4)])
@@ -187,6 +212,15 @@ def test_an_operator_with_an_output_too_many_is_refused():
     file.operator("LOGISTIC", [file.input((1,), "uint8", 0.1)], outputs)
     with pytest.raises(me.Error, match="1 outputs, not 2"):
         load(file)
+
+
+def test_verify_does_not_excuse_a_step_from_litert(tmp_path, monkeypatch):
+    monkeypatch.delitem(uint8._RULES, "FULLY_CONNECTED")
+    file = TfliteFile()
+    inputs = file.input((256, 1), "uint8", 1.0, 128), file.constant(np.uint8([[1]]), scale=0.2)
+    output = file.output((256, 1), "uint8", 1.0, 128)
+    file.operator("FULLY_CONNECTED", inputs, [output], "FullyConnectedOptions")
+    assert not me.verify(file.save(tmp_path / "model.tflite"), oracle="litert")
 
 
 @pytest.mark.parametrize("options", [{}, {"updatable": True}, {"optimize": "flash"}])
