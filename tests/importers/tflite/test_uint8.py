@@ -10,11 +10,14 @@ import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Evaluator
 from micro_engine.importers.tflite import uint8
+from micro_engine.toolchain import host_compiler
 from tests.importers.tflite.case import Case, load
 from tests.importers.tflite.cases import WRITERS
 from tests.support import oracles
+from tests.support.commands import run
 from tests.support.detectors import random_anchors, write_post_process
 from tests.support.graphs import assert_matches_reference, assert_same
+from tests.support.libraries import WARNINGS
 from tests.support.pooled import pooled
 from tests.support.tflite_files import TfliteFile
 
@@ -68,10 +71,12 @@ def test_an_operator_gives_the_bits_of_litert(kind):
 
 
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
-def test_kernels_compute_the_reference(target):
+def test_kernels_compute_the_reference_and_build_without_warnings(target, tmp_path):
     cases = [pair for kind in KINDS for pair in imported(kind)[:2]]
     graph, inputs = pooled([(graph, case.values) for case, graph in cases])
-    assert_matches_reference(graph, [inputs], target=target)
+    assert_matches_reference(graph, [inputs], target=target).save(tmp_path)
+    if target == "host":
+        run(*host_compiler().command, *WARNINGS, "-fsyntax-only", tmp_path / "src/model_kernels.c")
 
 
 def assert_gives_litert(file, *inputs):

@@ -33,7 +33,7 @@ def microkernels(layer: Gemm) -> Iterator[Im2colGemm]:
 def _on_buffer(buffer: Im2col) -> Iterator[BufferedMicrokernel]:
     layer, shape = buffer.layer, buffer.shape
     if buffer.bytes > (_MOST_SCRATCH if layer.pixels > 1 else _MOST_SCRATCH_FOR_ONE):
-        return
+        return  # which also keeps the summed inputs, times a zero point, far from overflow
     # Segments too short to vectorise are first gathered into one run, if that needs little padding.
     k, length, block = (
         layer.taps * layer.depth,
