@@ -24,6 +24,7 @@ from micro_engine.passes.hops import run_in_hops
 from micro_engine.passes.layout import channels_last, propagate_layout
 from micro_engine.passes.pinning import pin_inputs
 from micro_engine.passes.qdq import fuse_qdq, quantize_inputs
+from micro_engine.passes.trees import merge_trees
 from micro_engine.pipeline import add_pipeline, read_pipeline, timing
 from micro_engine.progress import progress
 
@@ -140,7 +141,7 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
     graph = yield from apply_passes(graph, _interface_passes(translation, options), inside=())
     if not translation.is_canonical:
         fuse = partial(fuse_qdq, translation.dequantized, is_exact=translation.is_exact)
-        passes = (fold_into_layers, fuse, propagate_layout)
+        passes = (merge_trees, fold_into_layers, fuse, propagate_layout)
         graph = yield from apply_passes(graph, passes)
     yield from apply_passes(graph, _outer_passes(graph, options), inside=())
 

@@ -150,6 +150,17 @@ def test_a_stored_pipeline_gives_its_recorded_outputs(file, pipeline):
     assert f"output_{index + 1}" not in recorded
 
 
+def test_a_stored_forest_gives_its_recorded_labels_and_probabilities():
+    recorded, graph = (
+        np.load(STORED / "graph_v1_trees.npz"),
+        me.load(STORED / "graph_v1_trees.json"),
+    )
+    assert [each.labels for each in graph.answers] == [("fall", "run", "walk")] * 2
+    with me.Engine(me.compile(graph)) as engine:
+        for index, output in enumerate(engine(recorded["input_0"])):
+            np.testing.assert_array_equal(output, recorded[f"output_{index}"], strict=True)
+
+
 @pytest.mark.parametrize(
     ("file", "sections", "is_split"), [("image_v1.bin", 8, False), ("image_v1_split.bin", 7, True)]
 )

@@ -178,8 +178,14 @@ def _of_onnx(data: bytes, path: Path, graph: Graph | None, options: Options) -> 
     main, (tensors, nodes) = file.main, onnx.survey(file, options)
     held = {*main.constants, *(n for node in main.nodes if not node.reads for n in node.outputs)}
     macs: Counter[int] = Counter()
+    listed: Counter[int] = Counter()  # bytes of weights that a classical model has as attributes
+    named = set(tensors.values())
     for converted in nodes:
-        macs[converted.origins[0].node] += node_macs(converted)
+        index = converted.origins[0].node
+        macs[index] += node_macs(converted)
+        if main.nodes[index].kind.startswith("ai.onnx.ml."):
+            own = (each for each in converted.inputs if each.data is not None and each not in named)
+            listed[index] += sum(each.type.bytes for each in own)
 
     def report(name: str, tensor: Tensor) -> TensorReport:
         found = replace(_tensor(tensor), name=name, weight_bytes=tensor.type.bytes * (name in held))
@@ -197,13 +203,16 @@ def _of_onnx(data: bytes, path: Path, graph: Graph | None, options: Options) -> 
         _layer(*node.origin(i), node.kind, reports(node.inputs), reports(node.outputs), macs[i])
         for i, node in enumerate(main.nodes)
     )
+    layers = tuple(
+        replace(x, weight_bytes=x.weight_bytes + listed[i]) for i, x in enumerate(layers)
+    )
     imported = graph and inspect_graph(graph)
     return ModelReport(
         imported.inputs if imported else reports(each.name for each in main.inputs),
         imported.outputs if imported else reports(each.name for each in main.outputs),
         _labelled(layers, [node.module for node in main.nodes]),
         macs.total(),
-        sum(each.weight_bytes for each in reports(held)),
+        sum(each.weight_bytes for each in reports(held)) + listed.total(),
         onnx.unsupported_nodes(file),
         None,
     )

@@ -115,7 +115,8 @@ def _titles(source: ModelReport) -> dict[int | None, _Title]:
 
 def _answer_titles(graph: Graph) -> dict[str, _Title]:
     """A pipeline's step after the model is one row. Its name opens those of all its nodes."""
-    titles, ports = dict[str, _Title](), {answer.port for answer in graph.answers}
+    titles = dict[str, _Title]()
+    ports = {answer.port for answer in graph.answers if answer.is_from_step}
     for tensor in (tensor for port, tensor in graph.outputs if port in ports):
         name = tensor.name.partition("/")[0]
         titles.setdefault(name, _Title(name, name.title().replace("_", ""), None, tensor.shape))

@@ -77,9 +77,11 @@ def run_command(
         say(f"Wrote the outputs of {len(results)} sample{'s' * (len(results) > 1)} to {output}")
     if output or lines:
         return
+    labels = {found.output: found for found in answers.find_answers(graph, "label")}
     for number, outputs in enumerate(results[:SAMPLES_SHOWN]):
         for index, value in enumerate(outputs):
-            say(f"sample {number}, output {index}: {_summary(value)}")
+            names = ", ".join(map(labels[index].label, value.flat)) if index in labels else ""
+            say(f"sample {number}, output {index}: {_summary(value)}{names and f' ({names})'}")
     if len(results) > SAMPLES_SHOWN:
         say(f"... and {len(results) - SAMPLES_SHOWN} more samples; --output saves them all")
 

@@ -18,6 +18,8 @@ _MEANINGS = {
     "scores": "of those classes",
     "boxes": "x0, y0, x1, y1, score and class, best first",
     "count": "of those boxes",
+    "label": "an index into the labels",
+    "by_class": "a score for each of the labels",
 }
 
 

@@ -1,10 +1,10 @@
-"""What a pipeline has made of a graph's inputs and outputs, beyond their types."""
+"""What a graph's inputs and outputs are beyond their types, mostly as a pipeline has made them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 SensorKind = Literal["audio", "frame", "rows", "hops"]  # "hops": from --streaming, not a step
-AnswerKind = Literal["trigger", "classes", "scores", "boxes", "count"]
+AnswerKind = Literal["trigger", "classes", "scores", "boxes", "count", "label", "by_class"]
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,17 @@ class Sensor:
 
 @dataclass(frozen=True)
 class Answer:
-    """An output that a pipeline added. "scores" follow "classes", and a "count" "boxes"."""
+    """An output that a pipeline added. "scores" follow "classes", and a "count" "boxes".
+
+    Two kinds are a model's own outputs, whose classes its file names: a "label" is an index into
+    `labels`, and "by_class" has a score for each of them.
+    """
 
     port: str
     kind: AnswerKind
     labels: tuple[str, ...] = ()  # by class; for a trigger, what it has detected
     run_seconds: float = 0  # for a trigger: the time from one run to the next, if it is known
+
+    @property
+    def is_from_step(self) -> bool:
+        return self.kind not in ("label", "by_class")

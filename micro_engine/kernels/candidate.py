@@ -39,6 +39,8 @@ class Candidate:
     # a candidate that is not value-dependent, and `--updatable` takes the best of those.
     value_dependent: bool = False
     refetched_bytes: float = 0  # of code, by those of its loops that outgrow the cache
+    # If a run skips most of its code and constants, as a walk of trees does: what it reads of them.
+    visited_bytes: float | None = None
     view_offset: int = 0  # in bytes; a multiple of 4, and of the element's size
     is_compact: bool = False  # it is there to save flash, so it counts only where that has a price
 

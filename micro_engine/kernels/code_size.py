@@ -89,6 +89,10 @@ def _instruction_bytes(line: str) -> int:
     text = _COMMENT.sub("", line).strip()
     if not text or text.endswith(":"):
         return 0
+    if text == ".ltorg":  # half of the pools need padding; their literals count with the loads
+        return 1
+    if re.fullmatch(rf"ldr {_LOW}, =\w+", text):
+        return 6
     for pattern, numbers in _SHORT_FORMS:
         found = pattern.fullmatch(text)
         if found and (numbers is None or int(found.groups()[-1] or 0) in numbers):

@@ -56,6 +56,8 @@ class Costing:
             passes = max(packed.passes, calls)
             cycles += passes * packed.staging_cycles
             read += (passes - 1) * packed.bytes
+        if candidate.visited_bytes is not None:
+            read = min(read, candidate.visited_bytes)
         flash = code_share + self._share(constants.items())
         return Cost(cycles, read, flash, candidate.scratch_bytes + candidate.rows.ahead_bytes)
 

@@ -25,6 +25,7 @@ from micro_engine.ops.reduction import CumulativeSum, Reduce
 from micro_engine.ops.resize import Resize
 from micro_engine.ops.softmax import L2Normalize, LogSoftmax, Softmax
 from micro_engine.ops.spectrum import Energy, FilterBank, RealFft, WindowFrames
+from micro_engine.ops.trees import TreeEnsemble
 from micro_engine.ops.unary import Unary
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "SpectralSubtraction",
     "TopK",
     "Transpose",
+    "TreeEnsemble",
     "Unary",
     "UpdateSlice",
     "VariantLstmCell",

@@ -52,8 +52,9 @@ def steps_before(pipeline: Pipeline, model: Graph) -> Graph:
 
 def _add_before(pipeline: Pipeline, graph: Graph) -> Graph:
     """The last step is added first, since the model's input sets their shapes."""
-    has_steps = graph.answers or any(each.kind != "hops" for each in graph.sensors)
-    require(not has_steps, "it has a pipeline already")
+    has_steps = [each.is_from_step for each in graph.answers]
+    has_steps += [each.kind != "hops" for each in graph.sensors]
+    require(not any(has_steps), "it has a pipeline already")
     has_state = bool(graph.states)
     for before in reversed(pipeline.before):
         with about(f"{pipeline.title}: {before.place}"):

@@ -26,6 +26,8 @@ class TopClasses(After):
         )
         require(0 < self.k <= classes, f"k is {self.k}, and the model has {classes} classes")
         expect_labels(labels, classes)
+        ports = {name for name, tensor in outlet.graph.outputs if tensor is output}
+        labels = labels or next((a.labels for a in outlet.graph.answers if a.port in ports), ())
         scores = stored(emit, outlet.graph, output, (1, classes))
         best, indices = emit.several(ops.TopK(self.k), scores)
         outlet.add(indices, "classes", labels=labels)

@@ -23,6 +23,7 @@ from tests.support.families import (
     nine_bits,
     reductions,
     spectra,
+    trees,
     windows,
 )
 from tests.support.graphs import Sketch, random_inputs, variable
@@ -177,9 +178,8 @@ def _family(module, rng):
 
 def _reductions(rng):
     found = _family(reductions, rng)
-    return found + [
-        n for each in microfrontend.graphs_with_inputs(rng) for n in _with_values(*each)
-    ]
+    given = *microfrontend.graphs_with_inputs(rng), *trees.graphs_with_inputs(rng)
+    return found + [pair for each in given for pair in _with_values(*each)]
 
 
 GROUPS = {

@@ -9,6 +9,7 @@ from micro_engine import ops
 from micro_engine.graph import Node, Quantization, Tensor
 from micro_engine.ops import arithmetic, reduction, unary
 from micro_engine.ops.recurrent import GATE
+from tests.support.families.trees import random_trees
 from tests.support.graphs import variable
 
 IMAGE = (1, 5, 4, 3)
@@ -88,6 +89,8 @@ def _operations(dtype):
     yield ops.Softmax(), x()
     yield ops.TopK(2), x()
     yield ops.Transpose((0, 3, 1, 2)), x()
+    trees = random_trees(np.random.default_rng(0), (4, 2), 3, np.eye(2), 2)
+    yield ops.TreeEnsemble(2), x(5, 3), *trees.tensors("trees")
     yield ops.UpdateSlice(1), x(), x(1, 2, 4, 3), constant(2, "int32")
     yield ops.WindowFrames(2), x(2, 9), constant([0.5, 1, 0.25], "float32")
 

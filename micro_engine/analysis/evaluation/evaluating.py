@@ -226,7 +226,7 @@ def _run(
     elif model.state_bytes and not model._graph.sensors and len(data.streams) < len(data.samples):
         note("its state carries on from one sample to the next; --reset-state starts each afresh")
     output = scored_output(model._graph, settings.task in (None, "classes"))
-    if len(model.outputs) > 1 and not model._graph.answers:
+    if len(model.outputs) > 1 and not any(each.is_from_step for each in model._graph.answers):
         note(f"its first output, {model.outputs[0].name!r}, is scored; --outputs picks another")
     stored, real = model_inputs(data, model, compared, note)
     runs = Runs(

@@ -32,6 +32,7 @@ class Output:
     shape: tuple[int, ...]
     count: int = 0  # of the classes that an index chooses among; 0 if the graph does not show it
     names: tuple[str, ...] = ()  # of those classes, or of the triggers
+    numbers: tuple[int, ...] = ()  # what it gives for each class, if that is not its index
 
     @property
     def size(self) -> int:
@@ -40,7 +41,7 @@ class Output:
 
 def scored_output(graph: Graph, wants_classes: bool) -> Output:
     """A pipeline's answer if there is one, since that is what the firmware acts on."""
-    by_port = {answer.port: answer for answer in graph.answers}
+    by_port = {answer.port: answer for answer in graph.answers if answer.is_from_step}
     answers = {at: by_port[p.name] for at, p in enumerate(graph.outputs) if p.name in by_port}
     require(
         all(each.kind != "boxes" for each in answers.values()),
@@ -60,6 +61,11 @@ def scored_output(graph: Graph, wants_classes: bool) -> Output:
         return Output("triggers", tuple(triggers), (len(triggers),), names=names)
     type_, node = graph.outputs[0].tensor.type, _maker(graph, graph.outputs[0].tensor)
     if type_.size == 1 and type_.dtype != "float32" and not type_.quantization:
+        for answer in graph.answers:
+            if answer.port == graph.outputs[0].name:  # text, as an index into the file's labels
+                return Output("index", (0,), (1,), len(answer.labels), answer.labels)
+        if numbers := _listed_labels(node):
+            return Output("index", (0,), (1,), len(numbers), tuple(map(str, numbers)), numbers)
         return Output("index", (0,), (1,), 2 if type_.dtype == "bool" else _choices(graph, 0))
     is_sigmoid = node and isinstance(node.op, ops.Unary) and node.op.function == "logistic"
     return Output("probability" if is_sigmoid else "values", (0,), type_.shape)
@@ -70,6 +76,8 @@ def run_output(
 ) -> Array:
     """A row of real values for each run."""
     values = run_on_host(model, output.indices, inputs, streams)
+    if output.numbers:
+        return np.asarray((values == output.numbers).argmax(1, keepdims=True), np.float64)
     return values[:, : output.size]  # of a `top_k`'s classes, the best
 
 
@@ -120,6 +128,12 @@ def _maker(graph: Graph, tensor: Tensor) -> Node | None:
     while (node := makers.get(tensor)) and isinstance(node.op, _CONVERSIONS):
         tensor = node.inputs[0]
     return node
+
+
+def _listed_labels(node: Node | None) -> tuple[int, ...]:
+    """The numbers among which the node picks, as scikit-learn does if its classes are 1 to 6."""
+    table = node.inputs[0].data if node and isinstance(node.op, ops.Gather) else None
+    return () if table is None else tuple(dict.fromkeys(table.ravel().tolist()))
 
 
 def _choices(graph: Graph, output: int) -> int:

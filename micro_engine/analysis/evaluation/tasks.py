@@ -66,7 +66,7 @@ def true_classes(
         if triggers := next((each for each in outputs if each.kind == "triggers"), None):
             return _detections(labels, triggers.names)
         given = {output.names for output in outputs if output.names}
-        require(len(given) < 2, "the models' pipelines have different labels; give --classes")
+        require(len(given) < 2, "the models have different labels; give --classes")
         names = given.pop() if given else ()
     notes: tuple[str, ...] = ()
     if counts:

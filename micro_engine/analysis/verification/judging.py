@@ -22,7 +22,7 @@ from micro_engine.analysis.verification.stepping import run_library, with_all_so
 from micro_engine.analysis.verification.subject import Subject
 from micro_engine.analysis.verification.unused_rows import define_unused_rows
 from micro_engine.compiler import Model, compile_for_debugging
-from micro_engine.graph import Evaluator
+from micro_engine.graph import Evaluator, Graph
 from micro_engine.progress import tracked
 
 REFERENCE = "micro-engine's NumPy reference"
@@ -67,6 +67,7 @@ class Judge:
 
     def _ask(self, oracle: Oracle, subject: Subject, layers: bool = False) -> list[Run]:
         runs = oracle.run(subject, self.samples, layers=layers)
+        runs = [_with_label_indices(self.model._graph, run) for run in runs]
         return define_unused_rows(oracle.suffix, subject.path, self.model._graph, runs)
 
     def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:
@@ -136,6 +137,15 @@ class Judge:
             return None
         doubt = f"the C agrees with {REFERENCE}, so the fault is in our importer or in the oracle"
         return Verdict(False, oracle.title, [*_describe(found, "the oracle's "), doubt])
+
+
+def _with_label_indices(graph: Graph, run: Run) -> Run:
+    """An oracle's run, with each label that it gives as text turned into its index."""
+    labels, outputs = {each.port: each.labels for each in graph.answers}, list(run.outputs)
+    for at, (port, value) in enumerate(zip(graph.outputs, outputs, strict=False)):
+        if value.dtype.kind == "U":
+            outputs[at] = (value[..., None] == labels.get(port.name, ("",))).argmax(-1)
+    return run._replace(outputs=outputs)
 
 
 def _describe(found: Difference, whose: str = "its ") -> list[str]:

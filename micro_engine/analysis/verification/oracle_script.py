@@ -80,6 +80,7 @@ def _tensor_indices(data: bytes, layers: bool) -> tuple[dict[str, int], dict[str
 def _onnxruntime(path: Path, layers: bool) -> _Run:
     onnx, runtime = import_module("onnx"), import_module("onnxruntime")
     model = onnx.load(path)
+    _without_maps(model)
     names = {str(index): output.name for index, output in enumerate(model.graph.output)}
     for number, node in enumerate(model.graph.node if layers else ()):
         for port, name in enumerate(node.output):
@@ -100,9 +101,23 @@ def _onnxruntime(path: Path, layers: bool) -> _Run:
         feed = {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)}
         values = session.run(None, feed)
         by_name = {each.name: v for each, v in zip(session.get_outputs(), values, strict=True)}
-        return {key: by_name[name] for key, name in names.items()}
+        found = {key: by_name[name] for key, name in names.items()}
+        texts = [key for key, value in found.items() if getattr(value, "dtype", None) == "O"]
+        # The compiler holds text as indices. Those of an output are matched up by its labels.
+        found |= {key: found[key].astype(str) for key in texts}
+        return {key: value for key, value in found.items() if key not in texts or "/" not in key}
 
     return run
+
+
+def _without_maps(model: Any) -> None:
+    """Lets each ZipMap pass its tensor on, as it does in the compiler."""
+    for node in model.graph.node:
+        if node.op_type == "ZipMap":
+            node.op_type, node.domain = "Identity", ""
+            node.ClearField("attribute")
+            for output in model.graph.output:
+                output.ClearField("type")
 
 
 def _held(value: Any) -> Any:

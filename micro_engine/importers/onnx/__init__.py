@@ -16,6 +16,7 @@ from micro_engine.graph.pinning import pin, pinned_values, unpinned
 from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
+from micro_engine.importers.onnx.ml import labels
 from micro_engine.importers.onnx.records import File
 from micro_engine.importers.onnx.sequences import is_tensor
 from micro_engine.importers.plugins import CustomOperators
@@ -52,12 +53,18 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
         padding.filled(Emitter(draft, each.name), each, padded[each]) if each in padded else each
         for each in results
     ]
+    declared = [  # text and a ZipMap are held in another type than the file declares
+        each._replace(dtype=None) if result in scope.notes.named else each
+        for each, result in zip(file.main.outputs, results, strict=True)
+    ]
+    outputs = tuple(map(Port, map(ports.output_name, declared, results), results))
     graph = Graph(
         path.stem,
         unpinned(inputs),
-        tuple(map(Port, map(ports.output_name, file.main.outputs, results), results)),
+        outputs,
         draft.needed_for(results),
         source_outputs=tuple(len(node.outputs) for node in file.main.nodes),
+        answers=labels.answers(scope.notes, outputs),
     )
     return Translation(
         graph,

@@ -10,6 +10,7 @@ from micro_engine import ops
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, Emitter, Tensor
 from micro_engine.graph.element_type import ElementType
+from micro_engine.graph.roles import AnswerKind
 from micro_engine.importers.node_inputs import NodeInputs
 from micro_engine.importers.onnx.records import FileGraph, FileNode, Stored
 from micro_engine.ops.operands import axis_of
@@ -27,6 +28,13 @@ class Padded(NamedTuple):
     used: Tensor  # a bool for each such box; the tensor may have only the first few
 
 
+class Named(NamedTuple):
+    """A tensor stands for text, or for a ZipMap. These become its `Answer` if it is an output."""
+
+    kind: AnswerKind
+    names: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Notes:
     """What rules record about tensors, for later rules and for passes."""
@@ -39,6 +47,7 @@ class Notes:
     exact: set[Tensor] = field(default_factory=set)
     padded: dict[Tensor, Padded] = field(default_factory=dict)
     constants: dict[Stored, Tensor] = field(default_factory=dict)  # those that have been read
+    named: dict[Tensor, Named] = field(default_factory=dict)
 
 
 class Scope(Protocol):

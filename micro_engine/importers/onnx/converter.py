@@ -20,6 +20,7 @@ from micro_engine.importers.onnx import (
     indexing,
     layers,
     loop,
+    ml,
     movement,
     normalization,
     padding,
@@ -34,12 +35,14 @@ from micro_engine.importers.onnx import (
     shapes,
     spectra,
 )
-from micro_engine.importers.onnx.context import NodeContext, Notes, Outputs, Rule
+from micro_engine.importers.onnx.context import Named, NodeContext, Notes, Outputs, Rule
+from micro_engine.importers.onnx.ml import labels
 from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Reference, Stored
 
 _FAMILIES = (
     *(loop, sequences),
     *(dynamic, fused, qonnx),
+    ml,
     *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
     *(normalization, pooling, quantized, recurrent, reductions, resize, shapes, spectra),
 )
@@ -90,6 +93,8 @@ class Scope:
                     is_last = len(results) == 1 and len(draft.nodes) > first
                     source = None if caller else SourceOutput(number, port)
                     self.tensors[name] = _labelled(emit, results[port], name, source, is_last)
+                    if named := self.notes.named.get(results[port]):
+                        self.notes.named[self.find(name)] = named
                     if results[port] in padded:
                         padded[self.find(name)] = padded[results[port]]
                 elif name:
@@ -105,6 +110,8 @@ class Scope:
         if stored not in self.notes.constants:
             tensor = self.notes.constants[stored] = Tensor.constant(name, stored.read())
             self.notes.stored_types[tensor] = stored.dtype
+            if stored.names:
+                self.notes.named[tensor] = Named("label", stored.names)
         return self.notes.constants[stored]
 
     def is_read(self, name: str) -> bool:
@@ -155,12 +162,14 @@ class Scope:
             "it takes tensors, and is given a sequence or an optional value",
         )
         padding.check_reader(context)
+        named = labels.names_passed_on(context)
         if node.kind not in _KEEP_QUANTIZATION:
             context = context.on(
                 *(tensor and context.cast(tensor, tensor.dtype) for tensor in context.inputs)
             )
         results = RULES[node.kind](context)
         results = [results] if isinstance(results, Tensor) else results
+        self.notes.named.update(dict.fromkeys(results, named) if named else {})
         unknown = sorted(set(node.attributes) - context.attributes_read)
         require(not unknown, f"the attribute {', '.join(map(repr, unknown))} is not supported")
         if node.kind in movement.RULES and (stored := self.notes.dequantized.get(context.input(0))):

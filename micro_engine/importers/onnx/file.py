@@ -40,7 +40,10 @@ def parse(data: bytes, folder: Path) -> File:
         raise Error("it is damaged or cut short, or not an ONNX model") from error
     require(model.graph.output, "it holds no graph with outputs")
     reader = _Reader(folder.resolve())
-    opset = _opset(model.opset_import, None)
+    # onnxmltools gives a model that needs no standard operator no standard opset, or opset 1.
+    kinds = {(node.domain, node.op_type) for node in model.graph.node} - {("", "Identity")}
+    is_classical = {domain for domain, _ in kinds} == {"ai.onnx.ml"}
+    opset = OPSETS[0] if is_classical else _opset(model.opset_import, None)
     functions = {
         _kind(each.domain, each.name, each.overload): reader.function(each, opset)
         for each in model.functions
@@ -74,6 +77,10 @@ def _opset(imports: Iterable[onnx.OperatorSetIdProto], default: int | None) -> i
     )
     assert version is not None
     return version
+
+
+def _indices(shape: tuple[int, ...]) -> Array:
+    return np.arange(TensorType("int64", shape).size, dtype=np.int64).reshape(shape)
 
 
 def _declared(value: onnx.ValueInfoProto) -> Declared:
@@ -143,7 +150,12 @@ class _Reader:
         return values.get(attribute.type, object)()
 
     def _stored(self, tensor: onnx.TensorProto) -> Stored:
-        return Stored(dtype_name(tensor.data_type), tuple(tensor.dims), partial(self._read, tensor))
+        dtype, shape = dtype_name(tensor.data_type), tuple(tensor.dims)
+        if dtype == "string" and min(shape, default=1) > 0:
+            names = tuple(map(_text, tensor.string_data))
+            require(len(names) == math.prod(shape), f"{_text(tensor.name)!r} lacks some strings")
+            return Stored(dtype, shape, partial(_indices, shape), names)
+        return Stored(dtype, shape, partial(self._read, tensor))
 
     def _read(self, tensor: onnx.TensorProto) -> Array:
         dtype = dtype_name(tensor.data_type)

@@ -15,6 +15,7 @@ class Stored:
     dtype: str
     shape: Shape
     read: Callable[[], Array]
+    names: tuple[str, ...] = ()  # the strings of a tensor of them, for which `read` gives indices
 
 
 class Declared(NamedTuple):

@@ -1,6 +1,7 @@
 """The driver of layers that compute each row by itself: softmax, normalisations, FFTs and more."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from micro_engine.kernels.drivers.driver import Drivers, bind
 from micro_engine.kernels.layers.normalization import Normalization
 from micro_engine.kernels.layers.reduction import Fold, Rowwise, Softmax
 from micro_engine.kernels.layers.spectrum import Bank, Energy, Fft, Framing
+from micro_engine.kernels.layers.trees import Forest
 from micro_engine.kernels.prototypes.rowwise import ROWWISE, RowwiseMicrokernel
 from micro_engine.kernels.rows import matching_rows
 from micro_engine.program import title_of
@@ -18,7 +20,7 @@ def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candida
     source, output = layer.node.inputs[0], layer.node.output
     constants = microkernel.pack() if microkernel.pack else np.zeros(1, np.int32)
     assert constants is not None
-    yield bind(
+    candidate = bind(
         "rowwise",
         layer,
         microkernel,
@@ -32,7 +34,8 @@ def rowwise(layer: Rowwise, microkernel: RowwiseMicrokernel) -> Iterator[Candida
         scratch_bytes=microkernel.scratch_bytes,
         title=title_of(microkernel.code.name).partition("_")[0],
     )
+    yield replace(candidate, visited_bytes=microkernel.visited_bytes)
 
 
-_KINDS = Softmax, Fold, Normalization, Framing, Fft, Energy, Bank
+_KINDS = Softmax, Fold, Normalization, Framing, Fft, Energy, Bank, Forest
 DRIVERS: Drivers = {(kind, RowwiseMicrokernel): rowwise for kind in _KINDS}

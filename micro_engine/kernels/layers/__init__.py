@@ -14,6 +14,7 @@ from micro_engine.kernels.layers import (
     resize,
     sliding,
     spectrum,
+    trees,
 )
 from micro_engine.kernels.layers.layer import Layer
 
@@ -27,6 +28,7 @@ _FAMILIES = (
     recurrent,
     spectrum,
     microfrontend,
+    trees,
     elementwise,
 )
 

@@ -19,3 +19,4 @@ class RowwiseMicrokernel(Microkernel):
     clamps: bool = True
     reads_first: bool = False  # as for `Rows`
     scratch_bytes: int = 0
+    visited_bytes: float | None = None  # as for a `Candidate`

@@ -20,6 +20,7 @@ from micro_engine.kernels.reference import (
     resize,
     softmax,
     spectrum,
+    trees,
     unary,
 )
 from micro_engine.ops.normalization import FusedNormalization
@@ -67,6 +68,7 @@ KERNELS: dict[type, Callable[[Node], Iterable[Candidate]]] = {
     ops.SpectralSubtraction: microfrontend.band_stage,
     ops.TopK: ranking.top_k,
     ops.Transpose: movement.strided,
+    ops.TreeEnsemble: trees.tree_ensemble,
     ops.Unary: unary.unary,
     ops.UpdateSlice: indexing.update_slice,
     ops.VariantLstmCell: recurrent.variant_lstm_cell,
