@@ -323,7 +323,8 @@ me_status me_register_input_data(me_engine *engine, uint32_t index, const void *
     for (uint32_t axis = 0; dims != NULL && axis < port->rank; axis++) {
         if (dims[axis] != expected[axis]) return ME_ERROR_INPUT_DIMS;
     }
-    if (misaligned(data, port->type == ME_TYPE_INT64 ? 8u : 4u)) return ME_ERROR_INPUT_MISALIGNED;
+    const bool is_wide = port->type == ME_TYPE_INT64 || port->type == ME_TYPE_FLOAT64;
+    if (misaligned(data, is_wide ? 8u : 4u)) return ME_ERROR_INPUT_MISALIGNED;
 
     /* A run would write over data in the arena, such as an earlier output, while reading it.
      * Only the slot that me_get_input_buffer has just handed out is planned for. */

@@ -106,7 +106,9 @@ typedef enum me_type {
     ME_TYPE_INT16 = 4,
     ME_TYPE_INT32 = 5,
     ME_TYPE_INT64 = 6,
-    ME_TYPE_BOOL = 7 /* one byte, 0 or 1 */
+    ME_TYPE_BOOL = 7,    /* one byte, 0 or 1 */
+    ME_TYPE_FLOAT16 = 8, /* IEEE 754 binary16, as its bits in a uint16_t */
+    ME_TYPE_FLOAT64 = 9
 } me_type;
 
 /* An input or an output of the model. The pointers lead into the image. */
@@ -162,7 +164,7 @@ me_status me_init_split(me_engine *engine, const me_config *config, void *fast_a
                         size_t fast_arena_bytes);
 
 /* Makes `data` input `index` of this and all later runs. It is read in place during each run,
- * never written and never read past its end. It must be 4-byte aligned (8 for int64) and lie
+ * never written and never read past its end. It must be 4-byte aligned (8 for 64 bits) and lie
  * outside the arena. `dims` has the input's rank and is checked against it, or is NULL. */
 me_status me_register_input_data(me_engine *engine, uint32_t index, const void *data,
                                  const int32_t *dims);

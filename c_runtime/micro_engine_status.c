@@ -22,7 +22,7 @@ const char *me_status_string(me_status status) {
     case ME_ERROR_INDEX: return "the index is out of range";
     case ME_ERROR_TYPE: return "the tensor is not quantised";
     case ME_ERROR_INPUT_DIMS: return "the dims are not those of the input";
-    case ME_ERROR_INPUT_MISALIGNED: return "the input is not 4-byte aligned (8 for int64)";
+    case ME_ERROR_INPUT_MISALIGNED: return "the input is not 4-byte aligned (8 for 64 bits)";
     case ME_ERROR_INPUT_IN_ARENA: return "a registered input must lie outside the arena";
     case ME_ERROR_INPUT_MISSING: return "an input has not been given for this run";
     case ME_ERROR_INPUT_HAS_NO_SLOT: return "the arena has no slot for this input: register it";

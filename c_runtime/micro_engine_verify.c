@@ -48,7 +48,7 @@ static bool string_is_sound(const uint8_t *image, uint32_t at) {
 
 /* The bytes of a tensor, or more than any buffer holds if its description is unsound. */
 static uint64_t tensor_bytes(const uint8_t *image, uint32_t type, uint32_t dims, uint32_t rank) {
-    static const uint8_t element_bytes[] = {4, 1, 1, 2, 4, 8, 1}; /* by me_type, from 1 */
+    static const uint8_t element_bytes[] = {4, 1, 1, 2, 4, 8, 1, 2, 8}; /* by me_type, from 1 */
     const uint64_t unsound = UINT64_C(1) << 32;
     if (type - 1u >= sizeof element_bytes || rank > ME_MAX_RANK) return unsound;
     if (!list_is_sound(image, dims, rank, sizeof(int32_t))) return unsound;

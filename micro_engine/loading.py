@@ -1,5 +1,6 @@
 """From a model file to a verified graph: an importer translates it, and passes finish it."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from micro_engine.passes.cutting import cut
 from micro_engine.passes.driver import Pass, apply_passes
 from micro_engine.passes.edges import type_inputs, type_outputs
 from micro_engine.passes.feedback import feed_back
+from micro_engine.passes.float_ports import cast_ports, float32_ports
 from micro_engine.passes.folding import fold_into_layers
 from micro_engine.passes.hops import run_in_hops
 from micro_engine.passes.layout import channels_last, propagate_layout
@@ -31,6 +33,10 @@ from micro_engine.progress import progress
 Observer = Callable[[str, Graph], None]  # is shown each phase's name and result
 
 _FOR_TFLITE = "--dense-scales float32 is applied as a .tflite file is read, so compile that file"
+_FLOAT64 = (
+    "the model has float64 inputs or outputs, and is computed in float32 between them; "
+    "export it in float32 to spare the conversions"
+)
 
 
 class ModelFile(NamedTuple):
@@ -116,6 +122,8 @@ def read_graph(
     found, data, name = contents
     require(found.suffix == ".tflite" or not options.rounds_dense_scales, _FOR_TFLITE)
     translation = found.translate(data, path, options, custom)
+    if "float64" in translation.port_dtypes.values():
+        logging.getLogger("micro_engine").warning("note: %s", _FLOAT64)
     graph = replace(translation.graph, name=name) if name else translation.graph
     return _finish(replace(translation, graph=graph), options, observe)
 
@@ -138,12 +146,18 @@ def _phases(translation: Translation, options: Options) -> Iterator[tuple[str, G
     graph = translation.graph
     verify(graph)
     yield "import", graph
+    graph, dtypes = float32_ports(graph)
     graph = yield from apply_passes(graph, _interface_passes(translation, options), inside=())
     if not translation.is_canonical:
         fuse = partial(fuse_qdq, translation.dequantized, is_exact=translation.is_exact)
         passes = (merge_trees, fold_into_layers, fuse, propagate_layout)
         graph = yield from apply_passes(graph, passes)
-    yield from apply_passes(graph, _outer_passes(graph, options), inside=())
+    graph = yield from apply_passes(graph, _outer_passes(graph, options), inside=())
+    if dtypes:
+        yield "float32_ports", graph
+    if options.pipeline is None:  # its steps take and give float32
+        casting = partial(cast_ports, {**dtypes, **translation.port_dtypes})
+        yield from apply_passes(graph, [casting], inside=())
 
 
 def _interface_passes(translation: Translation, options: Options) -> Iterator[Pass]:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from micro_engine.graph import Evaluator, Graph, Quantization
 from micro_engine.loading import import_model
 from micro_engine.options import Options
+from micro_engine.passes.float_ports import float32_ports
 from micro_engine.pipeline import Pipeline, int8_inputs, read_pipeline, steps_before
 from micro_engine.progress import progress
 from micro_engine.quantization import Edges, Mode, Request, quantize_graph
@@ -53,7 +54,8 @@ def quantize(
     )
     options = Options(pipeline=pipeline)
     with progress("Quantising"):
-        graph = import_model(model, Options(array=array, input_values=input_values or {}))
+        reading = Options(array=array, input_values=input_values or {})
+        graph, _ = float32_ports(import_model(model, reading))
         feed = Feed.of(graph, options)
         result = quantize_graph(graph, feed.inputs(calibration), request, labels, feed.int8_inputs)
     for note in result.notes:

@@ -54,5 +54,5 @@ def _values(info: TensorInfo, rng: np.random.Generator) -> Array:
         limits = np.iinfo(info.dtype)
         values = rng.integers(limits.min, limits.max, info.shape, endpoint=True)
     else:
-        values = rng.normal(size=info.shape) * (info.dtype == "float32")
+        values = rng.normal(size=info.shape) * info.dtype.startswith("float")
     return np.asarray(values).astype(info.dtype)

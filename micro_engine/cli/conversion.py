@@ -22,7 +22,8 @@ def not_finite(kind: str, places: Sequence[int]) -> str:
 
 def from_text(values: Array, info: TensorInfo, note: Note) -> Array:
     """Numbers read from text, as integers if the input is an integer one and all are whole."""
-    if info.dtype == "float32" or not (np.isfinite(values) & (values == values.round())).all():
+    is_float = info.dtype.startswith("float")
+    if is_float or not (np.isfinite(values) & (values == values.round())).all():
         return values
     require(np.abs(values).max() < 2**53, "the data holds numbers too large to be read exactly")
     if info.scale:

@@ -37,6 +37,7 @@ from micro_engine.graph import Array, TensorType
 from micro_engine.image import TensorInfo
 from micro_engine.loading import import_model
 from micro_engine.options import Options
+from micro_engine.passes.float_ports import float32_ports
 from micro_engine.progress import progress, tracked
 from micro_engine.quantization import Request, quantize_graph
 from micro_engine.quantizer import Feed
@@ -113,7 +114,7 @@ def quantize_command(
     )
     how = reading(False, pixel_range, columns, label_column)
     given = reading_keywords(array, input_shape, input_value, outputs, plugin, channels_last, state)
-    graph = import_model(model, Options(**given))
+    graph, _ = float32_ports(import_model(model, Options(**given)))
     with about(str(model)):
         feed = Feed.of(graph, Options(pipeline=pipeline))
     first = feed.steps or graph

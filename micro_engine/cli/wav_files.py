@@ -16,7 +16,8 @@ _FULL_SCALE = 1 << 15
 def read_wav(path: Path, info: TensorInfo, sensor: Sensor | None, note: Note) -> Array:
     """The runs' inputs along a first axis. Without a pipeline, the input has to be a signal."""
     length = int(np.prod(info.shape))
-    is_signal = length in info.shape and info.dtype in ("int16", "float32")
+    is_float = info.dtype.startswith("float")
+    is_signal = length in info.shape and (is_float or info.dtype == "int16")
     sensor = sensor if sensor and sensor.kind == "audio" else None
     require(
         sensor or is_signal,
@@ -42,7 +43,7 @@ def read_wav(path: Path, info: TensorInfo, sensor: Sensor | None, note: Note) ->
             * bool(sensor and sensor.is_clip)
         )
     runs = sound[: len(sound) // length * length].reshape(-1, *info.shape)
-    if info.dtype == "float32" or info.scale:
+    if is_float or info.scale:
         return runs
     if np.abs(runs).max() > 1:
         note("samples beyond full scale are clipped")

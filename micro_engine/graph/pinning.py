@@ -30,11 +30,6 @@ def unpinned(inputs: Sequence[Port]) -> tuple[Port, ...]:
     return tuple(port for port in inputs if port.tensor.data is None)
 
 
-def pinned_values(inputs: Sequence[Port]) -> dict[int, Array]:
-    """By the input's position."""
-    return {at: tensor.value for at, (_, tensor) in enumerate(inputs) if tensor.data is not None}
-
-
 def _stored(real: Array, type_: TensorType) -> Array:
     """One number fills the tensor. A quantised input takes real values."""
     require(

@@ -12,8 +12,8 @@ from micro_engine.errors import Error, require
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
 
-# Only constant weights can be float16.
-DTYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+# Only constant weights, inputs and outputs can be float16, and only the last two float64.
+DTYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
 MAX_RANK = 8
 MAX_TENSOR_BYTES = 1 << 28
 

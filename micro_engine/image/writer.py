@@ -272,7 +272,6 @@ class _Writer:
 
 
 def _type_code(tensor: Tensor) -> int:
-    require(tensor.dtype != "float16", f"{tensor.name!r} is float16, which only weights can be")
     return constant(f"type_{tensor.dtype}")
 
 

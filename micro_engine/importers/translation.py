@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from micro_engine.graph import Array, Graph, Tensor
+from micro_engine.graph import Graph, Port, Tensor
 from micro_engine.graph.element_type import ElementType
 
 
@@ -21,5 +21,7 @@ class Translation:
     # Whether a layer between Dequantize and Quantize must give what it gives in float, and so may
     # sum in integers but not requantise in them.
     is_exact: bool = False
-    # The inputs that the importer has pinned, by their positions among the file's.
-    pinned: Mapping[int, Array] = field(default_factory=dict)
+    # All the file's inputs. Those that are pinned are constants, and are not among the graph's.
+    file_inputs: tuple[Port, ...] = ()
+    # By name, the inputs and outputs that are float16 or float64. The graph has them in float32.
+    port_dtypes: Mapping[str, str] = field(default_factory=dict)

@@ -17,6 +17,8 @@ RegisterMap = Iterable[tuple[str | Sequence[str], str, str]]  # registers, their
 
 C_TYPES = {
     "float32": "float",
+    "float16": "uint16_t",  # its bits
+    "float64": "double",
     "bool": "uint8_t",
     **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int64")},
 }

@@ -59,6 +59,7 @@ ARITHMETIC: dict[str, Function] = {
     "floor_div": _floor_divide,
     "floor_mod": np.mod,
     "pow": _power,
+    "atan2": np.arctan2,
     "minimum": np.minimum,
     "maximum": np.maximum,
     "squared_difference": lambda x, y: np.square(x - y),
@@ -123,6 +124,8 @@ class Elementwise(Primitive):
         )
         require(function in EXTREMES or not self.skips_nan, f"{function} cannot skip a NaN")
         numbers = COMPUTED if function in COMPARISONS else ("float32", *INTEGERS)
+        if function == "atan2":
+            expect_dtype(first, "float32")
         expect_dtype(first, *(("bool",) if function in LOGIC else numbers))
         if function != "prelu" or first.dtype != "int16" or second.dtype != "int8":
             expect_dtype(second, first.dtype)

@@ -9,7 +9,13 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.fixed_point import Multiplier, round_half_away
-from micro_engine.ops.operands import COMPUTED, expect_choice, expect_dtype, expect_inputs
+from micro_engine.ops.operands import (
+    COMPUTED,
+    PORT_FLOATS,
+    expect_choice,
+    expect_dtype,
+    expect_inputs,
+)
 from micro_engine.ops.scaling import Rescaling, centered
 from micro_engine.ops.traits import POINTWISE, OutputScale, Primitive, Traits
 
@@ -92,7 +98,10 @@ class Dequantize(Primitive):
 
 @dataclass(frozen=True)
 class Cast(Primitive):
-    """Converts stored values. Integers wrap; floats are truncated and saturate, and NaN gives 0."""
+    """Converts stored values. Integers wrap; floats are truncated and saturate, and NaN gives 0.
+
+    Float16 and float64 go to and from float32 alone, rounded to the nearest.
+    """
 
     dtype: str
 
@@ -101,16 +110,19 @@ class Cast(Primitive):
     ) -> tuple[TensorType, ...]:
         expect_inputs(inputs, 1)
         if inputs[0].data is None:
-            expect_dtype(inputs[0], *COMPUTED)
-        expect_choice("the output's type", self.dtype, COMPUTED)
+            expect_dtype(inputs[0], *COMPUTED, *PORT_FLOATS * (self.dtype == "float32"))
+        is_float = inputs[0].dtype == "float32"
+        expect_choice("the output's type", self.dtype, (*COMPUTED, *PORT_FLOATS * is_float))
         return (TensorType(self.dtype, inputs[0].shape, quantization),)
 
     def traits(self, node: Node) -> Traits:
-        return _CONVERSION
+        # No pass may move another operator across it, since none takes those types.
+        is_at_port = self.dtype in PORT_FLOATS or node.inputs[0].dtype in PORT_FLOATS
+        return Traits() if is_at_port else _CONVERSION
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         (x,) = values
-        if x.dtype.kind != "f" or self.dtype in ("float32", "bool"):
+        if x.dtype.kind != "f" or self.dtype in ("float32", *PORT_FLOATS, "bool"):
             return (x.astype(self.dtype),)
         x, (low, high) = np.nan_to_num(x.astype(np.float64)), node.output.type.limits
         inside = np.where(x < high, np.maximum(x, low), 0).astype(self.dtype)

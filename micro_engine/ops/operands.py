@@ -9,6 +9,7 @@ from micro_engine.graph import Quantization, Shape, Tensor, TensorType
 
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 COMPUTED = ("float32", *INTEGERS, "bool")  # the types that a tensor can have at run time
+PORT_FLOATS = ("float16", "float64")  # further types of inputs and outputs, which only a Cast takes
 
 
 def expect_inputs(inputs: Sequence[Tensor], *counts: int) -> None:

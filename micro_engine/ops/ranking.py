@@ -39,7 +39,7 @@ class TopK(Primitive):
         (source,) = inputs
         expect_dtype(source, "float32", *INTEGERS)
         length = source.shape[-1] if source.shape else 0
-        require(0 < self.k <= length, f"it cannot take {self.k} of {length} elements")
+        require(0 <= self.k <= length > 0, f"it cannot take {self.k} of {length} elements")
         if self.threshold is not None:
             require(not self.smallest, "the least elements take no threshold")
             _expect_scores(source, self.threshold)

@@ -34,8 +34,15 @@ _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 # Each takes float64 values and `alpha`.
 FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
     "abs": lambda x, _: np.abs(x),
+    "acos": lambda x, _: np.arccos(x),
+    "acosh": lambda x, _: np.arccosh(x),
+    "asin": lambda x, _: np.arcsin(x),
+    "asinh": lambda x, _: np.arcsinh(x),
+    "atan": lambda x, _: np.arctan(x),
+    "atanh": lambda x, _: np.arctanh(x),
     "ceil": lambda x, _: np.ceil(x),
     "cos": lambda x, _: np.cos(x),
+    "cosh": lambda x, _: np.cosh(x),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "erf": lambda x, _: _erf(x),
     "exp": lambda x, _: np.exp(x),
@@ -52,13 +59,16 @@ FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
     "rsqrt": lambda x, _: 1 / np.sqrt(x),
     "sign": lambda x, _: np.sign(x),
     "sin": lambda x, _: np.sin(x),
+    "sinh": lambda x, _: np.sinh(x),
     "sqrt": lambda x, _: np.sqrt(x),
     "square": lambda x, _: np.square(x),
+    "tan": lambda x, _: np.tan(x),
     "tanh": lambda x, _: np.tanh(x),
 }
 ON_INTEGERS = ("abs", "neg", "sign", "square")  # these also take integers that are not quantised
 
-_STEPPED = ("ceil", "floor", "round", "sign")  # these jump, so int16 cannot interpolate them
+# These jump, or turn vertical or end within a table's range, so int16 cannot interpolate them.
+_NOT_SMOOTH = ("ceil", "floor", "round", "sign", "acos", "acosh", "asin", "atanh", "tan")
 
 # The output quantisations for which TFLite Micro has fixed-point code. An int8 output with any
 # other is computed through float, and an int16 one is refused.
@@ -90,7 +100,7 @@ class Unary(Primitive):
         natural = _NATURAL.get((self.function, source.dtype))
         output = requantized(inputs[0], source.shape, quantization or natural)
         if source.dtype == "int16":
-            require(self.function not in _STEPPED, f"{self.function} of int16 is not supported")
+            require(self.function not in _NOT_SMOOTH, f"{self.function} of int16 is not supported")
             require(not (source.zero_point or output.zero_point), "int16 needs zero points of 0")
             if natural:
                 prescribed("int16", source.shape, natural, quantization)

@@ -47,7 +47,7 @@ class Axis:
         return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
 
 
-def _axis(inputs: int, taps: int, stride: int, dilation: int, padding: str | Pair) -> Axis:
+def sliding_axis(inputs: int, taps: int, stride: int, dilation: int, padding: str | Pair) -> Axis:
     require(min(taps, stride, dilation) > 0, "window sizes, strides and dilations must be positive")
     span = (taps - 1) * dilation + 1
     if padding == "same":
@@ -76,7 +76,7 @@ class Window:
     ) -> "Window":
         require(len(shape) == 4, f"its input must be NHWC, and has shape {list(shape)}")
         paddings = (padding, padding) if isinstance(padding, str) else padding
-        return cls(*map(_axis, shape[1:3], size, strides, dilations, paddings))
+        return cls(*map(sliding_axis, shape[1:3], size, strides, dilations, paddings))
 
     def work(self, products: int) -> int:
         """A bound on the cost of evaluating in NumPy, given the multiplications for each tap."""

@@ -29,7 +29,7 @@ def conform(data: npt.ArrayLike, info: TensorInfo) -> Array:
     )
     with np.errstate(over="ignore"):
         stored = array.astype(info.dtype)
-    fits = np.isinf(stored) == np.isinf(array) if info.dtype == "float32" else stored == array
+    fits = np.isinf(stored) == np.isinf(array) if stored.dtype.kind == "f" else stored == array
     require(np.all(fits), f"the data holds values outside the range of {info.dtype}")
     return stored
 

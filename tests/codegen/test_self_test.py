@@ -53,6 +53,11 @@ def every_type():
     sketch.add(ops.Unary("tanh"), variable((300,), "int16", 2**-12))
     sketch.add(ops.Gather(0), variable((3, 4), "float32"), variable((2,), "int32"))
     sketch.add(ops.Unary("log"), variable((700,), "float32"))  # not finite for signed noise
+    for dtype in ("float16", "float64"):
+        root = sketch.add(
+            ops.Unary("sqrt"), sketch.add(ops.Cast("float32"), variable((40,), dtype))
+        )
+        sketch.add(ops.Cast(dtype), sketch.add(ops.Unary("log"), root))
     return sketch.graph()
 
 

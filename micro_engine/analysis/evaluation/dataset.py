@@ -58,7 +58,7 @@ def model_inputs(
                     f"{owner.scale:.6g} and the zero point {owner.zero_point} of another model"
                 )
                 values = real[-1]
-            elif values.dtype == np.uint8 and info.dtype == "float32" and not data.is_real:
+            elif values.dtype == np.uint8 and "float" in info.dtype and not data.is_real:
                 note("the uint8 data is taken as real values; if training scaled them, do so too")
             stored.append(store(values, info, data.is_real, note))
     return stored, real

@@ -12,6 +12,7 @@ from micro_engine.compiler import Model, Source, compile
 from micro_engine.errors import require
 from micro_engine.graph import Array, Graph, Node, Tensor
 from micro_engine.loading import import_model
+from micro_engine.passes.float_ports import float32_ports
 from micro_engine.pipeline import read_pipeline, steps_before
 from micro_engine.progress import tracked
 from micro_engine.runners import Engine
@@ -60,7 +61,7 @@ def scored_output(graph: Graph, wants_classes: bool) -> Output:
         names = tuple("".join(each.labels) or f"output {at}" for at, each in triggers.items())
         return Output("triggers", tuple(triggers), (len(triggers),), names=names)
     type_, node = graph.outputs[0].tensor.type, _maker(graph, graph.outputs[0].tensor)
-    if type_.size == 1 and type_.dtype != "float32" and not type_.quantization:
+    if type_.size == 1 and "float" not in type_.dtype and not type_.quantization:
         for answer in graph.answers:
             if answer.port == graph.outputs[0].name:  # text, as an index into the file's labels
                 return Output("index", (0,), (1,), len(answer.labels), answer.labels)
@@ -118,7 +119,7 @@ def front_end(model: Model, source: Source | Model) -> Model | None:
     file = source._file if isinstance(source, Model) else source
     require(file, "a reconstruction error needs the model's own input; give its file or graph")
     assert file is not None
-    bare = import_model(file, replace(options, pipeline=None, input_type=None))
+    bare, _ = float32_ports(import_model(file, replace(options, pipeline=None, input_type=None)))
     return compile(steps_before(pipeline, bare), target="host", input_type=options.input_type)
 
 

@@ -13,6 +13,7 @@ Sample = Sequence[Array]  # a value for each input
 
 FLOAT_TOLERANCE = 1e-4  # as a share of the greatest magnitude in the tensor
 _DEQUANTIZED_TOLERANCE = 1e-6  # well below one step of an int16
+_FLOAT16_TOLERANCE = 2**-9  # two of its steps; an oracle may round to it after every layer
 _NEAR_SHARE, _NEAR_STEPS = 0.25, 2
 
 
@@ -65,6 +66,8 @@ def gap(
     with np.errstate(invalid="ignore"):
         distance = np.abs(found.astype(np.float64) - expected)
     distance = np.where(equal, 0, np.where(np.isnan(distance), np.inf, distance))
+    if np.float16 in (found.dtype, expected.dtype):
+        tolerance = max(tolerance, _FLOAT16_TOLERANCE)
     if expected.dtype.kind == "f":
         slack += tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     if not (count := np.count_nonzero(distance > slack if slack else ~equal)):
@@ -83,7 +86,7 @@ def are_near(graph: Graph, ours: Sequence[Run], theirs: Sequence[Run]) -> bool:
     for index, (_, tensor) in enumerate(graph.outputs):
         if tensor.type.quantization:
             step = 1.0
-        elif tensor.dtype != "float32":
+        elif not tensor.dtype.startswith("float"):
             continue
         elif (node := producers.get(tensor)) and isinstance(node.op, ops.Dequantize):
             step = node.inputs[0].type.scale
@@ -169,4 +172,4 @@ class _Walk:
             return 1 if inherited else None
         if isinstance(node.op, ops.Dequantize):
             return node.inputs[0].type.scale if inherited else None
-        return max(inherited, default=0) if output.dtype == "float32" else None
+        return max(inherited, default=0) if output.dtype.startswith("float") else None

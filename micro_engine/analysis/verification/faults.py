@@ -94,8 +94,10 @@ def _fault(
     if oracle.key == "tflite-micro" and operator.custom_name == POST_PROCESS:
         has_groups = custom_options(operator, PostProcess).group > 1
         return "it misplaces the rows of several classes for a box" if has_groups else None
+    if oracle.key == "litert" and _reads_sparse_as_dense(subgraph, operator):
+        return "it dequantises sparse weights as if they were dense"
     if output.dtype == "float32":
-        is_hybrid = kind != "DEQUANTIZE" and any(t.scales and t.data for t in inputs)
+        is_hybrid = kind != "DEQUANTIZE" and any(t.scales and t.dtype != "float32" for t in inputs)
         return "it does not compute in floats with dynamic-range weights" if is_hybrid else None
     if not output.scales:
         is_clamped = kind == "ADD" and operator.options.get("FusedActivationFunction")
@@ -110,6 +112,15 @@ def _fault(
     if oracle.key == "litert" and difference.gap.largest <= 1 and not follows_litert:
         return "it rounds otherwise than TFLite Micro"
     return _WHEN_QUANTIZED.get(kind)
+
+
+def _reads_sparse_as_dense(subgraph: Subgraph, operator: FileOperator) -> bool:
+    return any(
+        each.kind == "DEQUANTIZE"
+        and subgraph.tensors[each.inputs[0]].encoding
+        and each.outputs[0] in operator.inputs
+        for each in subgraph.operators
+    )
 
 
 def _is_rescaled(source: FileTensor, output: FileTensor) -> bool:

@@ -67,7 +67,11 @@ class Judge:
 
     def _ask(self, oracle: Oracle, subject: Subject, layers: bool = False) -> list[Run]:
         runs = oracle.run(subject, self.samples, layers=layers)
-        runs = [_with_label_indices(self.model._graph, run) for run in runs]
+        # A run that a CIRCULAR_BUFFER ends early has no results to compare.
+        runs = [
+            _with_label_indices(self.model._graph, run) if run.outputs else ours
+            for run, ours in zip(runs, self.runs, strict=True)
+        ]
         return define_unused_rows(oracle.suffix, subject.path, self.model._graph, runs)
 
     def _output_gap(self, others: Sequence[Run]) -> tuple[str, Gap] | None:

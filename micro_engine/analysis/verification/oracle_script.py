@@ -31,7 +31,8 @@ def _tflite_micro(path: Path, layers: bool) -> _Run:
     def run(inputs: list[Any]) -> _Values:
         for index, value in enumerate(inputs):
             interpreter.set_input(value, index)
-        interpreter.invoke()
+        if interpreter._interpreter.Invoke():  # a CIRCULAR_BUFFER has ended the run early
+            return {}
         values = {key: interpreter.get_output(int(key)) for key in outputs}
         return values | {
             key: interpreter.GetTensor(at, 0)["tensor_data"] for key, at in inner.items()
@@ -135,7 +136,7 @@ def _main(oracle: str, model: str, inputs: str, results: str, layers: str = "") 
     for number, sample in samples.items():
         found = run([state.get(index, value) for index, value in enumerate(sample)])
         values |= {f"{number}/{key}": _held(value) for key, value in found.items()}
-        state = {input_: values[f"{number}/{output}"] for output, input_ in feedback}
+        state = {input_: values[f"{number}/{output}"] for output, input_ in feedback if found}
     np.savez(results, **values)
 
 

@@ -41,14 +41,16 @@ def subject_of(model: Model, path: Path, contents: Contents) -> Iterator[Subject
     if options.states or options.input_values:
         custom = custom_operators(options.plugins)
         whole = contents.format.translate(contents.data, path, options, custom)
-        count, hidden = len(whole.graph.inputs) + len(whole.pinned), dict(whole.pinned)
-        free = (at for at in range(count) if at not in whole.pinned)
-        positions = {port.name: at for port, at in zip(whole.graph.inputs, free, strict=True)}
+        inputs = whole.file_inputs
+        positions = {port.name: at for at, port in enumerate(inputs)}
+        hidden = {at: each.value for at, (_, each) in enumerate(inputs) if each.data is not None}
         outputs = [port.name for port in whole.graph.outputs]
         states = model._graph.states[len(whole.graph.states) :]
         for (output, input_), state in zip(options.states.items(), states, strict=True):
             feedback[outputs.index(output)] = positions[input_]
             hidden[positions[input_]] = np.asarray(state.initial)
+        for at, value in hidden.items():
+            hidden[at] = value.astype(whole.port_dtypes.get(inputs[at].name, value.dtype))
     if contents.name is None:
         yield Subject(path, hidden, feedback)
         return

@@ -97,7 +97,7 @@ def _stored_whole(program: Program) -> list[Check]:
 
 def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
     """None for a tensor whose right value is not certain enough to be checked."""
-    value, is_float = expected.value, expected.value.dtype == np.float32
+    value, is_float = expected.value, expected.value.dtype.kind == "f"
     if not value.size:
         return None
     if not is_float and not expected.rounded:
@@ -119,7 +119,9 @@ def _filled(check: Check, expected: Expected, most_sums: int) -> Check | None:
         is_steady = all(np.array_equal(each, value) for each in expected.rounded)
         return check._replace(crc=zlib.crc32(value.tobytes())) if is_steady else None
     if is_float:  # a core may flush the smallest floats to zero
-        tolerance += weights.sum() * float(np.finfo(np.float32).tiny)
+        tolerance += weights.sum() * float(
+            max(np.finfo(np.float32).tiny, np.finfo(value.dtype).smallest_subnormal)
+        )
     else:
         tolerance += _STEPS * np.linalg.norm(weights)
     return check._replace(sums=tuple(right.tolist()), run=run, tolerance=float(tolerance))

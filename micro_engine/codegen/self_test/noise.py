@@ -27,6 +27,8 @@ class Noise(NamedTuple):
         series = np.cumsum(np.concatenate([[1], powers[:-1]]), dtype=np.uint32)
         states = powers * np.uint32(self.seed) + series * np.uint32(INCREMENT)
         whole = (states.astype(np.int64) >> self.shift) - self.offset
+        if type_.dtype == "float16":
+            return whole.astype(np.uint16).view(np.float16).reshape(type_.shape)
         return np.asarray(whole * self.scale).astype(type_.dtype).reshape(type_.shape)
 
 
@@ -46,7 +48,9 @@ def _range(type_: TensorType, style: Style) -> tuple[int, int, float]:
     """The shift, the offset and the scale."""
     if type_.dtype == "bool":
         return 31, 0, 1
-    if type_.dtype == "float32":  # within 1 of zero, and exact
+    if type_.dtype == "float16":  # the bits of the numbers from 1/16 to 1
+        return 20, -0x2C00, 1
+    if type_.dtype in ("float32", "float64"):  # within 1 of zero, and exact
         return (16, 32768, 2**-15) if style == "signed" else (16, -1, 2**-16)
     limits = np.iinfo(type_.dtype)
     if limits.bits <= 16 and (style == "signed" or type_.zero_point == limits.max):

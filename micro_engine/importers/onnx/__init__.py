@@ -12,7 +12,7 @@ from pathlib import Path
 
 from micro_engine.errors import Error, require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
-from micro_engine.graph.pinning import pin, pinned_values, unpinned
+from micro_engine.graph.pinning import pin, unpinned
 from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
@@ -71,7 +71,8 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
         is_canonical=False,
         dequantized=scope.notes.dequantized,
         is_exact=bool(scope.notes.exact),
-        pinned=pinned_values(inputs),
+        file_inputs=inputs,
+        port_dtypes=ports.port_dtypes(file.main),
     )
 
 

@@ -14,6 +14,8 @@ from micro_engine.ops.operands import expect_choice, expect_dtype
 _UNARY = {
     **{kind: kind.lower() for kind in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg")},
     **{kind: kind.lower() for kind in ("Not", "Round", "Sign", "Sin", "Sqrt", "Tanh")},
+    **{kind: kind.lower() for kind in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh")},
+    **{kind: kind.lower() for kind in ("Cosh", "Sinh", "Tan")},
     "HardSwish": "hard_swish",
     "Sigmoid": "logistic",
     "com.microsoft.Gelu": "gelu",
@@ -108,6 +110,28 @@ def swish(context: NodeContext, alpha: float) -> Tensor:
     return context.binary("mul", x, gate)
 
 
+def thresholded_relu(context: NodeContext) -> Tensor:
+    x = _float(context)
+    passes = context.binary("greater", x, context.attribute("alpha", 1.0))
+    return context.emit(ops.Select(), passes, x, context.emit.constant(0, "float32"))
+
+
+def shrink(context: NodeContext) -> Tensor:
+    """Zero within `lambd` of it, and otherwise `bias` nearer to it."""
+    x, bias, reach = (
+        _float(context),
+        context.attribute("bias", 0.0),
+        context.attribute("lambd", 0.5),
+    )
+    result = context.emit.constant(0, "float32")
+    for relation, sign in (("greater", 1), ("less", -1)):
+        is_beyond = context.binary(relation, x, sign * reach)
+        result = context.emit(
+            ops.Select(), is_beyond, context.binary("sub", x, sign * bias), result
+        )
+    return result
+
+
 def gelu(context: NodeContext) -> Tensor:
     approximation = context.attribute("approximate", "none")
     expect_choice("approximate", approximation, ("none", "tanh"))
@@ -189,11 +213,13 @@ RULES: dict[str, Rule] = {
     ),
     "Relu": lambda context: clamp(context, context.input(0), 0, math.inf),
     "Selu": selu,
+    "Shrink": shrink,
     "Softplus": softplus,
     "Softsign": lambda context: context.binary(
         "div", _float(context), context.binary("add", unary("abs", context), 1)
     ),
     "Swish": lambda context: swish(context, context.attribute("alpha", 1.0)),
+    "ThresholdedRelu": thresholded_relu,
     "Where": lambda context: context.emit(ops.Select(), *context.all_inputs()),
     "com.microsoft.BiasGelu": partial(biased, "gelu"),
     "com.microsoft.FastGelu": partial(biased, "gelu_tanh"),

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Array, TensorType
+from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.onnx.dtypes import HELD_AS, dtype_name
 from micro_engine.importers.onnx.records import (
     Declared,
@@ -99,10 +100,13 @@ class _Reader:
     folder: Path
     nodes: int = 0
     external_bytes: int = 0
+    expanded_bytes: int = 0  # of sparse tensors
 
     def graph(self, graph: onnx.GraphProto, opset: int) -> FileGraph:
-        require(not graph.sparse_initializer, "sparse initializers are not supported")
         constants = {_text(tensor.name): self._stored(tensor) for tensor in graph.initializer}
+        constants |= {
+            _text(each.values.name): self._sparse(each) for each in graph.sparse_initializer
+        }
         return FileGraph(
             tuple(each for each in map(_declared, graph.input) if each.name not in constants),
             tuple(map(_declared, graph.output)),
@@ -145,6 +149,7 @@ class _Reader:
             attribute.FLOATS: lambda: tuple(attribute.floats),
             attribute.STRINGS: lambda: tuple(map(_text, attribute.strings)),
             attribute.TENSOR: lambda: self._stored(attribute.t),
+            attribute.SPARSE_TENSOR: lambda: self._sparse(attribute.sparse_tensor),
             attribute.GRAPH: lambda: self.graph(attribute.g, opset),
         }
         return values.get(attribute.type, object)()
@@ -156,6 +161,29 @@ class _Reader:
             require(len(names) == math.prod(shape), f"{_text(tensor.name)!r} lacks some strings")
             return Stored(dtype, shape, partial(_indices, shape), names)
         return Stored(dtype, shape, partial(self._read, tensor))
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Stored:
+        dtype = dtype_name(tensor.values.data_type)
+        return Stored(dtype, tuple(tensor.dims), partial(self._expand, tensor))
+
+    def _expand(self, tensor: onnx.SparseTensorProto) -> Array:
+        """Each value has an index into the flat tensor, or a row of coordinates."""
+        values, indices = self._read(tensor.values), self._read(tensor.indices)
+        with about(f"sparse tensor {_text(tensor.values.name)!r}"):
+            type_ = TensorType(values.dtype.name, tuple(tensor.dims))
+            self.expanded_bytes += type_.bytes
+            check_constant_bytes(self.expanded_bytes)
+            limits = type_.shape if indices.ndim == 2 else (type_.size,)
+            require(
+                values.ndim == 1
+                and indices.dtype == np.int64
+                and indices.shape in (values.shape, (len(values), type_.rank))
+                and ((indices >= 0) & (indices < limits)).all(),
+                f"its indices do not fit {type_}",
+            )
+        dense = np.zeros(limits, values.dtype)
+        dense[tuple(indices.reshape(len(values), len(limits)).T)] = values
+        return dense.reshape(type_.shape)
 
     def _read(self, tensor: onnx.TensorProto) -> Array:
         dtype = dtype_name(tensor.data_type)

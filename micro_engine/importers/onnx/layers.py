@@ -1,5 +1,7 @@
 """Rules for convolutions and matrix products."""
 
+from dataclasses import astuple
+
 import numpy as np
 
 from micro_engine import ops
@@ -8,7 +10,6 @@ from micro_engine.graph import Array, Quantization, Tensor, TensorType
 from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.images import (
-    TO_NHWC,
     Sliding,
     as_nhwc,
     auto_pad,
@@ -16,8 +17,9 @@ from micro_engine.importers.onnx.images import (
     pair,
     slidings,
 )
-from micro_engine.ops import composite
+from micro_engine.ops import composite, volumes
 from micro_engine.ops.operands import expect_dtype
+from micro_engine.ops.window import sliding_axis
 
 
 def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
@@ -40,9 +42,11 @@ def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
 
 
 def _kernel(context: NodeContext) -> tuple[Array, list[Sliding], int]:
-    """The weights with two spatial axes, the window, and the number of groups."""
+    """The weights with two or three spatial axes, the window, and the number of groups."""
     source, weights = context.input(0).type, context.value(1)
-    require(source.rank in (3, 4), f"its input is {source}; only 1 or 2 spatial axes are supported")
+    require(
+        source.rank in (3, 4, 5), f"its input is {source}; only 1 to 3 spatial axes are supported"
+    )
     require(
         weights.ndim == source.rank and weights.size,
         f"weights of shape {list(weights.shape)} do not fit {source}",
@@ -52,7 +56,7 @@ def _kernel(context: NodeContext) -> tuple[Array, list[Sliding], int]:
         context.listed("kernel_shape", int, taps) == taps, "its kernel_shape is not its weights'"
     )
     require(groups > 0 and len(weights) % groups == 0, f"its weights do not make {groups} groups")
-    weights = weights.reshape(*weights.shape[:2], *pair(taps, 1))
+    weights = weights[:, :, None] if source.rank == 3 else weights
     return weights, slidings(context, source.shape, taps), groups
 
 
@@ -72,12 +76,19 @@ def convolution_of(context: NodeContext) -> tuple[ops.Conv2D, Array]:
         pair([axis.dilation for axis in axes], 1),
         pair([axis.pads for axis in axes], (0, 0)),
     )
-    return op, weights.transpose(TO_NHWC)
+    return op, np.moveaxis(weights, 1, -1)
 
 
 def convolution(context: NodeContext) -> Tensor:
     (op, weights), source = convolution_of(context), context.input(0)
     constants = filters(context, context.input(1), weights), *_bias(context)
+    if source.type.rank == 5:
+        depth = sliding_axis(*astuple(_kernel(context)[1][0]))
+        return context.along(
+            1,
+            source,
+            lambda volume: volumes.convolution(context.emit, op, depth, volume, *constants),
+        )
     return as_nhwc(context, source, lambda image: context.emit(op, image, *constants))
 
 
@@ -100,22 +111,31 @@ def transposed_convolution(context: NodeContext) -> Tensor:
             before.append(axis.pads[0])
 
     depth, count = len(weights) // groups, weights.shape[1]
-    shape = groups * count, *pair([axis.span for axis in axes], 1), len(weights)
+    shape = groups * count, *[1] * (len(axes) == 1), *(axis.span for axis in axes), len(weights)
     check_constant_bytes(TensorType("float32", shape).bytes)
     spread = np.zeros(shape, np.float32)
-    tall, wide = pair([axis.dilation for axis in axes], 1)
+    taps = [slice(None, None, step) for step in [1] * (len(axes) == 1) + [a.dilation for a in axes]]
     for group in range(groups):
         outputs, inputs = (slice(group * size, (group + 1) * size) for size in (count, depth))
-        spread[outputs, ::tall, ::wide, inputs] = weights[inputs].transpose(1, 2, 3, 0)
+        spread[outputs, *taps, inputs] = np.moveaxis(weights[inputs], 0, -1)
+    constants = filters(context, context.input(1), spread), *_bias(context)
+    strides = [axis.stride for axis in axes]
+    if source.type.rank == 5:
+        return context.along(
+            1,
+            source,
+            lambda volume: volumes.transposed_convolution_3d(
+                context.emit, volume, *constants, strides=strides, before=before, size=sizes
+            ),
+        )
     return as_nhwc(
         context,
         source,
         lambda image: composite.transposed_convolution(
             context.emit,
             image,
-            filters(context, context.input(1), spread),
-            *_bias(context),
-            strides=pair([axis.stride for axis in axes], 1),
+            *constants,
+            strides=pair(strides, 1),
             before=pair(before, 0),
             size=pair(sizes, 1),
         ),

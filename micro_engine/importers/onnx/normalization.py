@@ -1,5 +1,6 @@
 """Rules for the normalisations."""
 
+import math
 from collections.abc import Iterable
 from functools import partial, reduce
 
@@ -8,7 +9,7 @@ import numpy as np
 from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
-from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
+from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule, distinct_axes
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_dtype
 
@@ -160,12 +161,37 @@ def local_response(context: NodeContext) -> Tensor:
     return context.binary("mul", x, context.binary("pow", base, -context.attribute("beta", 0.75)))
 
 
+def lp(context: NodeContext) -> Tensor:
+    """Where the norm is 0, so is the result."""
+    x, order, emit = context.input(0), context.attribute("p", 2), context.emit
+    expect_dtype(x, "float32")
+    require(order in (1, 2), f"p is {order}, and must be 1 or 2")
+    terms = emit(ops.Unary("abs" if order == 1 else "square"), x)
+    norm = emit(ops.Reduce("sum", (context.axis(-1),), keep_dims=True), terms)
+    norm = norm if order == 1 else emit(ops.Unary("sqrt"), norm)
+    infinity = emit.constant(math.inf, "float32")
+    return context.binary(
+        "div", x, emit(ops.Select(), context.binary("equal", norm, 0), infinity, norm)
+    )
+
+
+def mean_variance(context: NodeContext) -> Tensor:
+    x, emit = context.input(0), context.emit
+    axes = distinct_axes(context.listed("axes", int, ()) or (0, 2, 3), x.type.rank)
+    centered = context.binary("sub", x, _mean(context, x, axes))
+    variance = _mean(context, emit(ops.Unary("square"), centered), axes)
+    deviation = context.binary("add", emit(ops.Unary("sqrt"), variance), 1e-9)
+    return context.binary("div", centered, deviation)
+
+
 RULES: dict[str, Rule] = {
     "BatchNormalization": batch,
     "GroupNormalization": group,
     "InstanceNormalization": instance,
     "LRN": local_response,
     "LayerNormalization": layer,
+    "LpNormalization": lp,
+    "MeanVarianceNormalization": mean_variance,
     "RMSNormalization": root_mean_square,
     "SimplifiedLayerNormalization": root_mean_square,
     "com.microsoft.EmbedLayerNormalization": embedding,

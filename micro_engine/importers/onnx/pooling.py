@@ -1,5 +1,8 @@
 """Rules for pooling."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from micro_engine import ops
@@ -7,6 +10,7 @@ from micro_engine.errors import require
 from micro_engine.graph import Quantization, Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.images import Sliding, as_nhwc, auto_pad, pair, slidings
+from micro_engine.ops import volumes
 from micro_engine.ops.operands import expect_dtype
 
 
@@ -28,6 +32,24 @@ def max_pool(context: NodeContext) -> Tensor:
 def average_pool(context: NodeContext) -> Tensor:
     counts_pads = bool(context.attribute("count_include_pad", 0))
     return _pool(context, context.input(0), "mean", counts_pads=counts_pads)
+
+
+def lp_pool(context: NodeContext) -> Tensor:
+    """The root of a sum of powers, which is their mean times the window's size."""
+    source, order = context.input(0), context.attribute("p", 2)
+    expect_dtype(source, "float32")
+    require(order > 0, f"p is {order}, and must be positive")
+    powers = context.emit(ops.Unary("square" if order == 2 else "abs"), source)
+    powers = powers if order <= 2 else context.binary("pow", powers, order)
+    if context.node.kind == "GlobalLpPool":
+        sums = global_pool("sum")(context.on(powers))
+    else:
+        require(not context.attribute("ceil_mode", 0), "ceil_mode is not supported")
+        size = math.prod(context.listed("kernel_shape", int, ()))
+        sums = context.binary("mul", _pool(context, powers, "mean", counts_pads=True), size)
+    if order == 2:
+        return context.emit(ops.Unary("sqrt"), sums)
+    return sums if order == 1 else context.binary("pow", sums, 1 / order)
 
 
 def _pool(context: NodeContext, source: Tensor, function: str, *, counts_pads: bool) -> Tensor:
@@ -53,15 +75,21 @@ def _pool(context: NodeContext, source: Tensor, function: str, *, counts_pads: b
     if counts_pads and any(any(axis.pads) for axis in axes):
         source = context.emit(ops.Pad(((0, 0), (0, 0), *(axis.pads for axis in axes))), source)
         padding = [(0, _overhang(axis, ceil)) for axis in axes]
-    if len(axes) > 2 or is_dilated:
+    if len(axes) > 3 or is_dilated:
         for index, (axis, pads) in enumerate(zip(axes, padding, strict=True), 2):
             source = _pool_along(context, source, function, index, axis, pads)
         return source
-    op = (ops.MaxPool2D if function == "max" else ops.AveragePool2D)(
+    kind = ops.MaxPool2D if function == "max" else ops.AveragePool2D
+    op = kind(
         pair([axis.taps for axis in axes], 1),
         pair([axis.stride for axis in axes], 1),
         pair(padding, (0, 0)),
     )
+    if len(axes) == 3:
+        depth = kind((axes[0].taps, 1), (axes[0].stride, 1), (padding[0], (0, 0)))
+        return context.along(
+            1, source, lambda volume: volumes.pool(context.emit, op, depth, volume)
+        )
     return as_nhwc(context, source, lambda image: context.emit(op, image))
 
 
@@ -99,7 +127,7 @@ def _pool_along(
     return context.binary("mul", pooled, factors)
 
 
-def global_pool(function: str) -> Rule:
+def global_pool(function: str) -> Callable[[NodeContext], Tensor]:
     def rule(context: NodeContext) -> Tensor:
         source = context.input(0)
         return context.emit(ops.Reduce(function, tuple(range(2, source.type.rank)), True), source)
@@ -110,6 +138,8 @@ def global_pool(function: str) -> Rule:
 RULES: dict[str, Rule] = {
     "AveragePool": average_pool,
     "GlobalAveragePool": global_pool("mean"),
+    "GlobalLpPool": lp_pool,
     "GlobalMaxPool": global_pool("max"),
+    "LpPool": lp_pool,
     "MaxPool": max_pool,
 }

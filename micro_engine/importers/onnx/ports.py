@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from micro_engine.errors import about, require
 from micro_engine.graph import Port, Tensor, TensorType
+from micro_engine.importers.onnx.dtypes import HELD_AS
 from micro_engine.importers.onnx.records import Declared, FileGraph
 from micro_engine.importers.onnx.sequences import is_tensor
-from micro_engine.ops.operands import COMPUTED
+from micro_engine.ops.operands import COMPUTED, PORT_FLOATS
 from micro_engine.spelling import find_tensor
 
 
@@ -42,6 +43,12 @@ def inputs(graph: FileGraph, given: Mapping[str, Sequence[int]]) -> tuple[Port, 
     return tuple(_input(each, given.get(each.name), sizes) for each in graph.inputs)
 
 
+def port_dtypes(graph: FileGraph) -> dict[str, str]:
+    """By name, the inputs and outputs that are computed in float32 and have another type."""
+    ports = (*graph.inputs, *graph.outputs)
+    return {each.name: str(each.dtype) for each in ports if each.dtype in PORT_FLOATS}
+
+
 def _fits(size: int, stated: int | str, sizes: dict[int | str, int]) -> bool:
     """Whether `size` fits a stated size or symbol. A symbol's first size is kept in `sizes`."""
     if isinstance(stated, int):
@@ -68,14 +75,14 @@ def _input(declared: Declared, given: Sequence[int] | None, sizes: Mapping[int |
             f"--input-shape {name}={_pattern(stated or ())}",
         )
     with about(f"input {name!r}"):
-        return Port(name, Tensor(name, TensorType(str(dtype), tuple(given))))
+        return Port(name, Tensor(name, TensorType(HELD_AS[str(dtype)], tuple(given))))
 
 
 def _expect_computed(kind: str, declared: Declared) -> None:
     require(
-        declared.dtype in COMPUTED,
+        declared.dtype in (*COMPUTED, *PORT_FLOATS),
         f"{kind} {declared.name!r} has the type {declared.dtype}; export the model with one of "
-        f"{', '.join(COMPUTED)}",
+        f"{', '.join((*COMPUTED, *PORT_FLOATS))}",
     )
 
 
@@ -89,7 +96,7 @@ def output_name(declared: Declared, tensor: Tensor) -> str:
     if declared.dtype:
         _expect_computed("output", declared)
     require(
-        declared.dtype in (None, tensor.dtype) and tensor.type.size,
+        HELD_AS.get(declared.dtype or "") in (None, tensor.dtype) and tensor.type.size,
         f"output {declared.name!r} comes out as {tensor.type}, and must be "
         f"{declared.dtype or 'a tensor'} with some elements",
     )

@@ -1,7 +1,10 @@
 """Rules for operators that combine the elements along some axes."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+
+import numpy as np
 
 from micro_engine import ops
 from micro_engine.graph import Operator, Tensor
@@ -62,13 +65,28 @@ def position(function: str, context: NodeContext) -> Tensor:
 
 
 def softmax(op: Operator, context: NodeContext, opset: int | None = None) -> Tensor:
+    return _over_rows(partial(context.emit, op), context, opset)
+
+
+def hardmax(context: NodeContext) -> Tensor:
+    """1 at the first of the greatest elements, and 0 elsewhere."""
+
+    def mark(rows: Tensor) -> Tensor:
+        _, best = context.emit.several(ops.TopK(1), rows)
+        context.emit.reserve("int32", rows.shape[-1])
+        return context.cast(context.binary("equal", best, np.arange(rows.shape[-1])), rows.dtype)
+
+    return _over_rows(mark, context, None)
+
+
+def _over_rows(
+    apply: Callable[[Tensor], Tensor], context: NodeContext, opset: int | None
+) -> Tensor:
     """Before opset 13 it runs over all the axes from `axis` on."""
     x, is_early = context.input(0), (opset or context.opset) < 13
     axis = context.axis(1 if is_early else -1)
     rows = (*x.shape[:axis], math.prod(x.shape[axis:])) if is_early else x.shape
-    result = context.along(
-        axis, composite.reshape(context.emit, x, rows), partial(context.emit, op)
-    )
+    result = context.along(axis, composite.reshape(context.emit, x, rows), apply)
     return composite.reshape(context.emit, result, x.shape)
 
 
@@ -84,6 +102,7 @@ RULES: dict[str, Rule] = {
     "ArgMax": partial(position, "argmax"),
     "ArgMin": partial(position, "argmin"),
     "CumSum": cumulative_sum,
+    "Hardmax": hardmax,
     "LogSoftmax": partial(softmax, ops.LogSoftmax()),
     "ReduceLogSumExp": log_sum_exp,
     "Softmax": partial(softmax, ops.Softmax()),

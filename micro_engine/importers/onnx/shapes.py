@@ -19,7 +19,8 @@ def constant(context: NodeContext) -> Tensor:
             return Tensor.constant(name, np.array(context.required(key, type_), dtype))
         if f"{key}s" in context.node.attributes:
             return Tensor.constant(name, np.array(context.listed(f"{key}s", type_, ()), dtype))
-    return context.scope.constant(name, context.required("value", Stored))
+    stored = context.given("sparse_value", Stored) or context.required("value", Stored)
+    return context.scope.constant(name, stored)
 
 
 def constant_of_shape(context: NodeContext) -> Tensor:

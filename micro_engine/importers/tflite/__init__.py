@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from micro_engine.errors import Error
-from micro_engine.graph.pinning import pinned_values
 from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.plugins import CustomOperators
-from micro_engine.importers.tflite import custom, cutting
+from micro_engine.importers.tflite import custom, cutting, floats
 from micro_engine.importers.tflite.context import Rule
 from micro_engine.importers.tflite.converter import convert, expect_supported, unsupported
 from micro_engine.importers.tflite.file import File, read_file
@@ -26,7 +25,8 @@ def is_tflite(data: bytes) -> bool:
 def import_tflite(
     data: bytes, path: Path, options: Options, operators: CustomOperators
 ) -> Translation:
-    file = cutting.cut(read_file(data), options.outputs)
+    stored = cutting.cut(read_file(data), options.outputs)
+    file = floats.in_float32(stored)
     rules, rounds_scales = _rules(operators), options.rounds_dense_scales
     with _listing_all_unsupported(file, rules, options):
         expect_supported(file, rules, enters_if=False)
@@ -37,7 +37,7 @@ def import_tflite(
         _listing_all_unsupported(file, rules, options),
     ):
         graph = convert(file, path.stem, inputs, rules, rounds_scales)
-    return Translation(graph, pinned=pinned_values(inputs))
+    return Translation(graph, file_inputs=inputs, port_dtypes=floats.port_dtypes(stored))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a rule is given. A rule is a function that translates one kind of node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -50,6 +50,15 @@ class OpenSlice(NamedTuple):
     origin: Origin
 
 
+class Stop(NamedTuple):
+    """A point in the main graph at which some runs end."""
+
+    emit: Emitter
+    goes_on: Tensor
+    position: int  # among the draft's nodes
+    values: dict[Hashable, Tensor]  # of the variables there
+
+
 @dataclass(frozen=True)
 class Notes:
     """What rules record about the tensors that they made, for later rules."""
@@ -60,6 +69,7 @@ class Notes:
     batched: dict[Tensor, Batched] = field(default_factory=dict)
     open_slices: dict[Tensor, OpenSlice] = field(default_factory=dict)
     variables: set[Tensor] = field(default_factory=set)  # the first values of variable tensors
+    stops: list[Stop] = field(default_factory=list)
 
 
 class Scope(Protocol):

@@ -12,6 +12,7 @@ from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.lists import TensorList
 from micro_engine.importers.node_inputs import DATA_DEPENDENT
 from micro_engine.importers.tflite import (
+    circular_buffer,
     complex_numbers,
     control,
     detection,
@@ -30,6 +31,8 @@ from micro_engine.importers.tflite import (
     spatial,
     tensor_lists,
     uint8,
+    volumes,
+    weights,
 )
 from micro_engine.importers.tflite.context import NodeContext, Notes, Outputs, Rule
 from micro_engine.importers.tflite.file import File, FileOperator, Subgraph
@@ -42,6 +45,7 @@ _FAMILIES = (
     *(flex, lstm, tensor_lists),
     *(control, detection, elementwise, layers, movement, recurrent, reductions, shapes, slicing),
     *(complex_numbers, signal, signal_buffers, spatial),
+    *(circular_buffer, volumes, weights),
 )
 RULES: dict[str, Rule] = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
@@ -66,6 +70,7 @@ def convert(
     rules, main, draft = _by_title(custom), file.subgraphs[0], Draft()
     scope = _Scope(file, rules, Variables(), rounds_dense_scales)
     results = scope.run(0, draft, [port.tensor for port in inputs])
+    results = circular_buffer.end_early(draft, scope.notes.stops, scope.variables, results)
     names = [file.output_names.get(index, main.tensors[index].name) for index in main.outputs]
     for port, result in zip(names, results, strict=True):
         require(not isinstance(result, TensorList), f"output {port!r} is a list; stack it")
@@ -234,5 +239,7 @@ def _stored(subgraph: Subgraph, index: int) -> Tensor:
         type_ = variable(stored).type
         check_constant_bytes(type_.bytes)
         return Tensor(stored.name, type_, np.full(type_.shape, type_.zero_point, type_.dtype))
-    require(stored.data or 0 in stored.shape, f"nothing produces {stored.name!r}")
+    require(
+        stored.data or stored.encoding or 0 in stored.shape, f"nothing produces {stored.name!r}"
+    )
     return constant(stored)

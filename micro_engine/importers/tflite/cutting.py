@@ -10,7 +10,7 @@ from micro_engine.spelling import find_tensor
 
 # An operator that is cut off leaves a placeholder, so that the others keep their numbers.
 _CUT_OFF = "micro_engine.cut_off"
-_UNUSED = FileTensor("", "float32", (), (), (), (), 0, None, False, False)
+_UNUSED = FileTensor("", "float32", (), (), (), (), 0, None, False, None)
 
 
 def _placeholder(context: NodeContext) -> Outputs:

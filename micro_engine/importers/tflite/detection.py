@@ -1,7 +1,7 @@
 """Rules for top-k, non-maximum suppression, and SSD's post-processing. Unused rows are zeros."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from micro_engine import ops
 from micro_engine.errors import require
@@ -32,11 +32,29 @@ MAX_ROWS = 1 << 16  # of the outputs of a suppression
 
 def top_k(context: NodeContext) -> Outputs:
     require(len(context.declared) == 2, "it must have 2 outputs")
+    if context.input(1).dtype == "int16":
+        wide = context.emit(ops.Cast("int32"), context.input(1))
+        context = replace(context, inputs=(context.input(0), wide))
     op, dtype = ops.TopK(context.integer(1)), context.declared[1].dtype
     if dtype == "int32":
         return context.finish(op, context.input(0), ports=(0, 1))
     values, indices = context.finish(op, context.input(0), ports=(0, None))
     return values, *context.finish(ops.Cast(dtype), indices, ports=[1])
+
+
+def basic_classifier(context: NodeContext) -> Outputs:
+    """Gives whether the scores of some classes reach their thresholds, and those scores."""
+    context.expect_dtypes("int32 int32 int32", "bool int32")
+    scores, targets, thresholds = (
+        context.emit(ops.Cast("int32"), t) if t.type.quantization else t for t in context.present()
+    )
+    require(
+        scores.type.rank == targets.type.rank == 1 and targets.shape == thresholds.shape,
+        "it takes a list of scores, a list of classes, and a threshold for each of those",
+    )
+    picked = context.emit(ops.Gather(), scores, targets)
+    is_detected = context.finish(ops.Binary("greater_equal"), picked, thresholds)
+    return *is_detected, *context.alias(picked, 1)
 
 
 def non_max_suppression(context: NodeContext) -> Outputs:
@@ -194,6 +212,7 @@ def _by_class(emit: Emitter, options: PostProcess, boxes: Tensor, scores: Tensor
 
 
 RULES: dict[str, Rule] = {
+    "CUSTOM 'BasicClassifier'": basic_classifier,
     f"CUSTOM {POST_PROCESS!r}": detection_post_process,
     "NON_MAX_SUPPRESSION_V4": non_max_suppression,
     "NON_MAX_SUPPRESSION_V5": non_max_suppression,

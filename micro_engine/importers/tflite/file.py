@@ -1,17 +1,21 @@
 """A .tflite file as plain records. Nothing after this module touches the flatbuffer."""
 
 import inspect
+import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags
+from flatbuffers.number_types import Int32Flags, Uint8Flags, Uint32Flags
+from flatbuffers.table import Table
 
 from micro_engine.errors import Error, require
+from micro_engine.graph import Array
+from micro_engine.graph.types import MAX_RANK
 
 MAX_RECORDS = 1 << 16  # of tensors, operators or subgraphs
 MAX_LIST = 1 << 20  # of the numbers in a shape, a list of scales or the like
@@ -25,6 +29,34 @@ _BUILTIN_CODE_SLOT = 10  # where the fourth field of an OperatorCode is listed
 # A table that stores no field, so that each reads as the schema's default.
 _EMPTY_TABLE = (b"\x04\x00\x04\x00\x04\x00\x00\x00", 4)
 
+# What the schema has gained since the `tflite` package was generated from it.
+_LATER_NAMES = {
+    "TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"},
+    "BuiltinOperator": {209: "STABLEHLO_CASE"},
+}
+_SCALES_ELSEWHERE = {2: " with a scale for each block", 3: " with scales along several axes"}
+
+
+class Level(NamedTuple):
+    """Of a sparse tensor. A dense level has a size, and a sparse one the two lists of CSR."""
+
+    dense_size: int
+    segments: Array | None
+    indices: Array | None
+
+
+class Sparsity(NamedTuple):
+    traversal_order: tuple[int, ...]
+    block_map: tuple[int, ...]
+    levels: tuple[Level, ...]
+
+
+class LookupTable(NamedTuple):
+    """As older TFLite Micro compresses a tensor, whose data is then indices into `values`."""
+
+    bits: int
+    values: memoryview | None
+
 
 @dataclass(frozen=True)
 class FileTensor:
@@ -37,7 +69,11 @@ class FileTensor:
     quantized_axis: int
     data: memoryview | None
     is_variable: bool
-    is_sparse: bool
+    encoding: Sparsity | LookupTable | None  # of its data
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -99,7 +135,8 @@ def read_file(data: bytes) -> File:
 def enum_names(enum: str) -> dict[int, str]:
     """The names of one of the schema's enumerations, by value."""
     members = vars(getattr(tflite, enum))
-    return {value: name for name, value in members.items() if not name.startswith("_")}
+    known = {value: name for name, value in members.items() if not name.startswith("_")}
+    return _LATER_NAMES.get(enum, {}) | known
 
 
 @cache
@@ -116,6 +153,10 @@ def _file(model: Any, data: memoryview) -> File:
         for subgraph in _list(model.Subgraphs, model.SubgraphsLength())
     )
     require(subgraphs, "it holds no graph")
+    for metadata in _list(model.Metadata, model.MetadataLength()):
+        if metadata.Name() == b"COMPRESSION_METADATA":
+            subgraphs = _with_tables(subgraphs, buffers[metadata.Buffer()], buffers)
+            break
     for signature in _list(model.SignatureDefs, model.SignatureDefsLength()):
         if signature.SubgraphIndex() == 0:
             inputs = _list(signature.Inputs, signature.InputsLength())
@@ -128,6 +169,31 @@ def _buffer(buffer: Any, data: memoryview) -> memoryview | None:
     if buffer.Offset() > 1:  # stored after the flatbuffer
         return data[buffer.Offset() : buffer.Offset() + buffer.Size()]
     return memoryview(buffer.DataAsNumpy()) if buffer.DataLength() else None
+
+
+def _with_tables(
+    subgraphs: tuple[Subgraph, ...], metadata: memoryview | None, buffers: list[memoryview | None]
+) -> tuple[Subgraph, ...]:
+    """The metadata has a list for each subgraph, of a tensor, a buffer and a count of bits."""
+
+    def listed(table: Any, slot: int) -> list[Any]:
+        offset = table.Offset(slot)
+        return _list(
+            lambda index: Table(metadata, table.Indirect(table.Vector(offset) + 4 * index)),
+            offset and table.VectorLen(offset),
+        )
+
+    root = Table(metadata, Table(metadata, 0).Indirect(0))
+    require(root.GetSlot(4, 1, Uint32Flags) == 1, "its compression is of a later version than 1")
+    changed, allowance = list(subgraphs), _Allowance()
+    for number, compressed in enumerate(listed(root, 6)):
+        tensors = list(subgraphs[number].tensors)
+        for entry in map(allowance.spend, listed(compressed, 4)):
+            index, buffer = (entry.GetSlot(slot, 0, Uint32Flags) for slot in (4, 6))
+            table = LookupTable(entry.GetSlot(8, 0, Uint8Flags), buffers[buffer])
+            tensors[index] = replace(tensors[index], encoding=table)
+        changed[number] = replace(subgraphs[number], tensors=tuple(tensors))
+    return tuple(changed)
 
 
 def _subgraph(
@@ -152,9 +218,11 @@ def _subgraph(
 
 def _tensor(tensor: Any, buffers: list[memoryview | None]) -> FileTensor:
     quantization, shape = tensor.Quantization(), _vector(tensor.ShapeAsNumpy())
+    dtype = enum_names("TensorType").get(tensor.Type(), f"an unknown type (code {tensor.Type()})")
+    details = quantization.DetailsType() if quantization else 0
     return FileTensor(
         name=_text(tensor.Name()),
-        dtype=enum_names("TensorType").get(tensor.Type(), f"type {tensor.Type()}").lower(),
+        dtype=dtype.lower() + _SCALES_ELSEWHERE.get(details, ""),
         shape=shape,
         signature=_vector(tensor.ShapeSignatureAsNumpy()) or shape,
         scales=_vector(quantization.ScaleAsNumpy()) if quantization else (),
@@ -162,8 +230,30 @@ def _tensor(tensor: Any, buffers: list[memoryview | None]) -> FileTensor:
         quantized_axis=quantization.QuantizedDimension() if quantization else 0,
         data=buffers[tensor.Buffer()] if tensor.Buffer() else None,
         is_variable=tensor.IsVariable(),
-        is_sparse=tensor.Sparsity() is not None,
+        encoding=tensor.Sparsity() and _sparsity(tensor.Sparsity()),
     )
+
+
+def _sparsity(stored: Any) -> Sparsity:
+    lengths = stored.TraversalOrderLength(), stored.BlockMapLength(), stored.DimMetadataLength()
+    require(max(lengths) <= 2 * MAX_RANK, "a sparse tensor has too many levels")
+    levels = (
+        Level(
+            each.DenseSize(),
+            _indices(each.ArraySegmentsType(), each.ArraySegments()) if each.Format() else None,
+            _indices(each.ArrayIndicesType(), each.ArrayIndices()) if each.Format() else None,
+        )
+        for each in _list(stored.DimMetadata, stored.DimMetadataLength())
+    )
+    order, blocked = _vector(stored.TraversalOrderAsNumpy()), _vector(stored.BlockMapAsNumpy())
+    return Sparsity(order, blocked, tuple(levels))
+
+
+def _indices(kind: int, table: Any) -> Array:
+    require(1 <= kind <= 3 and table, "a sparse tensor lacks its indices")
+    reader = getattr(tflite, enum_names("SparseIndexVector")[kind])()
+    reader.Init(table.Bytes, table.Pos)
+    return np.asarray(reader.ValuesAsNumpy() if reader.ValuesLength() else np.zeros(0, np.int32))
 
 
 def _operator(operator: Any, code: Any) -> FileOperator:
@@ -175,7 +265,9 @@ def _operator(operator: Any, code: Any) -> FileOperator:
             options |= _options(name, table.Bytes, table.Pos)
     custom = operator.CustomOptionsAsNumpy().tobytes() if operator.CustomOptionsLength() else b""
     return FileOperator(
-        kind=enum_names("BuiltinOperator").get(number, f"builtin operator {number}"),
+        kind=enum_names("BuiltinOperator").get(
+            number, f"an unknown builtin operator (code {number})"
+        ),
         custom_name=_text(code.CustomCode()),
         inputs=_vector(operator.InputsAsNumpy()),
         outputs=_vector(operator.OutputsAsNumpy()),

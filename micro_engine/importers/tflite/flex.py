@@ -11,9 +11,11 @@ from micro_engine.graph import Operator
 from micro_engine.importers.tflite import movement
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
 
+# With `allow_custom_ops`, the converter writes these as custom operators of the same names.
+_FUNCTIONS = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan")
 _OPERATORS: dict[str, Operator] = {
+    **{name: ops.Unary(name.lower()) for name in _FUNCTIONS},
     "AddV2": ops.Add(),
-    "Erf": ops.Unary("erf"),
     "Mul": ops.Binary("mul"),
     "RealDiv": ops.Binary("div"),
     "Relu": ops.Relu(),
@@ -36,5 +38,6 @@ def _direct(op: Operator, context: NodeContext) -> Outputs:
 
 RULES: dict[str, Rule] = {
     **{f"CUSTOM 'Flex{name}'": partial(_direct, op) for name, op in _OPERATORS.items()},
+    **{f"CUSTOM {name!r}": partial(_direct, _OPERATORS[name]) for name in _FUNCTIONS},
     "CUSTOM 'FlexTranspose'": movement.transpose,
 }

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from micro_engine.ops import composite
 from micro_engine.ops.activation import Activation
 from micro_engine.ops.operands import expect_constant, expect_dtype
 from micro_engine.ops.pooling import Pool2D
-from micro_engine.ops.window import Padding, Window
+from micro_engine.ops.window import Window
 
 _ACTIVATIONS: dict[int, Activation] = {0: "none", 1: "relu", 2: "relu_n1_to_1", 3: "relu6"}
 
@@ -28,7 +28,7 @@ def activation(options: dict[str, Any]) -> Activation:
     return _ACTIVATIONS[code]
 
 
-def padding(options: dict[str, Any]) -> Padding:
+def padding(options: dict[str, Any]) -> Literal["same", "valid"]:
     require(options["Padding"] in (0, 1), "its padding is neither SAME nor VALID")
     return "valid" if options["Padding"] else "same"
 

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 
 from micro_engine.errors import Error, about, require
 from micro_engine.graph import Origin
+from micro_engine.graph.types import DTYPES
 from micro_engine.importers.tflite import unsigned
 from micro_engine.importers.tflite.control import callees
 from micro_engine.importers.tflite.cutting import layer_name
@@ -14,6 +15,17 @@ _NAMED_NODES = 3  # of each kind, in a message
 
 _NPU_OPERATORS = ("ethos-u", "edgetpu-custom-op", "NeutronGraph")
 _DATA_DEPENDENT_SHAPES = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+_DTYPES = (
+    *DTYPES,
+    *unsigned.HELD_AS,
+    "int2",
+    "int4",
+    "uint4",
+    "bfloat16",
+    "complex64",
+    "resource",
+    "variant",
+)
 
 _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
@@ -23,7 +35,7 @@ _REMEDIES = {
     "custom": f"Define a custom operator in a --plugin, export the model without it, {_CUT}.",
     "shape": f"A shape depends on input data. Export the model with fixed sizes, {_CUT}.",
     "string": "Strings are not supported. Turn text into numbers outside the model.",
-    "sparse": "Sparse tensors are not supported. Export without Optimize.EXPERIMENTAL_SPARSITY.",
+    "type": "Export the model with the types that docs/tflite.md lists.",
     "unsigned": "Only the Signal operators compute in uint32 and uint64. CAST such a tensor first.",
     "builtin": f"Build the model from those in docs/operators.md, {_CUT}.",
 }
@@ -91,12 +103,12 @@ def _fault(subgraph: Subgraph, operator: FileOperator, has_rule: bool) -> tuple[
             return heading, "npu"
         return heading, "flex" if name.startswith("Flex") else "custom"
     tensors = [subgraph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i >= 0]
-    if any(tensor.is_sparse for tensor in tensors):
-        return f"{heading} on sparse tensors", "sparse"
     if any(tensor.dtype == "string" for tensor in tensors):
         return f"{heading} on strings", "string"
     if not has_rule:
         return heading, "shape" if operator.kind in _DATA_DEPENDENT_SHAPES else "builtin"
+    if others := [tensor.dtype for tensor in tensors if tensor.dtype not in _DTYPES]:
+        return f"{heading} on {others[0]}", "type"
     if dtype := unsigned.unsupported(operator, tensors):
         return f"{heading} on {dtype}", "unsigned"
     return None

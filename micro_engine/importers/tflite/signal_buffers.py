@@ -52,7 +52,7 @@ def framer(context: NodeContext) -> Outputs:
     joined = _after_history(context, signal, history)
     frames = emit(ops.WindowFrames(step), joined, emit.constant(np.ones(size), "int16"))
     waits = 0 if options.prefill else -(-history // signal.shape[-1])
-    return *context.alias(frames), *context.alias(_is_due(context, waits, 1), 1)
+    return *context.alias(frames), *context.alias(is_due(context, waits, 1), 1)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def stacker(context: NodeContext) -> Outputs:
         stack = emit(ops.Concatenate(0), before, frame)
         context.keep("history", _part(emit, stack, channels, kept))
         context.keep("started", emit.constant(True, "bool"))
-    return *context.alias(stack), *context.alias(_is_due(context, right, step), 1)
+    return *context.alias(stack), *context.alias(is_due(context, right, step), 1)
 
 
 @dataclass(frozen=True)
@@ -150,16 +150,16 @@ def _after_history(context: NodeContext, signal: Tensor, length: int) -> Tensor:
     return joined
 
 
-def _is_due(context: NodeContext, waits: int, period: int) -> Tensor:
+def is_due(context: NodeContext, waits: int, period: int) -> Tensor:
     """False in the first `waits` runs, and then true in every `period`th."""
     emit = context.emit
     if not waits and period == 1:
         return emit.constant(True, "bool")
     runs = context.state("runs", "int32", ())
-    is_due = emit(ops.Binary("equal"), runs, emit.constant(waits))
+    due = emit(ops.Binary("equal"), runs, emit.constant(waits))
     counted = emit(ops.Binary("add"), runs, emit.constant(1))
-    context.keep("runs", emit(ops.Select(), is_due, emit.constant(waits - period + 1), counted))
-    return is_due
+    context.keep("runs", emit(ops.Select(), due, emit.constant(waits - period + 1), counted))
+    return due
 
 
 RULES: dict[str, Rule] = {

@@ -7,10 +7,14 @@ import numpy as np
 import numpy.typing as npt
 
 from micro_engine.errors import about, require
-from micro_engine.graph import Port, Quantization, Shape, Tensor, TensorType
+from micro_engine.graph import Array, Port, Quantization, Shape, Tensor, TensorType
 from micro_engine.graph.pinning import pin
-from micro_engine.importers.tflite.file import File, FileTensor
+from micro_engine.graph.verifier import check_constant_bytes
+from micro_engine.importers.tflite import compression, sparsity
+from micro_engine.importers.tflite.file import File, FileTensor, LookupTable
 from micro_engine.importers.tflite.unsigned import HELD_AS
+
+_PER_BYTE = {"int2": 4, "int4": 2, "uint4": 2}
 
 
 def quantization_of(tensor: FileTensor) -> Quantization | None:
@@ -33,19 +37,46 @@ def variable(tensor: FileTensor, shape: Shape | None = None) -> Tensor:
 
 
 def constant(tensor: FileTensor) -> Tensor:
-    """int4 is widened to int8, and bfloat16 is kept as its bits in an int16."""
-    dtype = {"int4": "int8", "bfloat16": "int16", **HELD_AS}.get(tensor.dtype, tensor.dtype)
-    is_number = tensor.dtype not in ("bfloat16", *HELD_AS)
-    held = replace(tensor, dtype=dtype, scales=tensor.scales if is_number else ())
-    type_, data = variable(held).type, tensor.data or b""
-    require(
-        len(data) == (-(-type_.size // 2) if tensor.dtype == "int4" else type_.bytes),
-        f"tensor {tensor.name!r} is {type_}, and the file holds {len(data)} bytes for it",
-    )
-    values = np.frombuffer(data, dtype).copy()
-    if tensor.dtype == "int4":  # the low half of a byte comes first
-        values = np.stack([values << 4, values], 1).ravel()[: type_.size] >> 4
-    return Tensor(tensor.name, type_, values.reshape(type_.shape))
+    """Integers of 2 or 4 bits are widened to int8, and bfloat16 is kept as its bits in an int16."""
+    type_, values = _held(tensor), stored_values(tensor)
+    if tensor.dtype == "uint4" and (own := type_.quantization):  # so that they stay two to a byte
+        moved = replace(own, zero_points=tuple(point - 8 for point in own.zero_points))
+        type_, values = replace(type_, quantization=moved), values - 8
+    return Tensor(tensor.name, type_, values)
+
+
+def stored_values(tensor: FileTensor) -> Array:
+    """A constant's elements, expanded if they are sparse or compressed."""
+    type_, data, encoding = _held(tensor), tensor.data or b"", tensor.encoding
+    per_byte = _PER_BYTE.get(tensor.dtype, 1)
+
+    def elements(count: int) -> Array:
+        require(
+            len(data) == -(-count // per_byte) * type_.element_bytes,
+            f"tensor {tensor.name!r} is {type_}, and the file holds {len(data)} bytes for it",
+        )
+        if per_byte == 1:
+            return np.frombuffer(data, type_.dtype).copy()
+        bits, packed = 8 // per_byte, np.frombuffer(data, "u1" if tensor.dtype[0] == "u" else "i1")
+        parts = [packed << (8 - end) >> (8 - bits) for end in range(bits, 9, bits)]
+        return np.stack(parts, 1).ravel()[:count].astype(np.int8)  # the low bits come first
+
+    if not encoding:
+        return elements(type_.size).reshape(type_.shape)
+    check_constant_bytes(type_.bytes)
+    with about(f"tensor {tensor.name!r}"):
+        if isinstance(encoding, LookupTable):
+            return compression.look_up_by_scales(bytes(data), encoding, type_)
+        places = sparsity.places(encoding, type_.shape, len(data) * per_byte)
+    dense = np.zeros(type_.size, type_.dtype)
+    dense[places] = elements(len(places))
+    return dense.reshape(type_.shape)
+
+
+def _held(tensor: FileTensor) -> TensorType:
+    held = {**dict.fromkeys(_PER_BYTE, "int8"), "bfloat16": "int16", **HELD_AS}
+    scales = () if tensor.dtype in ("bfloat16", *HELD_AS) else tensor.scales
+    return variable(replace(tensor, dtype=held.get(tensor.dtype, tensor.dtype), scales=scales)).type
 
 
 def model_inputs(

@@ -36,6 +36,10 @@ class Variables:
         )
         self.values[key] = value
 
+    def currents(self) -> dict[Hashable, Tensor]:
+        """Each state's value when a run begins."""
+        return {key: current for key, (current, _) in self._firsts.items()}
+
     def states(self) -> tuple[State, ...]:
         return tuple(
             State(current, self.values[key], initial.value)

@@ -22,8 +22,15 @@ class Expression(NamedTuple):
 
 FLOAT_UNARY = {
     "abs": "me_magnitude(x)",
+    "acos": "2.0f * me_atan(me_sqrt((1.0f - x) / (1.0f + x)))",
+    "acosh": "me_acosh(x)",
+    "asin": "me_atan(x / me_sqrt((1.0f - x) * (1.0f + x)))",
+    "asinh": "me_asinh(x)",
+    "atan": "me_atan(x)",
+    "atanh": "me_atanh(x)",
     "ceil": "-me_floor(-x)",
     "cos": "me_sine(x, 1)",
+    "cosh": "me_cosh(x)",
     "elu": "x < 0.0f ? p.alpha * me_expm1(x) : x",
     "erf": "me_erf(x)",
     "exp": "me_exp(x)",
@@ -39,8 +46,10 @@ FLOAT_UNARY = {
     "rsqrt": "1.0f / me_sqrt(x)",
     "sign": "x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : x",
     "sin": "me_sine(x, 0)",
+    "sinh": "me_sinh(x)",
     "sqrt": "me_sqrt(x)",
     "square": "x * x",
+    "tan": "me_sine(x, 0) / me_sine(x, 1)",
     "tanh": "me_tanh(x)",
 }
 PLAIN_UNARY = {
@@ -79,6 +88,7 @@ FLOAT_BINARY = {
     "floor_div": "me_floor_divide(x, y)",
     "floor_mod": "me_modulo(x, y)",
     "pow": "me_power(x, y)",
+    "atan2": "me_atan2(x, y)",
     "minimum": "x < y || x != x ? x : y",
     "maximum": "x > y || x != x ? x : y",
     "squared_difference": "(x - y) * (x - y)",
@@ -113,7 +123,9 @@ QUANTIZED_BINARY = {
 
 def promoted(type_: TensorType) -> str:
     """The C type that an element has in a formula."""
-    return {"float32": "float", "int64": "int64_t"}.get(type_.dtype, "int32_t")
+    return {"float32": "float", "float64": "double", "float16": "uint32_t", "int64": "int64_t"}.get(
+        type_.dtype, "int32_t"
+    )
 
 
 def plain(formula: str, type_: TensorType) -> str:

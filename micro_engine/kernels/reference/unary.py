@@ -101,7 +101,11 @@ def _quantize(op: ops.Quantize, source: TensorType, output: TensorType) -> Expre
 def _cast(source: TensorType, output: TensorType) -> Expression:
     if "bool" in (source.dtype, output.dtype):
         return Expression("cast", "x != 0 ? 1 : 0", {}, 8)
-    if source.dtype != "float32":
+    if source.dtype == "float16":
+        return Expression("cast", "me_from_float16(x)", {}, 16)
+    if output.dtype == "float16":
+        return Expression("cast", "me_to_float16(x)", {}, 28)
+    if source.dtype != "float32" or output.dtype == "float64":
         return Expression("cast", "x", {}, 8)
     (low, high), result, macro = output.limits, C_TYPES[output.dtype], output.dtype.upper()
     least = f"{macro}_MIN" if low else "0"

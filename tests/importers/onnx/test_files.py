@@ -75,12 +75,12 @@ def test_open_sizes_must_be_given(tmp_path):
 
 def with_unsupported(folder):
     net, inner, y = small()
-    last = net.NonZero(net.Hardmax(net.Hardmax(y, name="first"), name="second"), name="third")
+    last = net.NonZero(net.Bernoulli(net.Bernoulli(y, name="first"), name="second"), name="third")
     return net, inner, net.save(folder, last)
 
 
 def test_one_refusal_lists_all_that_is_unsupported(tmp_path):
-    message = "Hardmax: node 2 'first', node 3 'second'\n  NonZero: node 4 'third'\n.*--outputs"
+    message = "Bernoulli: node 2 'first', node 3 'second'\n  NonZero: node 4 'third'\n.*--outputs"
     with pytest.raises(me.Error, match=message):
         me.load(with_unsupported(tmp_path)[2])
 
@@ -97,8 +97,8 @@ def test_inspect_shows_a_model_that_cannot_be_compiled(command, tmp_path):
     first, *_, last = report["layers"]
     assert (first["operator"], first["outputs"][0]["shape"]) == ("Conv", [1, 3, 4, 4])
     assert (report["macs"], report["weight_bytes"]) == (48 * 18, 4 * (54 + 3))
-    assert report["unsupported"] == {"Hardmax": [2, 3], "NonZero": [4]}
-    assert last["outputs"][0]["dtype"] == "?" and "Hardmax" in report["refusal"]
+    assert report["unsupported"] == {"Bernoulli": [2, 3], "NonZero": [4]}
+    assert last["outputs"][0]["dtype"] == "?" and "Bernoulli" in report["refusal"]
 
 
 def test_the_command_takes_state_and_channels_last(command, tmp_path):
@@ -122,7 +122,7 @@ REFUSED = {
     "no earlier node produces 'ghost'": lambda n, x: n.Add(x, "ghost"),
     "ORT_ENABLE_EXTENDED": lambda n, x: n.ReorderInput(x, domain="com.microsoft.nchwc"),
     "type uint32 are not supported": lambda n, x: n.Cast(x, to=TensorProto.UINT32),
-    "has the type float64": lambda n, x: n.Add(x, n.input(1, dtype="float64")),
+    "has the type uint16": lambda n, x: n.Add(x, n.input(1, dtype="uint16")),
     "disagree on ceil_mode": lambda n, x: n.MaxPool(
         x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, auto_pad="VALID"
     ),

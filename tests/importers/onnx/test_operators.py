@@ -13,7 +13,8 @@ from tests.support.commands import ROOT
 MICROSOFT = {"domain": "com.microsoft"}
 UNARY = """Abs Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN LeakyRelu
     LogSoftmax Mish Neg Reciprocal Relu Round Selu Sigmoid Sign Sin Softmax Softplus Softsign Tanh
-    Dropout Flatten GlobalAveragePool GlobalMaxPool Shape Size Squeeze Transpose Trilu"""
+    Dropout Flatten GlobalAveragePool GlobalMaxPool Shape Size Squeeze Transpose Trilu
+    Asinh Atan Cosh Sinh Tan Hardmax LpNormalization MeanVarianceNormalization GlobalLpPool"""
 BINARY = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul PRelu Sub Sum"
 REDUCTIONS = "L1 L2 Max Mean Min Prod Sum SumSquare"
 
@@ -36,6 +37,10 @@ def volume(n, x):
     return n.Reshape(x, [1, 1, 4, 6, 7])
 
 
+def channels(n, x):
+    return n.Reshape(x, [1, 2, 3, 4, 7])
+
+
 # Each takes a Net and an image of [1, 4, 6, 7].
 CASES = {
     **{kind: lambda n, x, kind=kind: getattr(n, kind)(x) for kind in UNARY.split()},
@@ -43,6 +48,36 @@ CASES = {
     **{
         f"Reduce{kind}": lambda n, x, kind=kind: getattr(n, f"Reduce{kind}")(x, [1, -1], keepdims=0)
         for kind in REDUCTIONS.split()
+    },
+    **{k: lambda n, x, k=k: getattr(n, k)(n.Sin(x)) for k in ("Acos", "Asin")},
+    "Atanh": lambda n, x: n.Atanh(n.Softsign(x)),
+    "Acosh": lambda n, x: n.Acosh(n.Add(n.Abs(x), 1.0)),
+    "thresholded relu": lambda n, x: n.ThresholdedRelu(x, alpha=0.4),
+    "shrink": lambda n, x: n.Shrink(x, bias=0.2, lambd=0.7),
+    "hardmax with ties": lambda n, x: n.Hardmax(n.Round(x), axis=1),
+    "l1 norm of zeros": lambda n, x: n.LpNormalization(n.Relu(x), axis=1, p=1),
+    "l3 pool": lambda n, x: n.LpPool(
+        x, p=3, kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 1]
+    ),
+    "all in rising order": lambda n, x: n.TopK(x, [6], axis=2, largest=0, outputs=2)[1],
+    "top none": lambda n, x: n.Concat(n.TopK(x, [0], outputs=2)[0], x, axis=3),
+    "conv 3-D": lambda n, x: n.conv(channels(n, x), 2, 3, (2, 3, 3), strides=[1, 2, 1]),
+    "grouped conv 3-D": lambda n, x: n.conv(
+        channels(n, x), 1, 4, (3, 2, 2), group=2, dilations=[2, 1, 2], pads=[2, 0, 1, 1, 1, 0]
+    ),
+    "conv in time": lambda n, x: n.conv(channels(n, x), 2, 3, (3, 1, 1), strides=[2, 1, 1]),
+    "transposed 3-D": lambda n, x: transposed(
+        2, 2, 3, 2, 3, group=2, strides=[2, 2, 1], pads=[1, 0, 1, 0, 1, 0], output_padding=[1, 0, 0]
+    )(n, channels(n, x)),
+    **{
+        f"{kind} 3-D": lambda n, x, kind=kind: getattr(n, kind)(
+            channels(n, x),
+            kernel_shape=[2, 3, 2],
+            strides=[2, 2, 2],
+            pads=[0, 1, 0] * 2,
+            ceil_mode=1,
+        )
+        for kind in ("MaxPool", "AveragePool")
     },
     "reduce nothing": lambda n, x: n.ReduceSum(x, noop_with_empty_axes=1),
     "reduce all": lambda n, x: n.ReduceLogSum(n.Abs(x)),

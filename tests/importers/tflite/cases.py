@@ -507,9 +507,56 @@ def broadcast_args(c):
     c.write([c.ints(shape, c.scheme) for shape in ([3, 1, 5], [4, 1])])
 
 
-@cases(3, "TOPK_V2")
+@cases(2)
+def atan2(c):
+    c.write([c.input(3, 5), c.input(3, 5)])
+    c.without_tflite_micro()
+
+
+def volume_window(c):
+    options = {f"stride{axis}": c.any(1, 2, 3) for axis in "DHW"}
+    options |= {f"dilation{axis}Factor": c.any(1, 1, 2) for axis in "DHW"}
+    return options | {"padding": c.pick(0, 1), "fusedActivationFunction": fused(c)}
+
+
+@cases(8)
+def conv_3d(c):
+    source, options = c.input(c.any(1, 2), 6, 5, 7, 2), volume_window(c)
+    size = c.pick((3, 3, 3), (2, 1, 3), (1, 3, 2), (3, 1, 1))
+    options |= {"strideH": 1, "strideW": 1} if c.seed == 3 else {}
+    filters, bias = c.layer(source, *size, 2, 3, axis=4, bias=c.seed % 3)
+    c.write([source, filters, bias], "Conv3D", **options)
+    c.without_tflite_micro()
+
+
+@cases(8)
+def conv_3d_transpose(c):
+    options, batch = volume_window(c), c.any(1, 2)
+    size, result = c.pick((3, 3, 3), (2, 2, 2), (1, 3, 2), (4, 1, 1)), (8, 5, 6)
+    sizes = [
+        -(
+            (options["padding"] * (taps - 1) * options[f"dilation{a}Factor"] - n)
+            // options[f"stride{a}"]
+        )
+        for a, taps, n in zip("DHW", size, result, strict=True)
+    ]
+    source = c.input(batch, *sizes, 2)
+    filters, bias = c.layer(source, *size, 3, 2, axis=3, bias=c.seed % 3)
+    c.write([c.ints([batch, *result, 3]), filters, source, bias], "Conv3D", **options)
+    c.without_tflite_micro()
+
+
+@cases(2, "CUSTOM 'BasicClassifier'")
+def basic_classifier(c):
+    inputs = [c.input(9), c.ints([8, 0, 3, 3, 5]), c.ints([0, -4, 2, -9, 9])]
+    outputs = [c.file.output((5,), dtype) for dtype in ("bool", "int32")]
+    c.file.operator("CUSTOM", inputs, outputs, custom="BasicClassifier")
+
+
+@cases(4, "TOPK_V2")
 def top_k(c):
-    inputs = [c.same(*c.pick((40,), (2, 3, 9), (2, 7))), c.ints(c.pick(5, 9, 1))]
+    inputs = [c.same(*c.pick((40,), (2, 3, 9), (2, 7), (700,)))]
+    inputs.append(c.ints(c.pick(5, 9, 1, 600), c.pick("int32", "int32", "int16")))
     outputs = [c.file.output((), c.scheme, **c.shared), c.file.output((), c.pick("int32", "int16"))]
     c.file.operator(c.kind, inputs, outputs)
     c.without_tflite_micro()

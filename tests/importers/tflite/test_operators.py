@@ -1,14 +1,16 @@
 """Every stateless operator, in every type that it takes, against the oracles and as C."""
 
+import re
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import micro_engine as me
 from micro_engine.graph import Evaluator
-from micro_engine.importers.tflite import flex, signal, signal_buffers, tensor_lists
+from micro_engine.importers.tflite import flex, signal, signal_buffers, tensor_lists, volumes
 from micro_engine.importers.tflite.converter import RULES
 from micro_engine.toolchain import host_compiler
 from tests.importers.tflite.case import SCHEMES, Case, load
@@ -26,6 +28,10 @@ STATEFUL = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": ("float32", "int8", "int16"),
     **dict.fromkeys(("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE"), SCHEMES),
     **dict.fromkeys(("IF", "WHILE"), SCHEMES),
+    "CUSTOM 'CIRCULAR_BUFFER'": SCHEMES,  # test_circular_buffer.py
+    # test_weights.py
+    "CUSTOM 'TFLM_DECODE'": SCHEMES,
+    "DENSIFY": ("float32", "int8"),
 }
 # test_signal.py has theirs, and docs/tflite.md lists them.
 SIGNAL = {*signal.RULES, *signal_buffers.RULES}
@@ -69,7 +75,21 @@ def assert_near_float(case, graph, ours):
 
 
 def test_every_rule_has_cases():
-    assert {*WRITERS, *STATEFUL, *SIGNAL, *flex.RULES, *tensor_lists.RULES} == set(RULES)
+    of_tensorflow = {*flex.RULES, *tensor_lists.RULES, *volumes.POOLING_RULES}
+    assert {*WRITERS, *STATEFUL, *SIGNAL, *of_tensorflow} == set(RULES)
+
+
+def test_every_kernel_of_tflite_micro_has_a_rule():
+    """Its library exports a function Register_NAME for each, with variants for some types."""
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro._runtime")
+    symbols = re.findall(
+        rb"_ZN6tflite\w*?\d+Register_(\w+?)Ev", Path(runtime.__file__).read_bytes()
+    )
+    kernels = {re.sub(r"_(INT\d+|FLOAT)\w*|_", "", each.decode()) for each in symbols}
+    names = "CUSTOM '(Signal|TFLite_|TFLM_)?|['_]"
+    assert len(kernels) > 100
+    kernels.discard("L2NORMREF")  # another name for L2_NORMALIZATION
+    assert kernels - {re.sub(names, "", kind).upper() for kind in RULES} == {"ETHOSU"}
 
 
 @pytest.mark.parametrize("kind", WRITERS)
