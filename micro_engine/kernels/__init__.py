@@ -10,6 +10,7 @@ from dataclasses import replace
 from micro_engine.errors import require
 from micro_engine.graph import Node
 from micro_engine.kernels import drivers, isa, reference
+from micro_engine.kernels.best_class import WithBestClass, with_best_class
 from micro_engine.kernels.candidate import Candidate, Packed
 from micro_engine.kernels.cost import Cost
 from micro_engine.kernels.drivers import fused
@@ -48,6 +49,9 @@ def candidates(
     """
     if isinstance(node.op, CustomOperator):
         return [plugin(node, node.op)]
+    if isinstance(node.op, WithBestClass):
+        producers = candidates(node.op.first, target, updatable, as_bytes_too)
+        return [with_best_class(node.op, each) for each in producers]
     if isinstance(node.op, Fused) and node.op.pads:
         return [fused.padded(node.op, copier_for(node.op.first, target))]
     if isinstance(node.op, Fused):

@@ -11,6 +11,7 @@ import numpy as np
 
 from micro_engine.graph import Node, Tensor
 from micro_engine.kernels import Candidate, Cost, Packed
+from micro_engine.kernels.best_class import WithBestClass
 from micro_engine.kernels.code_size import code_bytes, linked_bytes
 from micro_engine.kernels.fused import Fused
 from micro_engine.program import Code, with_needs
@@ -128,7 +129,7 @@ def _code_parts(kernel: Code | None) -> frozenset[Part]:
 def _packed_from(node: Node) -> Hashable:
     """A key that is equal for nodes with identical packed weights. Unless they are
     `is_shared`, packing includes the bias and the scales."""
-    if isinstance(node.op, Fused):
+    if isinstance(node.op, Fused | WithBestClass):
         return _packed_from(node.op.first)
     source, weights, *bias = node.inputs
     return node.op, source.type, weights, *(each.value.tobytes() for each in bias), node.output.type

@@ -10,7 +10,7 @@ from micro_engine import kernels, ops
 from micro_engine.graph import Graph, Node, Origin, Port, Tensor, TensorType
 from micro_engine.kernels.reference.movement import turn_rings
 from micro_engine.lowering.control import Body, Reuse, likely_turns
-from micro_engine.lowering.fusion import fuse_elementwise
+from micro_engine.lowering.fusion import fuse_best_classes, fuse_elementwise
 from micro_engine.lowering.selection import Selection, target_for
 from micro_engine.lowering.sliding import Slide, find_slides
 from micro_engine.options import Options
@@ -98,7 +98,8 @@ def _fused(
 ) -> tuple[Node, ...]:
     if not options.merges_layers:
         return nodes
-    return fuse_elementwise(nodes, results, target_for(options))
+    results = tuple(results)
+    return fuse_best_classes(fuse_elementwise(nodes, results, target_for(options)), results)
 
 
 def _computing_nodes(

@@ -1,10 +1,11 @@
-"""Finds the elementwise nodes that can run as part of the node that feeds them."""
+"""Finds the nodes that can run as part of the node that feeds them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from micro_engine import ops
 from micro_engine.graph import Node, Tensor
+from micro_engine.kernels.best_class import WithBestClass
 from micro_engine.kernels.fused import fuse
 from micro_engine.ops.traits import traits_of
 from micro_engine.targets import Target
@@ -32,6 +33,31 @@ def fuse_elementwise(
         if isinstance(node.op, ops.Pad):
             pads[node.output] = node
     return tuple(kept)
+
+
+def fuse_best_classes(nodes: Sequence[Node], results: Iterable[Tensor]) -> tuple[Node, ...]:
+    """Joins an argmax and its cast to int64 to the trees or the dense layer that it reads."""
+    uses = Counter([*results, *(tensor for node in nodes for tensor in set(node.inputs))])
+    producers = {tensor: node for node in nodes for tensor in node.outputs}
+    changed: dict[Node, Node | None] = {}
+    for cast in (node for node in nodes if node.op == ops.Cast("int64")):
+        chain = [cast]
+        while (node := producers.get(chain[-1].inputs[0])) and uses[chain[-1].inputs[0]] == 1:
+            chain.append(node)
+            if not traits_of(node).keeps_order:
+                break
+        argmax = chain[-1]
+        if traits_of(argmax).function != "argmax" or cast.output.type.size != 1:
+            continue
+        first = producers.get(argmax.inputs[0])
+        if not first or not isinstance(first.op, ops.TreeEnsemble | ops.FullyConnected):
+            continue
+        if first not in changed and first.output.dtype == "float32":
+            origins = dict.fromkeys(origin for each in (first, *chain) for origin in each.origins)
+            op, outputs = WithBestClass(first, argmax, cast.output), (first.output, cast.output)
+            changed |= dict.fromkeys(chain)
+            changed[first] = Node(first.name, op, first.inputs, outputs, tuple(origins))
+    return tuple(filter(None, (changed.get(node, node) for node in nodes)))
 
 
 def _latest(nodes: list[Node], tensor: Tensor, uses: Counter[Tensor]) -> list[Node]:

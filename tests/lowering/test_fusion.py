@@ -5,7 +5,7 @@ import pytest
 
 import micro_engine as me
 from micro_engine import ops
-from micro_engine.graph import trace
+from micro_engine.graph import Tensor, trace
 from micro_engine.graph.evaluation import evaluate_node
 from micro_engine.kernels.fused import Fused
 from micro_engine.targets import TARGETS
@@ -121,3 +121,29 @@ def test_calls_nest_no_deeper_for_more_epilogues():
     programs = (me.compile(sums(count), target="cortex-m4")._program for count in (2, 5))
     (short,), (long,) = (each.main.steps() for each in programs)
     assert depth(long.kernel) == depth(short.kernel)
+
+
+def classifier(rows, reads_index=False):
+    sketch, weights = Sketch(), np.random.default_rng(0).normal(size=(9, 5)).astype(np.float32)
+    weights[6] = weights[2]  # a tie
+    constants = Tensor.constant("w", weights), Tensor.constant("b", np.zeros(9, np.float32))
+    scores = sketch.add(ops.FullyConnected(), variable((rows, 5), "float32"), *constants)
+    index = sketch.add(ops.Reduce("argmax", (1,)), scores)
+    label = sketch.add(ops.Cast("int64"), sketch.add(ops.Reshape((rows, 1)), index))
+    joined = sketch.add(ops.Concatenate(1), scores, sketch.add(ops.Unary("abs"), scores))
+    return sketch.graph(label, joined, *[index] * reads_index)
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_a_dense_layer_finds_its_best_class_in_the_same_call(target, optimize):
+    rows = np.random.default_rng(1).normal(size=(30, 1, 1, 5)).astype(np.float32)
+    model = assert_matches_reference(classifier(1), list(rows), target=target, optimize=optimize)
+    assert [name for name in kernel_names(model) if "argmax" in name or "cast" in name] == [
+        kernel_names(model)[0]
+    ]
+
+
+@pytest.mark.parametrize("graph", [classifier(2), classifier(1, reads_index=True)])
+def test_the_best_class_of_several_rows_or_for_another_reader_has_its_own_steps(graph):
+    assert any("cast" in name for name in kernel_names(assert_matches_reference(graph)))

@@ -31,14 +31,13 @@ def class_labels(context: NodeContext, integers: str) -> Labels:
 
 
 def label_at(context: NodeContext, index: Tensor, labels: Labels) -> Tensor:
-    """The int64 label of each row, from the `index` of its class. For two, that may be a bool."""
-    index = context.emit(ops.Reshape((-1,)), index)
+    """The int64 label of each row, from the `index` of its class."""
     if isinstance(labels[0], str):
         return as_names(context, context.cast(index, "int64"), tuple(map(str, labels)))
     if labels == tuple(range(len(labels))):
         return context.cast(index, "int64")
     table = context.emit.constant(labels, "int64")
-    return context.emit(ops.Gather(), table, context.cast(index, "int32"))
+    return context.emit(ops.Gather(), table, index)
 
 
 def as_names(context: NodeContext, indices: Tensor, names: tuple[str, ...]) -> Tensor:

@@ -178,15 +178,16 @@ def classifier(context: NodeContext) -> Outputs:
     labels = class_labels(context, "classlabels_int64s")
     used = set(_column(context, "class_ids", int))
     if len(labels) != 2 or len(used) != 1:
+        transform = scores.transform_of(context)
         raw = _with_base(context, _sums(context, "class", len(labels))[0])
-        label = label_at(context, scores.greatest(context, raw), labels)
-        return label, scores.transformed(context, raw, scores.transform_of(context))
-    score = _with_base(context, _sums(context, "class", 1)[0])
-    transform = scores.transform_of(context, "NONE", "LOGISTIC")
-    # A forest's sum is a probability, and a boosted one is a logit.
-    total = int(transform == "NONE" and min(_column(context, "class_weights", float)) >= 0)
-    label = label_at(context, context.binary("greater", score, total / 2), labels)
-    return label, scores.transformed(context, scores.both_signs(context, score, total), transform)
+    else:
+        transform = scores.transform_of(context, "NONE", "LOGISTIC")
+        score = _with_base(context, _sums(context, "class", 1)[0])
+        # A forest's sum is a probability, and a boosted one is a logit.
+        is_probability = transform == "NONE" and min(_column(context, "class_weights", float)) >= 0
+        raw = scores.both_signs(context, score, total=int(is_probability))
+    label = label_at(context, scores.greatest(context, raw), labels)
+    return label, scores.transformed(context, raw, transform)
 
 
 def ensemble(context: NodeContext) -> Tensor:
