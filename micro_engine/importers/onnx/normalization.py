@@ -180,7 +180,8 @@ def mean_variance(context: NodeContext) -> Tensor:
     axes = distinct_axes(context.listed("axes", int, ()) or (0, 2, 3), x.type.rank)
     centered = context.binary("sub", x, _mean(context, x, axes))
     variance = _mean(context, emit(ops.Unary("square"), centered), axes)
-    deviation = context.binary("add", emit(ops.Unary("sqrt"), variance), 1e-9)
+    epsilon = context.attribute("epsilon", 1e-9)
+    deviation = context.binary("add", emit(ops.Unary("sqrt"), variance), epsilon)
     return context.binary("div", centered, deviation)
 
 

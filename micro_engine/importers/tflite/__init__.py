@@ -8,7 +8,7 @@ from pathlib import Path
 from micro_engine.errors import Error
 from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
 from micro_engine.importers.plugins import CustomOperators
-from micro_engine.importers.tflite import custom, cutting, floats
+from micro_engine.importers.tflite import custom, cutting, floats, weights
 from micro_engine.importers.tflite.context import Rule
 from micro_engine.importers.tflite.converter import convert, expect_supported, unsupported
 from micro_engine.importers.tflite.file import File, read_file
@@ -26,7 +26,7 @@ def import_tflite(
     data: bytes, path: Path, options: Options, operators: CustomOperators
 ) -> Translation:
     stored = cutting.cut(read_file(data), options.outputs)
-    file = floats.in_float32(stored)
+    file = floats.in_float32(weights.without_stale_scales(stored))
     rules, rounds_scales = _rules(operators), options.rounds_dense_scales
     with _listing_all_unsupported(file, rules, options):
         expect_supported(file, rules, enters_if=False)

@@ -1,27 +1,32 @@
 """Expands the constants that TFLite Micro's compression tool writes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from micro_engine.errors import Error, require
 from micro_engine.graph import Array, TensorType
 from micro_engine.importers.tflite.file import LookupTable
 
-MAX_HUFFMAN_STEPS = 1 << 21  # for one tensor; each is a step of Python
+MAX_HUFFMAN_STEPS = 1 << 22  # for a model; each is a step of Python
 
 _HEADER_BYTES = 16
 _PER_TENSOR = 15  # in place of the axis along which each index has its own table
 _DAMAGED = "its compressed data is cut short or damaged; compress the model again"
 
 
-def decode(packed: bytes, ancillary: bytes, type_: TensorType) -> Array:
-    """A result of TFLM_DECODE. `ancillary` is a header that names the method, and then tables."""
+def decode(packed: bytes, ancillary: bytes, type_: TensorType, steps: Iterator[int]) -> Array:
+    """A result of TFLM_DECODE. `ancillary` is a header that names the method, and then tables.
+
+    `steps` counts the work on Huffman codes, over all of a model's tensors.
+    """
     require(len(ancillary) >= _HEADER_BYTES, _DAMAGED)
     method, version, _, _, method_version, parameter, stride = ancillary[:7]
     require(method <= 2, f"its method of compression is number {method}, which is a custom one")
     require(version == method_version == 1, "its compression is of a later version than 1")
     tables = ancillary[_HEADER_BYTES:]
     if method == 1:
-        return _huffman(packed, tables, parameter, type_)
+        return _huffman(packed, tables, parameter, type_, steps)
     values = np.frombuffer(tables, type_.dtype, len(tables) // type_.element_bytes)
     if method == 2:
         return _unprune(packed, values, type_)
@@ -80,7 +85,9 @@ def _unprune(mask: bytes, values: Array, type_: TensorType) -> Array:
     return dense
 
 
-def _huffman(packed: bytes, tables: bytes, parameter: int, type_: TensorType) -> Array:
+def _huffman(
+    packed: bytes, tables: bytes, parameter: int, type_: TensorType, steps: Iterator[int]
+) -> Array:
     """An entry has a flag, a count of bits and a value. With the flag, those are the bits that the
     code takes and its symbol. Without, they are the next table's bits less one, and its offset."""
     require(type_.dtype in ("int8", "int16"), f"Huffman codes cannot stand for {type_.dtype}")
@@ -88,7 +95,7 @@ def _huffman(packed: bytes, tables: bytes, parameter: int, type_: TensorType) ->
     entries = np.frombuffer(tables, f"<u{width}", len(tables) // width).tolist()
     shift, first = 8 * width - 5, (parameter >> 4) + 1
     symbols, position, table, bits, stream = list[int](), 0, 0, first, packed + bytes(4)
-    for _ in range(MAX_HUFFMAN_STEPS):
+    while next(steps) < MAX_HUFFMAN_STEPS:
         if len(symbols) == type_.size:
             require(position <= 8 * len(packed), _DAMAGED)
             return np.array(symbols, np.int64).astype(type_.dtype).reshape(type_.shape)

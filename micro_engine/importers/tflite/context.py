@@ -1,7 +1,8 @@
 """What a rule is given. A rule is a function that translates one kind of node."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -69,6 +70,7 @@ class Notes:
     batched: dict[Tensor, Batched] = field(default_factory=dict)
     open_slices: dict[Tensor, OpenSlice] = field(default_factory=dict)
     variables: set[Tensor] = field(default_factory=set)  # the first values of variable tensors
+    huffman_steps: Iterator[int] = field(default_factory=count)
     stops: list[Stop] = field(default_factory=list)
 
 

@@ -35,6 +35,7 @@ _REMEDIES = {
     "custom": f"Define a custom operator in a --plugin, export the model without it, {_CUT}.",
     "shape": f"A shape depends on input data. Export the model with fixed sizes, {_CUT}.",
     "string": "Strings are not supported. Turn text into numbers outside the model.",
+    "sparse": "Only constants can be sparse. Give the model a dense input.",
     "type": "Export the model with the types that docs/tflite.md lists.",
     "unsigned": "Only the Signal operators compute in uint32 and uint64. CAST such a tensor first.",
     "builtin": f"Build the model from those in docs/operators.md, {_CUT}.",
@@ -107,6 +108,9 @@ def _fault(subgraph: Subgraph, operator: FileOperator, has_rule: bool) -> tuple[
         return f"{heading} on strings", "string"
     if not has_rule:
         return heading, "shape" if operator.kind in _DATA_DEPENDENT_SHAPES else "builtin"
+    sparse = (index for index in operator.inputs if index >= 0 and subgraph.tensors[index].encoding)
+    if any(index in subgraph.inputs for index in sparse):
+        return f"{heading} on a sparse input", "sparse"
     if others := [tensor.dtype for tensor in tensors if tensor.dtype not in _DTYPES]:
         return f"{heading} on {others[0]}", "type"
     if dtype := unsigned.unsupported(operator, tensors):

@@ -6,8 +6,24 @@ from micro_engine.errors import require
 from micro_engine.graph import Tensor
 from micro_engine.importers.tflite import compression
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule
+from micro_engine.importers.tflite.file import File, Subgraph
 from micro_engine.importers.tflite.tensors import variable
 from micro_engine.ops.operands import expect_constant
+
+_DECODE = "TFLM_DECODE"
+
+
+def without_stale_scales(file: File) -> File:
+    """The compression tool leaves a tensor's scales on the bytes that stand for it."""
+
+    def cleaned(subgraph: Subgraph) -> Subgraph:
+        packed = {i for op in subgraph.operators if op.custom_name == _DECODE for i in op.inputs}
+        tensors = (
+            replace(t, scales=()) if i in packed else t for i, t in enumerate(subgraph.tensors)
+        )
+        return replace(subgraph, tensors=tuple(tensors))
+
+    return replace(file, subgraphs=tuple(map(cleaned, file.subgraphs)))
 
 
 def densify(context: NodeContext) -> Outputs:
@@ -30,9 +46,10 @@ def decode(context: NodeContext) -> Outputs:
         expect_constant(ancillary)
         result = variable(declared)
         context.emit.reserve(result.dtype, *result.shape)
-        data = compression.decode(packed.value.tobytes(), ancillary.value.tobytes(), result.type)
+        stored = packed.value.tobytes(), ancillary.value.tobytes()
+        data = compression.decode(*stored, result.type, context.scope.notes.huffman_steps)
         results.append(replace(result, data=data))
     return tuple(results)
 
 
-RULES: dict[str, Rule] = {"CUSTOM 'TFLM_DECODE'": decode, "DENSIFY": densify}
+RULES: dict[str, Rule] = {f"CUSTOM {_DECODE!r}": decode, "DENSIFY": densify}

@@ -214,7 +214,7 @@ def test_parts_with_other_scales_are_requantised_when_joined():
         ("CUSTOM", "Mystery", "int16", "--plugin"),
         ("WHERE", None, "bool", "depends on input data"),
         ("EQUAL", None, "string", "Strings are not supported"),
-        ("MUL", None, "float32", "EXPERIMENTAL_SPARSITY"),
+        ("MUL", None, "float32", "Only constants can be sparse"),
         ("LSH_PROJECTION", None, "float32", "docs/operators.md"),
         ("RESHAPE", None, "int32", "export the model with fixed sizes"),
         ("SLICE", None, "int32", "export the model with fixed sizes"),

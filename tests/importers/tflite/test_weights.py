@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import micro_engine as me
 from micro_engine.graph import Evaluator
+from micro_engine.importers.tflite import compression
 from micro_engine.importers.tflite.file import enum_names
 from tests.importers.tflite.case import load
 from tests.support import oracles
@@ -154,6 +155,29 @@ def test_decode_is_tflite_micros(form):
     (expected,) = oracles.tflite_micro(DECODINGS[form].bytes(), [[]])[0]
     assert len(np.unique(expected)) > 3
     np.testing.assert_array_equal(load(DECODINGS[form]).outputs[0].tensor.value, expected)
+
+
+@pytest.mark.parametrize(("axis", "scale"), [(None, 1), (None, [1] * 8), (0, [1] * 8), (1, 1)])
+def test_what_the_compression_tool_writes_gives_the_weights_back(axis, scale, tmp_path):
+    tool = pytest.importorskip("tflite_micro.tensorflow.lite.micro.compression")
+    file, values = TfliteFile(), np.int8(RNG.integers(-3, 4, (8, 16)) * 30)
+    inputs = [file.input((1, 16), scale=0.1), file.constant(values, scale=scale), -1]
+    file.operator(
+        "FULLY_CONNECTED", inputs, [file.output((1, 8), scale=9)], "FullyConnectedOptions"
+    )
+    mode = tool.spec.PerTensor() if axis is None else tool.spec.PerChannel(axis)
+    method = tool.spec.LookUpTableCompression(3, mode)
+    (tmp_path / "net.tflite").write_bytes(
+        tool.compress(file.bytes(), [tool.spec.Tensor(0, 1, [method])])
+    )
+    assert me.inspect(tmp_path / "net.tflite").layers[0].operator == "TFLM_DECODE"
+    assert me.load(tmp_path / "net.tflite").nodes[0].inputs[1].value.tolist() == values.tolist()
+
+
+def test_huffman_codes_that_take_too_long_are_refused(monkeypatch):
+    monkeypatch.setattr(compression, "MAX_HUFFMAN_STEPS", 50)
+    with pytest.raises(me.Error, match="take over 50 steps"):
+        load(DECODINGS["short Huffman tables"])
 
 
 def listed_in_metadata():
