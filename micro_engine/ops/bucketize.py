@@ -8,7 +8,7 @@ import numpy as np
 from micro_engine.errors import require
 from micro_engine.graph import Array, Node, Quantization, Tensor, TensorType
 from micro_engine.ops.operands import expect_constant, expect_dtype, expect_inputs
-from micro_engine.ops.traits import Primitive
+from micro_engine.ops.traits import Primitive, Traits
 
 MAX_THRESHOLDS = 255
 
@@ -38,6 +38,9 @@ class Bucketize(Primitive):
         is_rising = (rows[:, 1:] >= rows[:, :-1]).all() and not np.isnan(rows).any()
         require(is_rising, "its thresholds must rise")
         return (TensorType("int8", source.shape, quantization),)
+
+    def traits(self, node: Node) -> Traits:
+        return Traits(data_count=1)
 
     def evaluate(self, node: Node, *values: Array) -> tuple[Array, ...]:
         source, thresholds = values

@@ -17,5 +17,7 @@ def cut(input_shapes: Mapping[str, Sequence[int]], outputs: Sequence[str], graph
         require(tuple(shape) == shapes[name], f"input {name!r} is fixed at {list(shapes[name])}")
     if not outputs:
         return graph
-    named = [*graph.outputs, *((tensor.name, tensor) for tensor in all_tensors(graph))]
+    ports = {port.name for port in graph.outputs}  # a uint8 one shares its name with its int8 form
+    inner = ((tensor.name, tensor) for tensor in all_tensors(graph) if tensor.name not in ports)
+    named = [*graph.outputs, *inner]
     return replace(graph, outputs=tuple(Port(n, find_tensor(n, named)) for n in outputs))

@@ -27,7 +27,7 @@ def import_tflite(
 ) -> Translation:
     stored = cutting.cut(read_file(data), options.outputs)
     file = floats.in_float32(weights.without_stale_scales(stored))
-    rules, rounds_scales = _rules(operators), options.rounds_dense_scales
+    rules = _rules(operators)
     with _listing_all_unsupported(file, rules, options):
         expect_supported(file, rules, enters_if=False)
         inputs = model_inputs(file, options.input_shapes, options.input_values)
@@ -36,7 +36,7 @@ def import_tflite(
         suggesting_values(ports, partial(_dependences, file)),
         _listing_all_unsupported(file, rules, options),
     ):
-        graph = convert(file, path.stem, inputs, rules, rounds_scales)
+        graph = convert(file, path.stem, inputs, rules, options)
     return Translation(graph, file_inputs=inputs, port_dtypes=floats.port_dtypes(stored))
 
 

@@ -29,6 +29,7 @@ from micro_engine.ops.composite import requantize
 from micro_engine.ops.movement import Reshape
 from micro_engine.ops.product import InFloat32
 from micro_engine.ops.window import Pair
+from micro_engine.options import Options
 
 Outputs = tuple[Tensor, ...]
 _Record = TypeVar("_Record")
@@ -80,7 +81,7 @@ class Scope(Protocol):
     file: File
     notes: Notes
     variables: Variables
-    rounds_dense_scales: bool  # as `Options` has it
+    options: Options
     depth: int  # 0 for the main graph
 
     def call(
@@ -169,7 +170,7 @@ class NodeContext(NodeInputs):
 
     def scales_in_float32(self, older: InFloat32) -> InFloat32:
         """That field of a layer. `older` is what TFLite Micro did, up to its commit 90b983c."""
-        return older if self.scope.rounds_dense_scales and not self.is_float else "none"
+        return older if self.scope.options.rounds_dense_scales and not self.is_float else "none"
 
     @property
     def emit(self) -> Emitter:

@@ -40,6 +40,7 @@ from micro_engine.importers.tflite.tensors import constant, variable
 from micro_engine.importers.tflite.unsigned import HELD_AS
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.control import MAX_NESTING
+from micro_engine.options import Options
 
 _FAMILIES = (
     *(flex, lstm, tensor_lists),
@@ -64,11 +65,11 @@ def convert(
     name: str,
     inputs: Sequence[Port],
     custom: Mapping[str, Rule],
-    rounds_dense_scales: bool = False,
+    options: Options,
 ) -> Graph:
     """`custom` has the rules for CUSTOM operators, by name. Some `inputs` may be constants."""
     rules, main, draft = _by_title(custom), file.subgraphs[0], Draft()
-    scope = _Scope(file, rules, Variables(), rounds_dense_scales)
+    scope = _Scope(file, rules, Variables(), options)
     results = scope.run(0, draft, [port.tensor for port in inputs])
     results = circular_buffer.end_early(draft, scope.notes.stops, scope.variables, results)
     names = [file.output_names.get(index, main.tensors[index].name) for index in main.outputs]
@@ -114,7 +115,7 @@ class _Scope:
     file: File
     rules: Mapping[str, Rule]
     variables: Variables
-    rounds_dense_scales: bool
+    options: Options
     notes: Notes = field(default_factory=Notes)
     depth: int = 0
     caller: Origin | None = None

@@ -40,6 +40,7 @@ def _convolution(context: NodeContext, options: dict[str, Any]) -> ops.Conv2D:
         padding=padding(options),
         activation=activation(options),
         finite=context.is_float,
+        scales_in_float32=context.scales_in_float32("product" if context.is_uint8 else "none"),
     )
 
 

@@ -41,6 +41,11 @@ _EITHER = (
     *("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "TOPK_V2"),
     *("CONCATENATION", "RESIZE_NEAREST_NEIGHBOR", "TFLite_Detection_PostProcess"),
 )
+# With a float result, these read uint8 weights as int8. TOCO's first dynamic-range files have such.
+_HYBRID = (
+    *("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "SVDF", "RNN", "LSTM"),
+    *(f"{ways}DIRECTIONAL_SEQUENCE_{cell}" for ways in ("UNI", "BI") for cell in ("RNN", "LSTM")),
+)
 _EVERY_UINT8 = np.arange(256)  # in the order of a `Lookup`'s table
 
 
@@ -50,6 +55,8 @@ def rule_on_uint8(context: NodeContext, rule: Rule) -> Rule:
     operands = [tensor for tensor in context.present() if _is_quantized(tensor)]
     if not operands or any(map(_lacks_scale, context.declared)):
         return rule
+    if kind in _HYBRID and context.is_float:
+        return partial(_hybrid, rule)
     if kind == "CONCATENATION":
         computes = any(each.type.quantization != context.quantization for each in operands)
     else:
@@ -68,10 +75,19 @@ def _lacks_scale(tensor: FileTensor) -> bool:
     return tensor.dtype == "uint8" and not (len(tensor.scales) == 1 and tensor.scales[0])
 
 
+def _hybrid(rule: Rule, context: NodeContext) -> Outputs:
+    def as_int8(tensor: Tensor) -> Tensor:
+        if tensor.data is None or not _is_quantized(tensor) or tensor.type.zero_point:
+            return tensor
+        return Tensor.constant(tensor.name, tensor.value.view(np.int8), tensor.type.quantization)
+
+    return rule(replace(context, inputs=tuple(each and as_int8(each) for each in context.inputs)))
+
+
 def _on_int8(rule: Rule, context: NodeContext) -> Outputs:
     inputs = [each and _signed(context, each) for each in context.inputs]
     if context.operator.kind in _LAYERS and (filters := context.input(1)).data is not None:
-        inputs[1] = _centered(filters)
+        inputs[1] = _centered(context, filters)
     declared = tuple(map(_declared_signed, context.declared))
     outputs = rule(replace(context, inputs=tuple(inputs), declared=declared, is_uint8=True))
     require(len(outputs) == len(declared), f"it has {len(outputs)} outputs, not {len(declared)}")
@@ -126,11 +142,12 @@ def _converted(context: NodeContext, tensor: Tensor, dtype: str, name: str) -> T
     return converted
 
 
-def _centered(filters: Tensor) -> Tensor:
-    """Weights less their zero point, which as a rule takes nine bits."""
+def _centered(context: NodeContext, filters: Tensor) -> Tensor:
+    """Weights less their zero point. As a rule that takes nine bits, as an update's weights may."""
     if not _is_quantized(filters):
         return filters
-    steps = narrowest(filters.value.astype(np.int16) - filters.type.zero_point)
+    steps = filters.value.astype(np.int16) - filters.type.zero_point
+    steps = steps if context.scope.options.updatable else narrowest(steps)
     return Tensor.constant(filters.name, steps, Quantization.per_tensor(filters.type.scale))
 
 
@@ -138,10 +155,12 @@ def fully_connected(context: NodeContext) -> Outputs:
     """LiteRT multiplies each accumulator by the scales in double, and rounds once.
 
     So the layer gives its accumulators, which are compared with the least for each output.
+    Older TFLite Micro requantises them as it does for int8.
     """
     options, source = context.options("FullyConnectedOptions"), context.input(0)
     filters, output = context.input(1), context.quantization
-    if not output or context.declared[0].dtype != "int8" or filters.data is None:
+    is_int8 = context.declared[0].dtype == "int8" and filters.data is not None
+    if not (output and is_int8) or context.scope.options.rounds_dense_scales:
         return layers.fully_connected(context)
     layers.check_dense(options, filters)
     op = ops.FullyConnected(keep_dims=options["KeepNumDims"], dtype="int32")

@@ -14,7 +14,7 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.traits import axis_after, data_inputs, same_axis, traits_of
 from micro_engine.ops.window import Axis
 
-_ALONG_CHANNELS = ops.Softmax | ops.LogSoftmax | ops.L2Normalize
+_ALONG_CHANNELS = ops.Softmax | ops.LogSoftmax | ops.L2Normalize | ops.Bucketize
 
 
 @dataclass(frozen=True)

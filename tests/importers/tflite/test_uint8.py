@@ -232,3 +232,96 @@ def test_verify_does_not_excuse_a_step_from_litert(tmp_path, monkeypatch):
 def test_litert_verifies_a_network(tmp_path, options):
     verdict = me.verify(network().save(tmp_path / "model.tflite"), **options)
     assert verdict and "LiteRT" in verdict.oracle, str(verdict)
+
+
+def sequence_model(zero_point=120):
+    """Along time: a convolution, a dense layer, and a depthwise convolution."""
+    rng, file = np.random.default_rng(0), TfliteFile()
+    x = file.input((1, 12, 1, 4), "uint8", 0.02, 100)
+    valid, own = {"strideH": 1, "strideW": 1, "padding": 1}, {"zero_point": zero_point}
+    for kind, table, shape, rows, scale, options in [
+        ("CONV_2D", "Conv2DOptions", (8, 3, 1, 4), 10, 0.05, valid),
+        ("FULLY_CONNECTED", "FullyConnectedOptions", (8, 8), 10, 0.1, {"keepNumDims": True}),
+        ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", (1, 3, 1, 8), 8, 0.2, valid),
+    ]:
+        weights = file.constant(rng.integers(0, 256, shape, np.uint8), scale=0.01, **own)
+        product = file.subgraph.tensors[x].quantization.scale * np.float32(0.01)
+        inputs = x, weights, file.constant(np.int32(range(8)), scale=product)
+        x = file.tensor((1, rows, 1, 8), "uint8", scale, 128, name=kind)
+        file.operator(kind, inputs, [x], table, **options)
+    file.subgraph.outputs.append(x)
+    return file
+
+
+SEQUENCE = np.random.default_rng(0).integers(0, 256, (1, 12, 1, 4), np.uint8)
+
+
+def test_an_update_may_have_other_zero_points(tmp_path):
+    """Less a zero point of 128, the first model's weights happen to fit int8."""
+    options, retrained = {"target": "cortex-m4", "updatable": True}, sequence_model(97)
+    shipped = me.compile(sequence_model(128).save(tmp_path / "model.tflite"), **options)
+    me.compile(retrained.save(tmp_path / "model.tflite"), **options).save(tmp_path)
+    ((right,),) = oracles.litert_reference(retrained.bytes(), [[SEQUENCE]])
+    with me.Engine(shipped, image=(tmp_path / "model.bin").read_bytes()) as engine:
+        assert_same(engine(SEQUENCE), right, "it differs from LiteRT")
+
+
+def test_streaming_goes_on_past_a_dense_layer(tmp_path):
+    file = sequence_model()
+    ((right,),) = oracles.litert_reference(file.bytes(), [[SEQUENCE]])
+    model = me.compile(file.save(tmp_path / "model.tflite"), target="host", streaming=True)
+    with me.Engine(model) as engine:
+        rows = [engine(SEQUENCE[:, row : row + 1]) for row in range(12)]
+    assert_same(np.concatenate(rows[4:], 1), right, "it differs from LiteRT")
+
+
+def test_a_saved_graph_can_be_cut_at_its_output(tmp_path):
+    me.dump(load(sequence_model()), tmp_path / "graph.json")
+    (port,) = me.load(tmp_path / "graph.json", outputs=["DEPTHWISE_CONV_2D"]).outputs
+    assert port.tensor.dtype == "uint8"
+
+
+@pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def test_older_tflite_micro_multiplies_scales_in_float32_and_rounds_twice(kind, tmp_path):
+    """The product of the scales is 1 in float32, and just below it in double. An accumulator is
+    halved and rounded upwards, and then halved and rounded away from zero."""
+    file, first, second = TfliteFile(), np.float32(0.11), np.float32(1 / 0.11)
+    x = file.input((1, 1, 256, 1), "uint8", first, 128)
+    shape, options = (1, 1, 1, 1), {"strideH": 1, "strideW": 1}
+    if kind == "FULLY_CONNECTED":
+        shape, options = (1, 1), {}
+    weights = file.constant(np.full(shape, 8, np.uint8), scale=second, zero_point=7)
+    table = kind.title().replace("_", "") + "Options"
+    file.operator(kind, [x, weights], [file.output((), "uint8", 4.0, 128)], table, **options)
+    model = me.compile(file.save(tmp_path / "model.tflite"), dense_scales="float32")
+    (given,) = Evaluator(model._graph)(np.arange(256, dtype=np.uint8).reshape(1, 1, 256, 1))
+    halves = (np.arange(-128, 128) + 1) // 2
+    np.testing.assert_array_equal(given.ravel(), 128 + np.sign(halves) * ((abs(halves) + 1) // 2))
+
+
+@pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "RNN"])
+def test_a_float_layer_reads_uint8_weights_as_int8(kind):
+    """LiteRT quantises the input too, which loses nothing of whole numbers that reach 127."""
+    rng, file = np.random.default_rng(0), TfliteFile()
+
+    def weights(*shape):
+        return file.constant(rng.integers(-127, 128, shape, np.int8).view(np.uint8), scale=0.01)
+
+    x, table, options = np.float32([[127, -3, 40, 9]]), None, {}
+    bias = file.constant(np.float32([1, 2, 3]))
+    if kind == "EMBEDDING_LOOKUP":
+        x, constants = np.int32([2, 0]), [weights(3, 4)]
+    elif kind == "CONV_2D":
+        x, constants = x[None, None], [weights(3, 1, 1, 4), bias]
+        table, options = "Conv2DOptions", {"strideH": 1, "strideW": 1}
+    elif kind == "RNN":
+        constants = [weights(3, 4), weights(3, 3), bias, file.tensor((1, 3), "float32")]
+        file.subgraph.tensors[-1].isVariable, table = True, "RNNOptions"
+    else:
+        constants, table = [weights(3, 4), bias], "FullyConnectedOptions"
+    inputs = file.input(x.shape, x.dtype.name), *constants
+    file.operator(kind, inputs, [file.output((), "float32")], table, **options)
+    (given,) = Evaluator(load(file))(x)
+    file.subgraph.tensors[-1].shape = list(given.shape)
+    ((right,),) = oracles.litert_reference(file.bytes(), [[x]])
+    np.testing.assert_allclose(given, right, rtol=1e-5)
