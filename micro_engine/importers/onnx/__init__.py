@@ -43,7 +43,7 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
     with _listing_all_unsupported(file, options):
         refusals.refuse(refusals.unsupported(file, RULES, enters_if=False))
         inputs = pin(ports.inputs(file.main, options.input_shapes), options.input_values)
-    scope = Scope(file, file.main, dict(inputs))
+    scope = Scope(file, file.main, dict(inputs), options.updatable)
     with (
         suggesting_values({port.name: port for port in inputs}, partial(_dependences, file)),
         _listing_all_unsupported(file, options),

@@ -15,6 +15,7 @@ from micro_engine.importers.onnx.dynamic import scaled
 from micro_engine.importers.onnx.integer_products import Bytes
 from micro_engine.importers.onnx.layers import product
 from micro_engine.ops import composite
+from micro_engine.ops.activation import FLOAT_MAX
 from micro_engine.ops.operands import broadcast, expect_dtype
 
 _NO_CACHE = "a cache of keys and values is not supported"
@@ -113,10 +114,19 @@ def _multi_head(
     require(not context.attribute("do_rotary", 0), "rotary embeddings are not supported")
     query, key, _ = operands
     require(query.type.rank == 3 and key.type.rank in (3, 4), "its operands may not be packed")
-    if mask:
-        padding = _padding_bias(context, mask, query.shape[0], key.shape[-2])
-        bias = context.binary("add", padding, bias) if bias else padding
     heads, is_causal = context.required("num_heads", int), context.attribute("unidirectional", 0)
+    count, emit = key.shape[-2], context.emit
+    require(
+        not is_causal or query.shape[1] == count,
+        "with unidirectional, it must have as many queries as keys",
+    )
+    if mask:
+        padding = _padding_bias(context, mask, query.shape[0], count)
+        if is_causal:  # a later key gets the lowest float, and so ties with any that is masked so
+            emit.reserve("bool", count, count)
+            is_earlier = emit.constant(np.tri(count, dtype=bool), "bool")
+            padding = emit(ops.Select(), is_earlier, padding, emit.constant(-FLOAT_MAX, "float32"))
+        bias, is_causal = context.binary("add", padding, bias) if bias else padding, 0
     attributes: dict[str, object] = {"q_num_heads": heads, "kv_num_heads": heads}
     attributes |= {"is_causal": is_causal, "scale": context.attribute("scale", 0.0) or None}
     node = replace(context.node, attributes=attributes)

@@ -56,6 +56,10 @@ class Scope(Protocol):
     @property
     def notes(self) -> Notes: ...
 
+    @property
+    def is_updatable(self) -> bool:
+        """Whether the type of weights must also hold any that retraining could give."""
+
     def find(self, name: str) -> Tensor: ...
 
     def constant(self, name: str, stored: Stored) -> Tensor: ...
@@ -154,8 +158,12 @@ class NodeContext(NodeInputs):
         return tensor if is_same else self.emit(ops.Cast(dtype), tensor)
 
     def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
-        is_same = list(order) == list(range(tensor.type.rank))
-        return tensor if is_same else self.emit(ops.Transpose(tuple(order)), tensor)
+        if list(order) == list(range(tensor.type.rank)):
+            return tensor
+        moved = self.emit(ops.Transpose(tuple(order)), tensor)
+        if stored := self.scope.notes.dequantized.get(tensor):
+            self.scope.notes.dequantized[moved] = stored
+        return moved
 
     def along(self, axis: int, tensor: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
         """Applies along `axis` a function that works along the last axis, by transposing."""

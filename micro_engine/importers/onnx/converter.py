@@ -64,6 +64,7 @@ class Scope:
     file: File
     graph: FileGraph
     tensors: dict[str, Tensor | None]  # None for an input that a function's caller leaves out
+    is_updatable: bool = False
     notes: Notes = field(default_factory=Notes)
     outer: "Scope | None" = None  # around a branch
     arguments: Mapping[str, object] = field(default_factory=dict)  # a function's attributes

@@ -74,10 +74,7 @@ def matmul(context: NodeContext) -> Tensor:
             order = [*order[1:-1], 0, order[-1]]
         if context.attribute(f"trans{letter}", 0):
             order[-2:] = order[-2:][::-1]
-        moved = context.transpose(x, order)
-        if stored := context.scope.notes.dequantized.get(x):
-            context.scope.notes.dequantized[moved] = stored
-        return moved
+        return context.transpose(x, order)
 
     result = layers.product(context, operand(0, "A"), operand(1, "B"))
     alpha = context.attribute("alpha", 1.0)

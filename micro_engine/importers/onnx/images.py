@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from micro_engine.errors import require
 from micro_engine.graph import Shape, Tensor
-from micro_engine.importers.onnx.context import NodeContext
+from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_choice
 from micro_engine.ops.window import MAX_REACH, Pair
@@ -23,6 +23,17 @@ def as_nhwc(context: NodeContext, tensor: Tensor, apply: Callable[[Tensor], Tens
     image = tensor if rank == 4 else composite.expand(context.emit, tensor, 2)
     result = context.transpose(apply(context.transpose(image, TO_NHWC)), TO_NCHW)
     return composite.reshape(context.emit, result, result.shape[:2] + result.shape[6 - rank :])
+
+
+def channels_last(rule: Rule, context: NodeContext, count: int = 1) -> Tensor:
+    """`rule`, for a node whose output and first `count` inputs have their channels last."""
+    rank = context.input(0).type.rank
+    require(rank >= 2, f"{context.input(0).type} has no axis of channels")
+    order = 0, rank - 1, *range(1, rank - 1)
+    moved = (context.transpose(context.input(index), order) for index in range(count))
+    result = rule(context.on(*moved, *context.inputs[count:]))
+    assert isinstance(result, Tensor)
+    return context.transpose(result, (0, *range(2, rank), 1))
 
 
 def pair(values: Sequence[_Item], idle: _Item) -> tuple[_Item, _Item]:

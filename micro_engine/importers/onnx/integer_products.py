@@ -61,7 +61,8 @@ class Bytes(NamedTuple):
             points.size in (1, values.shape[-1]),
             f"{points.size} zero points do not fit the weights {self.stored.type}",
         )
-        return narrowest(np.moveaxis(values.astype(np.int16) - points, -1, 0))
+        is_symmetric = self.stored.dtype == "int8" and not points.any()
+        return np.moveaxis(values if is_symmetric else values.astype(np.int16) - points, -1, 0)
 
 
 def dense(context: NodeContext, x: Bytes, filters: Array) -> Tensor:
@@ -85,6 +86,7 @@ def _layer(
 ) -> Tensor:
     (stored, zero_point), emit = x.signed(context), context.emit
     require(zero_point.type.size == 1, "its input must have one zero point")
+    filters = filters if context.scope.is_updatable else narrowest(filters)
     known = 0 if zero_point.data is None else zero_point.value.item()
     source = emit(ops.Reshape(stored.shape), stored, quantization=Quantization.per_tensor(1, known))
     sums = context.cast(

@@ -26,14 +26,16 @@ def filters(context: NodeContext, source: Tensor, values: Array) -> Tensor:
     """A layer's weights. `values` is `source`, rearranged to have the filters on axis 0.
 
     They are integers again if `source` was dequantised and that gives the very same numbers:
-    int8, or int16 where a zero point has taken them out of that range.
+    int8, or int16 where a zero point has taken them out of that range, or could in an update.
     """
     expect_dtype(source, "float32")
     stored = context.scope.notes.dequantized.get(source)
-    scales = stored.quantization.scales if stored and stored.quantization else ()
+    own = stored.quantization if stored else None
+    scales, points = (own.scales, own.zero_points) if own else ((), ())
+    may_widen = context.scope.is_updatable and stored and (stored.dtype != "int8" or any(points))
     if values.size and len(scales) in (1, len(values)):
         step = np.array(scales, np.float32).reshape(-1, *[1] * (values.ndim - 1))
-        for dtype in ("int8", "int16"):
+        for dtype in ("int16",) if may_widen else ("int8", "int16"):
             steps = np.rint(values / step).astype(dtype)
             if np.array_equal(steps * step, values):
                 quantization = Quantization(scales, (0,) * len(scales), 0)

@@ -10,6 +10,7 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Tensor
 from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule, distinct_axes
+from micro_engine.importers.onnx.quantized import dequantize
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_dtype
 
@@ -123,17 +124,26 @@ def skip(context: NodeContext) -> Outputs:
 
 
 def embedding(context: NodeContext) -> Outputs:
-    """EmbedLayerNormalization: the sum of three embeddings, normalised; and each row's length."""
+    """EmbedLayerNormalization: the sum of three embeddings, normalised; and each row's length.
+
+    QEmbedLayerNormalization has bytes as inputs 2 to 6, then their scales, and their zero points.
+    """
     context.ignore("mask_index_type")
     words, emit = context.input(0), context.emit
+    is_quantized = context.node.kind.endswith("QEmbedLayerNormalization")
+
+    def real(index: int, x: Tensor) -> Tensor:
+        if not is_quantized:
+            return x
+        return dequantize(context.on(x, context.input(index + 6), context.input(index + 11)))
+
     require(words.type.rank == 2, f"{words.type} is not a batch of sequences")
     emit.reserve("int32", words.shape[1])
-    places = context.optional(8) or emit.constant(np.arange(words.shape[1]))
+    places = (not is_quantized and context.optional(8)) or emit.constant(np.arange(words.shape[1]))
     lookups = ((2, words), (3, places), (4, context.optional(1)))
-    total = _summed(
-        context, *(at and emit(ops.Gather(), context.input(i), at) for i, at in lookups)
-    )
-    result = layer(context.on(total, context.input(5), context.input(6)))[0]
+    rows = (at and real(i, emit(ops.Gather(), context.input(i), at)) for i, at in lookups)
+    total = _summed(context, *rows)
+    result = layer(context.on(total, *(real(i, context.input(i)) for i in (5, 6))))[0]
     lengths = emit.constant(np.zeros(words.shape[0]))
     if mask := context.optional(7):
         lengths = emit(
@@ -196,6 +206,7 @@ RULES: dict[str, Rule] = {
     "RMSNormalization": root_mean_square,
     "SimplifiedLayerNormalization": root_mean_square,
     "com.microsoft.EmbedLayerNormalization": embedding,
+    "com.microsoft.QEmbedLayerNormalization": embedding,
     "com.microsoft.SkipLayerNormalization": skip,
     "com.microsoft.SkipSimplifiedLayerNormalization": skip,
 }

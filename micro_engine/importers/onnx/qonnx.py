@@ -13,8 +13,10 @@ from micro_engine import ops
 from micro_engine.errors import require
 from micro_engine.graph import Array, Quantization, Tensor
 from micro_engine.graph.element_type import ElementType
+from micro_engine.importers.onnx import layers, normalization, pooling
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.importers.onnx.elementwise import clamp
+from micro_engine.importers.onnx.images import channels_last
 from micro_engine.ops.lookup import EVERY_INT8
 from micro_engine.ops.operands import broadcast, expect_choice, expect_dtype
 
@@ -115,8 +117,9 @@ def _real(
     real = context.binary("mul", steps, scale)
     if real.data is not None and np.isfinite(scale.value).all():
         scales = tuple(np.abs(scale.value).flat)
-        stored = ElementType("int8", Quantization(scales, (0,) * len(scales), 0))
-        context.scope.notes.dequantized[real] = stored
+        fits = _is(zero_point, 0) and -128 <= bounds[0] <= bounds[1] <= 127
+        own = Quantization(scales, (0,) * len(scales), 0)
+        context.scope.notes.dequantized[real] = ElementType("int8" if fits else "int16", own)
     return real
 
 
@@ -197,8 +200,16 @@ def multi_threshold(context: NodeContext) -> Tensor:
 _KINDS: dict[str, Rule] = {
     "BipolarQuant": bipolar,
     "IntQuant": quant,
+    "MaxPoolNHWC": partial(channels_last, pooling.max_pool),
     "MultiThreshold": multi_threshold,
     "Quant": quant,
     "Trunc": trunc,
 }
+# What QONNX's conversion to channels last writes, as hls4ml asks for.
+_CHANNELS_LAST: dict[str, Rule] = {
+    "BatchNormalization": partial(channels_last, normalization.RULES["BatchNormalization"]),
+    "Conv": partial(channels_last, layers.convolution, count=2),
+    "MaxPool": partial(channels_last, pooling.max_pool),
+}
 RULES = {f"{domain}.{kind}": rule for domain in _DOMAINS for kind, rule in _KINDS.items()}
+RULES |= {f"qonnx.custom_op.channels_last.{kind}": rule for kind, rule in _CHANNELS_LAST.items()}

@@ -16,6 +16,7 @@ from micro_engine.graph.element_type import ElementType
 from micro_engine.importers.onnx import elementwise, layers, movement, pooling, reductions
 from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
 from micro_engine.importers.onnx.dtypes import dtype_name
+from micro_engine.importers.onnx.images import channels_last
 from micro_engine.ops.operands import INTEGERS, axis_of, expect_choice, expect_dtype
 
 
@@ -152,15 +153,6 @@ def of_one(rule: Rule, context: NodeContext) -> Tensor:
 
 def of_two(rule: Rule, context: NodeContext) -> Tensor:
     return _between(rule, context, [_real(context, 0), _real(context, 3)], 6)
-
-
-def channels_last(rule: Rule, context: NodeContext) -> Tensor:
-    """`rule`, on a first input and an output that have their channels last."""
-    last = context.input(0).type.rank - 1
-    image = context.transpose(context.input(0), (0, last, *range(1, last)))
-    result = rule(context.on(image, *context.inputs[1:]))
-    assert isinstance(result, Tensor)
-    return context.transpose(result, (0, *range(2, last + 1), 1))
 
 
 def in_either_layout(rule: Rule, context: NodeContext) -> Tensor | Outputs:

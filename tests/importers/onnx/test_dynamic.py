@@ -106,3 +106,24 @@ def test_operands_need_not_be_constant(tmp_path):
         run_compiled(path, *net.samples.values()), onnx_runtime(path, net.samples), strict=True
     ):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("is_dynamic", [True, False])
+def test_an_update_may_have_other_zero_points(is_dynamic, tmp_path):
+    """Less a zero point of 128, the first model's weights happen to fit int8."""
+
+    def compiled(zero_point):
+        net, point = Net(), np.uint8(zero_point)
+        weights = net.random.integers(0, 256, (20, 8), np.uint8)
+        if is_dynamic:
+            y = net.DynamicQuantizeMatMul(net.input(2, 20), weights, 0.01, point, **MICROSOFT)
+        else:
+            x, middle = net.input(2, 20, dtype="uint8"), np.uint8(128)
+            y = net.QLinearMatMul(x, 0.5, middle, weights, 2**-7, point, 8.0, middle)
+        path = net.save(tmp_path, y)
+        return me.compile(path, target="cortex-m4", updatable=True), path, net.samples
+
+    shipped, (update, path, samples) = compiled(128)[0], compiled(97)
+    update.save(tmp_path)
+    with me.Engine(shipped, image=(tmp_path / "model.bin").read_bytes()) as engine:
+        assert_close([engine(*samples.values())], onnx_runtime(path, samples), 1)

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 import micro_engine as me
+from micro_engine import ops
 from micro_engine.graph import Evaluator
 from tests.importers.onnx.models import Net, assert_close, check, kinds, onnx_runtime, optimized
 from tests.importers.onnx.test_quantized import Samples
@@ -76,6 +77,12 @@ def attention(net, x, *inputs, **attributes):
     return net.Attention(x, *constants, *inputs, num_heads=2, **attributes, **MICROSOFT)
 
 
+def padded_before(net):
+    name = mask(net, 2, 4)
+    net.samples[name][0, :2] = 0
+    return name
+
+
 def lengths(net):
     name = net.input(2, dtype="int32")
     net.samples[name] = np.int32([3, 1])
@@ -133,6 +140,9 @@ CASES = {
     "embedding": lambda n, x: n.Add(embedding(n), x),
     "attention": lambda n, x: attention(n, x, scale=0.7, qkv_hidden_sizes=[4, 4, 8]),
     "causal": lambda n, x: attention(n, x, mask(n, 2, 4), unidirectional=1),
+    "causal with nothing to see": lambda n, x: attention(
+        n, x, padded_before(n), unidirectional=1, mask_filter_value=float(np.finfo("f").min)
+    ),
     "lengths": lambda n, x: attention(n, x, lengths(n), mask_filter_value=-2.0),
     "biased": lambda n, x: attention(n, x, mask(n, 2, 4, 4), "", n.weights(1, 2, 4, 4)),
     "multi-head": lambda n, x: n.MultiHeadAttention(
@@ -170,3 +180,24 @@ def test_an_unknown_activation_is_refused(message, attributes, tmp_path):
     y = net.FusedConv(net.input(1, 1, 2), net.weights(1, 1, 1), **attributes, **MICROSOFT)
     with pytest.raises(me.Error, match=message):
         me.load(net.save(tmp_path, y))
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_causal_attention_to_more_keys_than_queries_is_refused(queries, tmp_path):
+    """ONNX Runtime masks other keys there than the standard does."""
+    net = Net()
+    inputs = (net.input(2, count, 6) for count in (queries, 5, 5))
+    y = net.MultiHeadAttention(*inputs, num_heads=2, unidirectional=1, **MICROSOFT)
+    with pytest.raises(me.Error, match="as many queries as keys"):
+        me.load(net.save(tmp_path, y))
+
+
+@pytest.mark.parametrize("weights", [QuantType.QInt8, QuantType.QUInt8])
+def test_quantised_embeddings_stay_bytes(weights, tmp_path):
+    net, path = Net(), tmp_path / "quantized.onnx"
+    quantize_dynamic(net.save(tmp_path, embedding(net)), path, weight_type=weights)
+    assert "QEmbedLayerNormalization" in saved_kinds(path)
+    graph = me.load(path)
+    assert_close(Evaluator(graph)(*net.samples.values()), onnx_runtime(path, net.samples))
+    gathers = [node for node in graph.nodes if isinstance(node.op, ops.Gather)]
+    assert {node.inputs[0].type.element_bytes for node in gathers} == {1}

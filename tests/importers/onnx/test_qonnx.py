@@ -9,7 +9,7 @@ import micro_engine as me
 from micro_engine import kernels
 from micro_engine.graph import Evaluator
 from micro_engine.ops.traits import traits_of
-from tests.importers.onnx.models import Net, assert_close, onnx_runtime, run_compiled
+from tests.importers.onnx.models import Net, assert_close, kinds, onnx_runtime, run_compiled
 
 QONNX = {"domain": "qonnx.custom_op.general"}
 MODES = {
@@ -145,3 +145,26 @@ def test_an_unknown_rounding_is_refused(message, bits, mode, tmp_path):
     net, x = quarters()
     with pytest.raises(me.Error, match=message):
         me.load(net.save(tmp_path, net.Quant(x, 1.0, 0.0, bits, rounding_mode=mode, **QONNX)))
+
+
+@pytest.mark.parametrize("pool", ["channels_last.MaxPool", "general.MaxPoolNHWC"])
+def test_layers_may_have_their_channels_last(pool, tmp_path):
+    plain, ours, last = Net(), Net(), {"domain": "qonnx.custom_op.channels_last"}
+    weights, statistics = plain.weights(5, 3, 3, 2), np.abs(plain.weights(4, 5))
+    window, pads = {"kernel_shape": [2, 2], "strides": [2, 1]}, [1, 0, 1, 1]
+
+    x = by_standard_operators(plain, plain.input(1, 3, 6, 4), 0.031, 8, 1)
+    x = plain.Conv(x, by_standard_operators(plain, weights, 0.05, 4, 1), pads=pads)
+    x = plain.MaxPool(plain.BatchNormalization(x, *statistics), **window)
+    (expected,) = onnx_runtime(plain.save(tmp_path, x), plain.samples)
+
+    x = by_quant(ours, ours.input(1, 6, 4, 3), 0.031, 8, 1)
+    ours.samples["x0"] = np.moveaxis(plain.samples["x0"], 1, 3).copy()
+    x = ours.Conv(x, by_quant(ours, np.moveaxis(weights, 1, 3), 0.05, 4, 1), pads=pads, **last)
+    domain, kind = f"qonnx.custom_op.{pool}".rsplit(".", 1)
+    x = getattr(ours, kind)(
+        ours.BatchNormalization(x, *statistics, **last), **window, domain=domain
+    )
+    graph = assert_gives(ours, tmp_path, [x], [np.moveaxis(expected, 1, 3)])
+    assert [n.output.dtype for n in graph.nodes if traits_of(n).has_filters] == ["int32"]
+    assert "Transpose" not in kinds(graph)
