@@ -48,6 +48,7 @@ class Notes:
     padded: dict[Tensor, Padded] = field(default_factory=dict)
     constants: dict[Stored, Tensor] = field(default_factory=dict)  # those that have been read
     named: dict[Tensor, Named] = field(default_factory=dict)
+    blocked: set[str] = field(default_factory=set)  # the names of tensors in NCHWc layout
 
 
 class Scope(Protocol):

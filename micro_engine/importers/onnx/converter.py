@@ -22,6 +22,7 @@ from micro_engine.importers.onnx import (
     loop,
     ml,
     movement,
+    nchwc,
     normalization,
     padding,
     pooling,
@@ -41,7 +42,7 @@ from micro_engine.importers.onnx.records import File, FileGraph, FileNode, Refer
 
 _FAMILIES = (
     *(loop, sequences),
-    *(dynamic, fused, qonnx),
+    *(dynamic, fused, nchwc, qonnx),
     ml,
     *(attention, control, detection, einsum, elementwise, indexing, layers, movement),
     *(normalization, pooling, quantized, recurrent, reductions, resize, shapes, spectra),
@@ -163,6 +164,7 @@ class Scope:
             "it takes tensors, and is given a sequence or an optional value",
         )
         padding.check_reader(context)
+        nchwc.follow(context)
         named = labels.names_passed_on(context)
         if node.kind not in _KEEP_QUANTIZATION:
             context = context.on(

@@ -5,14 +5,14 @@ from collections.abc import Container
 
 from micro_engine.errors import Error
 from micro_engine.graph import Origin
+from micro_engine.importers.onnx import nchwc
 from micro_engine.importers.onnx.records import File
 
 _NAMED_NODES = 3  # of each kind, in a message
 
 _CUT = "or end the model before it with --outputs"
 _REMEDIES = {
-    (".nchwc.", "com.ms.internal."): "The model was optimised for one processor. "
-    "Save it from ONNX Runtime at the level ORT_ENABLE_EXTENDED, or use the original.",
+    (nchwc.DOMAIN, "com.ms.internal."): nchwc.REMEDY,
     ("NonZero", "Unique", "Compress"): "A shape depends on input data. "
     f"Export the model with fixed sizes, {_CUT}.",
     ("com.microsoft.",): "Save the model without ONNX Runtime's graph optimisations.",

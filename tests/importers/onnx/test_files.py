@@ -120,7 +120,7 @@ REFUSED = {
     "training mode": lambda n, x: n.Dropout(x, 0.5, True),
     "optional output of MaxPool": lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1],
     "no earlier node produces 'ghost'": lambda n, x: n.Add(x, "ghost"),
-    "ORT_ENABLE_EXTENDED": lambda n, x: n.ReorderInput(x, domain="com.microsoft.nchwc"),
+    "ORT_ENABLE_EXTENDED": lambda n, x: n.Conv(x, x, domain="com.microsoft.nchwc"),
     "type uint32 are not supported": lambda n, x: n.Cast(x, to=TensorProto.UINT32),
     "has the type uint16": lambda n, x: n.Add(x, n.input(1, dtype="uint16")),
     "disagree on ceil_mode": lambda n, x: n.MaxPool(

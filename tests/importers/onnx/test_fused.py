@@ -201,3 +201,28 @@ def test_quantised_embeddings_stay_bytes(weights, tmp_path):
     assert_close(Evaluator(graph)(*net.samples.values()), onnx_runtime(path, net.samples))
     gathers = [node for node in graph.nodes if isinstance(node.op, ops.Gather)]
     assert {node.inputs[0].type.element_bytes for node in gathers} == {1}
+
+
+def blocked(net, folder, *outputs):
+    path = optimized(net.save(folder, *outputs), "ENABLE_ALL")
+    if "ReorderInput" not in saved_kinds(path):
+        pytest.skip("ONNX Runtime has no blocked layout for this processor")
+    return path
+
+
+def test_pools_with_their_channels_in_blocks_give_the_original(tmp_path):
+    net, window = Net(), {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}
+    x = net.Transpose(net.input(2, 6, 5, 32), perm=[0, 3, 1, 2])
+    greatest, mean = net.MaxPool(x, ceil_mode=1, **window), net.AveragePool(x, **window)
+    joined = net.Concat(net.Relu(mean), net.AveragePool(x, count_include_pad=1, **window), axis=1)
+    outputs = net.Transpose(joined, perm=[0, 2, 3, 1]), greatest, net.GlobalAveragePool(greatest)
+    found = Evaluator(me.load(blocked(net, tmp_path, *outputs)))(*net.samples.values())
+    assert_close(found, onnx_runtime(net.save(tmp_path, *outputs), net.samples))
+
+
+def test_what_would_see_the_blocks_is_refused(tmp_path):
+    """To broadcast, ONNX Runtime reshapes both terms so that a block is an axis."""
+    net = Net()
+    x = net.MaxPool(net.input(1, 32, 4, 4), kernel_shape=[2, 2])
+    with pytest.raises(me.Error, match=r"\(Reshape\).* in blocks.* ORT_ENABLE_EXTENDED"):
+        me.load(blocked(net, tmp_path, net.Add(x, net.GlobalMaxPool(x))))
