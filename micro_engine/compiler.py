@@ -80,7 +80,8 @@ class Model:
 
     @cached_property
     def _files(self) -> codegen.Files:
-        interface = Interface(self._graph.sensors, self._graph.answers, self._options.updatable)
+        graph = self._graph
+        interface = Interface(graph.sensors, graph.answers, self._options.updatable, graph.period)
         return codegen.generate(self._program, self.image, self._self_test, interface)
 
 

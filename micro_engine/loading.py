@@ -37,6 +37,11 @@ _FLOAT64 = (
     "the model has float64 inputs or outputs, and is computed in float32 between them; "
     "export it in float32 to spare the conversions"
 )
+_PERIODIC = (
+    "the model's CIRCULAR_BUFFERs give new outputs only in runs {0}, {1}, {2} and so on. The other "
+    "runs, in which TFLite Micro gives kTfLiteAbort, give ME_OK and repeat the last outputs; "
+    "count runs against NAME_PERIOD in the header"
+)
 
 
 class ModelFile(NamedTuple):
@@ -124,6 +129,9 @@ def read_graph(
     translation = found.translate(data, path, options, custom)
     if "float64" in translation.port_dtypes.values():
         logging.getLogger("micro_engine").warning("note: %s", _FLOAT64)
+    if (period := translation.graph.period) > 1:
+        note = _PERIODIC.format(period, 2 * period, 3 * period)
+        logging.getLogger("micro_engine").warning("note: %s", note)
     graph = replace(translation.graph, name=name) if name else translation.graph
     return _finish(replace(translation, graph=graph), options, observe)
 

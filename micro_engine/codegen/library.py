@@ -38,6 +38,7 @@ def generate(
         "program": program,
         "self_test": self_test,
         "image_bytes": len(image),
+        "period": interface.period,
         "runtime_version": constant("runtime_version"),
         "runtime_revision": constant("runtime_revision_"),
         "ports": {

@@ -30,6 +30,7 @@ class Interface:
     sensors: tuple[Sensor, ...] = ()
     answers: tuple[Answer, ...] = ()
     is_updatable: bool = False  # another image may have other scales, so they get no macros
+    period: int = 1  # that of the graph
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ def as_json(graph: Graph) -> bytes:
 
 
 def _members(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    return {key: value for key, value in pairs if value or key not in ("sensors", "answers")}
+    optional = "sensors", "answers", "period"
+    return {key: value for key, value in pairs if value or key not in optional}
 
 
 def _graph(graph: Graph) -> GraphRecord:
@@ -55,6 +56,7 @@ def _graph(graph: Graph) -> GraphRecord:
         graph.source_outputs,
         graph.sensors,
         graph.answers,
+        graph.period if graph.period > 1 else None,
     )
 
 

@@ -128,6 +128,7 @@ class Graph:
     source_outputs: tuple[int, ...] = ()  # how many outputs each node of the source model has
     sensors: tuple[Sensor, ...] = ()
     answers: tuple[Answer, ...] = ()
+    period: int = 1  # the outputs are new in every `period`th run, and repeat in between
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:

@@ -72,6 +72,7 @@ def _graph(stored: object, custom: CustomOperators) -> Graph:
     if not isinstance(stored, dict):
         raise Error("it holds no graph")
     record = construct(GraphRecord, stored)
+    require(record.period is None or 0 < record.period < 1 << 31, "its period is out of range")
     tensors = [_tensor(each) for each in record.tensors]
 
     def find(index: int) -> Tensor:
@@ -92,6 +93,7 @@ def _graph(stored: object, custom: CustomOperators) -> Graph:
         record.source_outputs,
         record.sensors,
         record.answers,
+        1 if record.period is None else record.period,
     )
     verify(graph)
     return graph

@@ -47,3 +47,4 @@ class GraphRecord:
     source_outputs: tuple[int, ...] = ()
     sensors: tuple[Sensor, ...] = ()  # these two are written only for a graph that has a pipeline
     answers: tuple[Answer, ...] = ()
+    period: int | None = None  # written only if it is above 1

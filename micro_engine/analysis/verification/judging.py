@@ -68,6 +68,8 @@ class Judge:
     def _ask(self, oracle: Oracle, subject: Subject, layers: bool = False) -> list[Run]:
         runs = oracle.run(subject, self.samples, layers=layers)
         # A run that a CIRCULAR_BUFFER ends early has no results to compare.
+        if (period := self.model._graph.period) > len(runs):
+            raise OracleFailed(f"its first outputs come in run {period}, so give more samples")
         runs = [
             _with_label_indices(self.model._graph, run) if run.outputs else ours
             for run, ours in zip(runs, self.runs, strict=True)

@@ -136,7 +136,7 @@ def _main(oracle: str, model: str, inputs: str, results: str, layers: str = "") 
     for number, sample in samples.items():
         found = run([state.get(index, value) for index, value in enumerate(sample)])
         values |= {f"{number}/{key}": _held(value) for key, value in found.items()}
-        state = {input_: values[f"{number}/{output}"] for output, input_ in feedback if found}
+        state |= {input_: values[f"{number}/{output}"] for output, input_ in feedback if found}
     np.savez(results, **values)
 
 

@@ -4,6 +4,7 @@ Each run shifts a new row into the buffer. Only every `cycles_max`th run then go
 operators, which become a branch. In the other runs the outputs keep their last values.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -47,16 +48,22 @@ def circular_buffer(context: NodeContext) -> Outputs:
         buffer = emit(ops.Concatenate(1), context.scope.variables.declare(key, initial), buffer)
         context.keep("history", take(emit, buffer, {1: range(1, kept + 1)}))
     outputs = context.alias(buffer)
-    if (period := _period(context)) > 1:
-        require(period < 1 << 31, f"its cycles_max is {period}")
+    if (period := _cycles_max(context)) > 1:
+        whole = period * period_of(context.scope.notes.stops)
+        require(whole < 1 << 31, f"with its cycles_max, one run in {whole:,} would give outputs")
         goes_on, values = is_due(context, period - 1, period), context.scope.variables.values
         context.scope.notes.stops.append(
-            Stop(emit, goes_on, len(context.draft.nodes), dict(values))
+            Stop(emit, goes_on, period, len(context.draft.nodes), dict(values))
         )
     return outputs
 
 
-def _period(context: NodeContext) -> int:
+def period_of(stops: Sequence[Stop]) -> int:
+    """One in so many runs passes all the stops."""
+    return math.prod(stop.period for stop in stops)
+
+
+def _cycles_max(context: NodeContext) -> int:
     """Where the file has none, TFLite Micro guesses from the shapes of two models that it knows,
     and from how many such buffers it has seen since its last guess of 1."""
     main, seen = context.scope.file.subgraphs[0], 0

@@ -57,6 +57,7 @@ class Stop(NamedTuple):
 
     emit: Emitter
     goes_on: Tensor
+    period: int  # one in so many of the runs that get here goes on
     position: int  # among the draft's nodes
     values: dict[Hashable, Tensor]  # of the variables there
 

@@ -83,6 +83,7 @@ def convert(
         draft.needed_for([*results, *(state.next for state in states)]),
         states,
         tuple(len(operator.outputs) for operator in main.operators),
+        period=circular_buffer.period_of(scope.notes.stops),
     )
 
 

@@ -1,5 +1,7 @@
 """CIRCULAR_BUFFER, run after run beside TFLite Micro."""
 
+import re
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
@@ -59,6 +61,22 @@ def test_verify_compares_the_runs_that_reach_the_end(tmp_path):
     pytest.importorskip("tflite_micro")
     path = streaming((3, 2), (2, 2)).save(tmp_path / "net.tflite")
     assert me.verify(path, 12, oracle="tflite-micro").oracle == "TFLite Micro"
+
+
+def test_verify_does_not_cite_an_oracle_that_gave_no_outputs(tmp_path):
+    pytest.importorskip("tflite_micro")
+    result = me.verify(streaming((3, 2), (2, 3)).save(tmp_path / "net.tflite"), 5)
+    assert result.oracle != "TFLite Micro" and "first outputs come in run 6" in str(result)
+
+
+@pytest.mark.parametrize("is_periodic", [False, True])
+def test_a_note_and_the_header_tell_which_runs_give_new_outputs(is_periodic, tmp_path, caplog):
+    stages = [(3, 2), (4, 3), (2, 1)] if is_periodic else [(3, 1)]
+    me.dump(me.load(streaming(*stages).save(tmp_path / "net.tflite")), tmp_path / "net.json")
+    assert ("only in runs 6, 12, 18" in caplog.text) == is_periodic
+    me.compile(tmp_path / "net.json").save(tmp_path / "library")
+    header = next(tmp_path.glob("library/*/net.h")).read_text()
+    assert re.findall(r"#define NET_PERIOD (.*)", header) == ["6"] * is_periodic
 
 
 def test_a_row_of_another_shape_is_refused(tmp_path):
