@@ -1,6 +1,7 @@
 """Operators on typed tensors. Nothing here knows a file format or a processor."""
 
-from collections.abc import Container, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -108,6 +109,23 @@ class Port(NamedTuple):
 
     name: str
     tensor: Tensor
+
+
+class PortKey(NamedTuple):
+    """Tells ports apart even where they share a name, as all do in a file without strings."""
+
+    is_input: bool
+    name: str
+    repeat: int  # how many earlier ports on that side have the name
+
+
+def port_keys(inputs: Iterable[str], outputs: Iterable[str]) -> Iterator[PortKey]:
+    """For the ports of these names, in their order."""
+    for is_input, names in ((True, inputs), (False, outputs)):
+        seen = Counter[str]()
+        for name in names:
+            yield PortKey(is_input, name, seen[name])
+            seen[name] += 1
 
 
 class State(NamedTuple):

@@ -18,6 +18,8 @@ def pin(inputs: Sequence[Port], values: Mapping[str, npt.ArrayLike]) -> tuple[Po
     for name, given in values.items():
         known = ", ".join(repr(port.name) for port in inputs)
         require(name in tensors, f"it has no input named {name!r} for --input-value, only {known}")
+        count = sum(port.name == name for port in inputs)
+        require(count == 1, f"--input-value cannot tell apart its {count} inputs named {name!r}")
         with about(f"--input-value {name}"):
             type_ = tensors[name].type
             tensors[name] = Tensor(name, type_, _stored(np.asarray(given), type_))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from micro_engine.graph import Graph, Port, Tensor
 from micro_engine.graph.element_type import ElementType
+from micro_engine.graph.graph import PortKey
 
 
 @dataclass(frozen=True)
@@ -23,5 +24,5 @@ class Translation:
     is_exact: bool = False
     # All the file's inputs. Those that are pinned are constants, and are not among the graph's.
     file_inputs: tuple[Port, ...] = ()
-    # By name, the inputs and outputs that are float16 or float64. The graph has them in float32.
-    port_dtypes: Mapping[str, str] = field(default_factory=dict)
+    # The inputs and outputs that are float16 or float64. The graph has them in float32.
+    port_dtypes: Mapping[PortKey, str] = field(default_factory=dict)

@@ -1,15 +1,17 @@
 """Inputs and outputs of float16 or float64. Each has a Cast, and all between them is float32."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import starmap
 
 from micro_engine import ops
 from micro_engine.graph import Graph, Node, Port, Tensor
+from micro_engine.graph.graph import PortKey, port_keys
 from micro_engine.ops.operands import PORT_FLOATS
 
 
-def float32_ports(graph: Graph) -> tuple[Graph, dict[str, str]]:
-    """The graph without those Casts, as passes want it, and by name the types that ports had."""
+def float32_ports(graph: Graph) -> tuple[Graph, dict[PortKey, str]]:
+    """The graph without those Casts, as passes want it, and the types that ports had."""
     new: dict[Tensor, Tensor] = {}
     casts, inputs = set(), {port.tensor for port in graph.inputs}
     for tensor in (port.tensor for port in (*graph.inputs, *graph.outputs)):
@@ -29,24 +31,29 @@ def float32_ports(graph: Graph) -> tuple[Graph, dict[str, str]]:
         outputs=tuple(Port(name, new.get(tensor, tensor)) for name, tensor in graph.outputs),
         nodes=tuple(node for node in graph.nodes if node not in casts),
     )
-    return stripped, {name: t.dtype for name, t in (*graph.inputs, *graph.outputs) if t in new}
+    return stripped, {key: port.tensor.dtype for key, port in _keyed(graph) if port.tensor in new}
 
 
-def cast_ports(dtypes: Mapping[str, str], graph: Graph) -> Graph:
-    """Gives each port that `dtypes` names that type, unless an option has made it an integer."""
+def cast_ports(dtypes: Mapping[PortKey, str], graph: Graph) -> Graph:
+    """Gives each port in `dtypes` that type, unless an option has made it an integer."""
     first, last = list[Node](), list[Node]()
 
-    def cast(port: Port, nodes: list[Node]) -> Port:
+    def cast(key: PortKey, port: Port) -> Port:
         name, inner = port
-        if name not in dtypes or inner.dtype != "float32":
+        if key not in dtypes or inner.dtype != "float32":
             return port
-        outer = Tensor(f"{name}/{dtypes[name]}", replace(inner.type, dtype=dtypes[name]))
-        source, result = (outer, inner) if nodes is first else (inner, outer)
+        outer = Tensor(f"{name}/{dtypes[key]}", replace(inner.type, dtype=dtypes[key]))
+        source, result, nodes = (outer, inner, first) if key.is_input else (inner, outer, last)
         nodes.append(Node(f"{name}/Cast", ops.Cast(result.dtype), (source,), (result,)))
         return Port(name, outer)
 
-    inputs = tuple(cast(port, first) for port in graph.inputs)
-    outputs = tuple(cast(port, last) for port in graph.outputs)
+    ports, count = tuple(starmap(cast, _keyed(graph))), len(graph.inputs)
     if not first and not last:
         return graph
-    return replace(graph, inputs=inputs, outputs=outputs, nodes=(*first, *graph.nodes, *last))
+    nodes = (*first, *graph.nodes, *last)
+    return replace(graph, inputs=ports[:count], outputs=ports[count:], nodes=nodes)
+
+
+def _keyed(graph: Graph) -> Iterator[tuple[PortKey, Port]]:
+    keys = port_keys(*([port.name for port in side] for side in (graph.inputs, graph.outputs)))
+    return zip(keys, (*graph.inputs, *graph.outputs), strict=True)

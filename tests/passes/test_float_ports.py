@@ -89,6 +89,20 @@ def test_a_tflite_model_has_float16_ports(widening, tmp_path):
         assert_same_bits(engine(x), oracles.litert_reference(file.bytes(), [[x]])[0][0])
 
 
+def test_ports_without_names_keep_their_own_types(tmp_path):
+    file, dtypes = TfliteFile(), ["float32", "float16", "float64"]
+    for source, result in zip(dtypes, np.roll(dtypes, 1), strict=True):
+        file.operator("CAST", [file.input((4,), source)], [file.output((4,), result)])
+    for tensor in file.subgraph.tensors:
+        tensor.name = None
+    path = file.save(tmp_path / "net.tflite")
+    for graph in (me.load(path), me.compile(me.load(path))._graph):
+        assert [port.tensor.dtype for port in graph.inputs] == dtypes
+        assert [port.tensor.dtype for port in graph.outputs] == ["float64", "float32", "float16"]
+    with pytest.raises(me.Error, match="cannot tell apart its 3 inputs"):
+        me.load(path, input_values={"": 1})
+
+
 @pytest.mark.parametrize("name", ["float16", "double"])
 def test_the_library_builds_without_warnings(name, tmp_path):
     path = saved(RECURRENT.replace("T[", f"{name}[").replace("T ", f"{name} "), tmp_path)

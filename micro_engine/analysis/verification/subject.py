@@ -11,6 +11,7 @@ import numpy as np
 from micro_engine.analysis.verification.differences import Run, Sample
 from micro_engine.compiler import Model
 from micro_engine.graph import Array
+from micro_engine.graph.graph import port_keys
 from micro_engine.importers import Contents
 from micro_engine.importers.plugins import custom_operators
 
@@ -49,8 +50,9 @@ def subject_of(model: Model, path: Path, contents: Contents) -> Iterator[Subject
         for (output, input_), state in zip(options.states.items(), states, strict=True):
             feedback[outputs.index(output)] = positions[input_]
             hidden[positions[input_]] = np.asarray(state.initial)
+        keys = list(port_keys([port.name for port in inputs], ()))
         for at, value in hidden.items():
-            hidden[at] = value.astype(whole.port_dtypes.get(inputs[at].name, value.dtype))
+            hidden[at] = value.astype(whole.port_dtypes.get(keys[at], value.dtype))
     if contents.name is None:
         yield Subject(path, hidden, feedback)
         return

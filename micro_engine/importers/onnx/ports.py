@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from micro_engine.errors import about, require
 from micro_engine.graph import Port, Tensor, TensorType
+from micro_engine.graph.graph import PortKey, port_keys
 from micro_engine.importers.onnx.dtypes import HELD_AS
 from micro_engine.importers.onnx.records import Declared, FileGraph
 from micro_engine.importers.onnx.sequences import is_tensor
@@ -43,10 +44,11 @@ def inputs(graph: FileGraph, given: Mapping[str, Sequence[int]]) -> tuple[Port, 
     return tuple(_input(each, given.get(each.name), sizes) for each in graph.inputs)
 
 
-def port_dtypes(graph: FileGraph) -> dict[str, str]:
-    """By name, the inputs and outputs that are computed in float32 and have another type."""
+def port_dtypes(graph: FileGraph) -> dict[PortKey, str]:
+    """The inputs and outputs that are computed in float32 and have another type."""
     ports = (*graph.inputs, *graph.outputs)
-    return {each.name: str(each.dtype) for each in ports if each.dtype in PORT_FLOATS}
+    keys = port_keys(*([each.name for each in side] for side in (graph.inputs, graph.outputs)))
+    return {k: str(p.dtype) for k, p in zip(keys, ports, strict=True) if p.dtype in PORT_FLOATS}
 
 
 def _fits(size: int, stated: int | str, sizes: dict[int | str, int]) -> bool:

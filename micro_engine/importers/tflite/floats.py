@@ -5,6 +5,7 @@ from itertools import starmap
 
 import numpy as np
 
+from micro_engine.graph.graph import PortKey, port_keys
 from micro_engine.graph.verifier import check_constant_bytes
 from micro_engine.importers.tflite.file import File, FileTensor, Subgraph
 from micro_engine.importers.tflite.tensors import stored_values
@@ -13,15 +14,15 @@ from micro_engine.ops.operands import PORT_FLOATS
 _DECODERS = ("DENSIFY", "DEQUANTIZE")
 
 
-def port_dtypes(file: File) -> dict[str, str]:
-    """By name, the types of the inputs and outputs that `in_float32` changes."""
+def port_dtypes(file: File) -> dict[PortKey, str]:
+    """The types of the inputs and outputs that `in_float32` changes."""
     main = file.subgraphs[0]
-    return {
-        names.get(index, main.tensors[index].name): main.tensors[index].dtype
-        for indices, names in ((main.inputs, file.input_names), (main.outputs, file.output_names))
-        for index in indices
-        if main.tensors[index].dtype in PORT_FLOATS
-    }
+    keys = port_keys(
+        [file.input_names.get(index, main.tensors[index].name) for index in main.inputs],
+        [file.output_names.get(index, main.tensors[index].name) for index in main.outputs],
+    )
+    dtypes = [main.tensors[index].dtype for index in (*main.inputs, *main.outputs)]
+    return {key: dtype for key, dtype in zip(keys, dtypes, strict=True) if dtype in PORT_FLOATS}
 
 
 def in_float32(file: File) -> File:
