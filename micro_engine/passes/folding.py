@@ -1,6 +1,6 @@
 """Folds a per-channel scale or offset, such as a batch norm, into the float layer before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,10 @@ from micro_engine.graph import Array, Graph, Node, Quantization, Tensor
 from micro_engine.ops.activation import activation_of
 from micro_engine.ops.product import biases
 from micro_engine.ops.traits import traits_of
+from micro_engine.passes.layer_chains import layer_chain, rewired
 from micro_engine.passes.uses import count_uses
 
 MAX_ELEMENTS = 1 << 22  # of a layer's output, each of which is traced to its channel
-_MAX_MOVES = 12  # reshapes, transposes and slices between the layer and the arithmetic
 
 
 def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
@@ -45,12 +45,12 @@ def fold_into_layers(graph: Graph) -> Graph:
     nodes: dict[Node, None] = {}
     for node in graph.nodes:
         added, affine = [node], as_affine(node)
-        chain = _chain(affine[0], producers) if affine else []
+        chain = layer_chain(affine[0], producers) if affine else []
         if affine and chain and (layer := _folded(chain, *affine[1:])):
             for each in chain:
                 del nodes[each]
             layer = replace(layer, origins=tuple(dict.fromkeys((*layer.origins, *node.origins))))
-            added = _rewired([layer, *chain[1:]], node.output)
+            added = rewired([layer, *chain[1:]], node.output)
             uses.update(each.output for each in added[:-1])
         for each in added:
             nodes[each] = None
@@ -58,23 +58,11 @@ def fold_into_layers(graph: Graph) -> Graph:
     return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
 
 
-def _chain(tensor: Tensor, producers: Mapping[Tensor, Node]) -> list[Node]:
-    """A layer and the data moves that lead from it to `tensor`. Empty if there is no such layer."""
-    chain: list[Node] = []
-    while (node := producers.get(tensor)) and len(chain) <= _MAX_MOVES:
-        chain.insert(0, node)
-        if traits_of(node).has_filters:
-            is_open = activation_of(node) == "none" and node.output.type.size <= MAX_ELEMENTS
-            return chain if is_open else []
-        if not traits_of(node).copies_once:
-            break
-        tensor = node.inputs[0]
-    return []
-
-
 def _folded(chain: Sequence[Node], factor: Array, term: Array) -> Node | None:
     """The layer with new weights and bias, or None if `factor` or `term` varies in a channel."""
     layer, *moves = chain
+    if layer.output.type.size > MAX_ELEMENTS:
+        return None
     count = layer.output.shape[-1]
     channels = np.broadcast_to(np.arange(count, dtype=np.int32), layer.output.shape)
     for move in moves:
@@ -106,13 +94,3 @@ def _scaled(filters: Tensor, factors: Array) -> Tensor | None:
         return None
     quantization = Quantization(tuple(scales), (0,) * len(scales), 0)
     return Tensor.constant(filters.name, steps.astype(filters.dtype), quantization)
-
-
-def _rewired(chain: Sequence[Node], last: Tensor) -> list[Node]:
-    """The chain, ending in `last`. The tensors on the way hold new values, so lose their source."""
-    outputs = [*(replace(node.output, source=None) for node in chain[:-1]), last]
-    sources = [chain[0].inputs[0], *outputs]
-    return [
-        replace(node, inputs=(source, *node.inputs[1:]), outputs=(output,))
-        for node, source, output in zip(chain, sources, outputs, strict=False)
-    ]

@@ -1,6 +1,6 @@
 """Folds padding into the convolution after it, and a clamp into the operator before it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from micro_engine.graph import Graph, Node, Tensor
 from micro_engine.ops.activation import activation_of, is_finite
 from micro_engine.ops.traits import traits_of, with_fields
 from micro_engine.ops.window import MAX_REACH
+from micro_engine.passes.layer_chains import layer_chain, rewired
 from micro_engine.passes.uses import count_uses
 
 
@@ -17,13 +18,16 @@ def fuse_neighbours(graph: Graph) -> Graph:
     """The nodes that are fused away stay in the graph, unread, until `prune` drops them."""
     uses = count_uses(graph)
     producers: dict[Tensor, Node] = {}
+    sole: dict[Tensor, Node] = {}  # the producers of the tensors that have one reader
     nodes = []
     for node in _pads_after_reshapes(graph):
         if before := producers.get(node.inputs[0]) if node.inputs else None:
             is_sole_reader = uses[node.inputs[0]] == 1
             node = _padded(before, node) or (is_sole_reader and _clamped(before, node)) or node
-        nodes.append(node)
-        producers.update(dict.fromkeys(node.outputs, node))
+        for each in _clamped_before_moves(node, sole) or [node]:
+            nodes.append(each)
+            producers.update(dict.fromkeys(each.outputs, each))
+            sole.update({tensor: each for tensor in each.outputs if uses[tensor] == 1})
     return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
 
 
@@ -79,6 +83,20 @@ def _padded(pad: Node, node: Node) -> Node | None:
         return None
     op, origins = replace(node.op, padding=(top, left)), (*node.origins, *pad.origins)
     return replace(node, op=op, inputs=(source, *node.inputs[1:]), origins=origins)
+
+
+def _clamped_before_moves(relu: Node, producers: Mapping[Tensor, Node]) -> list[Node]:
+    """The layer from which only data moves lead to `relu`, with that fused, and then the moves.
+
+    A 3-D or a transposed convolution ends in such moves.
+    """
+    chain = layer_chain(relu.inputs[0], producers) if isinstance(relu.op, ops.Relu) else []
+    if not chain or len({each.output.type.quantization for each in (*chain, relu)}) > 1:
+        return []
+    layer, *moves = chain
+    early = replace(relu, outputs=(replace(layer.output, source=None),))
+    fused = _clamped(layer, early)
+    return rewired([fused, *moves], relu.output) if fused else []
 
 
 def _clamped(node: Node, relu: Node) -> Node | None:

@@ -39,6 +39,21 @@ def test_neighbours_fuse_only_where_no_bit_changes(case, count):
     assert steps(**case) == count
 
 
+@pytest.mark.parametrize(
+    ("scale", "is_shared", "is_fused"),
+    [(None, False, True), (0.03, False, False), (None, True, False)],
+)
+def test_a_clamp_fuses_across_data_moves(scale, is_shared, is_fused):
+    rng, sketch = np.random.default_rng(0), Sketch()
+    y = add_product(sketch, rng, ops.Conv2D, source(rng, (2, 3, 3, 4)), (4, 1, 1, 4), "signed")
+    volume = sketch.add(ops.Reshape((1, 2, 3, 3, 4)), y)
+    turned = sketch.add(ops.Transpose((0, 4, 1, 2, 3)), volume)
+    graph = sketch.graph(sketch.add(ops.Relu("relu"), turned, scale=scale), *[volume] * is_shared)
+    assert_matches_reference(graph)
+    nodes = prune(fuse_neighbours(graph)).nodes
+    assert (nodes[0].op.activation, len(nodes)) == (("relu", 3) if is_fused else ("none", 4))
+
+
 def test_the_padding_of_a_sequence_fuses_through_its_added_axis():
     rng, sketch = np.random.default_rng(0), Sketch()
     x = sketch.add(ops.Pad(((0, 0), (4, 0), (0, 0))), source(rng, (1, 20, 6)))
