@@ -114,10 +114,11 @@ def quantize_command(
     )
     how = reading(False, pixel_range, columns, label_column)
     given = reading_keywords(array, input_shape, input_value, outputs, plugin, channels_last, state)
-    graph, _ = float32_ports(import_model(model, Options(**given)))
+    loaded = import_model(model, Options(**given))
+    graph, _ = float32_ports(loaded)
     with about(str(model)):
         feed = Feed.of(graph, Options(pipeline=pipeline))
-    first = feed.steps or graph
+    first = feed.steps or loaded  # a raw file holds the input's own type, such as float16
     infos = [_info(name, tensor.type) for name, tensor in first.inputs]
     read, truth = read_calibration(
         calibration, infos, how, first.sensors, labels, class_names(classes), graph, feed.pipeline

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import micro_engine as me
@@ -37,6 +38,17 @@ def test_the_report_gives_the_noise_of_the_c_that_runs(command, digits):
     # 1,864 weights and 34 filters, each with a bias and then also a scale.
     assert f"constants: {4 * (1864 + 34):,} -> {1864 + 8 * 34:,} bytes" in printed
     assert "Conv2D" in command("inspect q.json")
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", "float16"), ("double", "float64")])
+def test_a_raw_file_holds_the_type_of_the_models_own_input(command, name, dtype):
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    net ({name}[1, 4] x) => ({name}[1, 4] y) {{ y = Tanh(x) }}"""
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+    samples = np.random.default_rng(0).normal(size=(12, 1, 4)).astype(dtype)
+    samples.tofile("x.bin")
+    command("quantize net.onnx --calibration x.bin -o q.json")
+    assert me.compare(me.load("q.json"), me.quantize("net.onnx", samples)) == []
 
 
 def test_labels_give_both_accuracies_from_their_own_file_or_that_of_the_samples(command, digits):
