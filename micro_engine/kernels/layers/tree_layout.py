@@ -29,6 +29,7 @@ class Encoding(NamedTuple):
     most_bytes: int  # of any record
     reach: int  # the most bytes from the start of a split to the start of its far child
     can_swap: bool = False  # either child can be the near one
+    literal_bytes: int = 0  # of a split's bytes, those that follow the exit that ends its chain
 
 
 def lay_out(children: Sequence[Sequence[int]], root: int, encoding: Encoding) -> list[Record]:
@@ -68,17 +69,21 @@ class _Line:
     # By reference, the splits whose branches have no target yet. The oldest come first.
     waiting: dict[int, list[Record]] = field(default_factory=dict)
     end: int = 0
+    pool: int = 0  # the bytes of this chain's literals, which `end` does not count yet
 
     def add_split(self, index: int, far: int, far_side: int) -> None:
         self.splits[index] = len(self.records)
         record = Record("split", index, self.end, far_side)
         self._add(record, index)
+        self.end -= self.encoding.literal_bytes
+        self.pool += self.encoding.literal_bytes
         self.waiting.setdefault(far, []).append(record)
 
     def add_exit(self, reference: int) -> None:
         """Adds a record that is never followed into the next: the leaf, or a jump to the split."""
         kind: Literal["leaf", "jump"] = "leaf" if reference < 0 else "jump"
         self._add(Record(kind, max(reference, ~reference), self.end), reference)
+        self.end, self.pool = self.end + self.pool, 0
 
     def is_pressed(self, splits: int) -> bool:
         """Whether so many more splits might put a waiting branch out of reach: after them come one
@@ -87,7 +92,7 @@ class _Line:
             return False
         oldest = next(iter(self.waiting.values()))[0]
         needed = (2 * splits + len(self.waiting)) * self.encoding.most_bytes
-        return self.end + needed > oldest.position + self.encoding.reach
+        return self.end + self.pool + needed > oldest.position + self.encoding.reach
 
     def _add(self, record: Record, reference: int) -> None:
         for split in self.waiting.pop(reference, ()):

@@ -10,9 +10,10 @@ from micro_engine.graph import Evaluator, trace
 from micro_engine.kernels.layers.tree_layout import Encoding, lay_out
 from micro_engine.kernels.layers.tree_table import TableFormat
 from micro_engine.kernels.layers.trees import Forest
+from micro_engine.ops.trees import Trees
 from micro_engine.targets import TARGETS
 from tests.support.families.trees import graph_with_inputs, random_trees
-from tests.support.forcing import Bench, force
+from tests.support.forcing import Bench, check_candidates, force
 
 
 @cache
@@ -110,3 +111,23 @@ def test_updatable_firmware_runs_a_retrained_forest(tmp_path):
     me.compile(new, target="cortex-m4", updatable=True, compatible_with=tmp_path / "old.bin")
     with pytest.raises(me.Error, match="kernel"):
         me.compile(new, target="cortex-m4", compatible_with=tmp_path / "old.bin")
+
+
+@pytest.mark.parametrize("leaves", [np.eye(2), [[0.3], [0.7]]], ids=["votes", "values"])
+def test_a_branch_reaches_past_the_literals_of_a_long_chain(leaves):
+    """Those of the splits before it lie after it too, and Armv6-M has no wider branch."""
+    rng, children, roots = np.random.default_rng(3), [], []
+
+    def chain(reference, *sides):
+        for side in sides:
+            children.append([reference, side])
+            reference = len(children) - 1
+        return reference
+
+    for length in range(10, 20):
+        roots.append(chain(~1, ~1, chain(~1, *[~0] * 30), ~0, *[~1] * length))
+    count = len(children)
+    parts = np.zeros(count, int), rng.normal(size=count), np.ones(count), children, leaves, roots
+    trees = Trees(*map(np.array, parts), np.zeros(len(roots), int))
+    graph, inputs = graph_with_inputs(rng, trees, 40, 1, len(leaves[0]))
+    assert check_candidates(graph, "thumb1", [inputs[0]], "cortex-m0plus")

@@ -27,7 +27,9 @@ def compiled_trees(layer: Forest, is_thumb2: bool) -> Iterator[RowwiseMicrokerne
     if layer.slot_count > _MOST_SLOTS:
         return
     writer = _Writer(layer, is_thumb2)
-    encoding = Encoding(writer.bytes_of, _MOST_RECORD_BYTES, _BRANCH_REACH, can_swap=True)
+    encoding = Encoding(
+        writer.bytes_of, _MOST_RECORD_BYTES, _BRANCH_REACH, can_swap=True, literal_bytes=4
+    )
     if not (layouts := layer.layouts(encoding, _MOST_RECORDS)):
         return
     walk = asm_function(
