@@ -30,6 +30,8 @@ MAX_NODES = 1 << 16
 MAX_EXTERNAL_BYTES = 1 << 28  # of all tensors together
 
 _STANDARD = ("", "ai.onnx")
+# The opset from which each of these is as in the first of `OPSETS`.
+_UNCHANGED_SINCE = {"Identity": 1, "Concat": 4, "Reshape": 5, "Cast": 6}
 _NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 
 
@@ -41,10 +43,7 @@ def parse(data: bytes, folder: Path) -> File:
         raise Error("it is damaged or cut short, or not an ONNX model") from error
     require(model.graph.output, "it holds no graph with outputs")
     reader = _Reader(folder.resolve())
-    # onnxmltools gives a model that needs no standard operator no standard opset, or opset 1.
-    kinds = {(node.domain, node.op_type) for node in model.graph.node} - {("", "Identity")}
-    is_classical = {domain for domain, _ in kinds} == {"ai.onnx.ml"}
-    opset = OPSETS[0] if is_classical else _opset(model.opset_import, None)
+    opset = OPSETS[0] if _is_classical_of_old_opset(model) else _opset(model.opset_import, None)
     functions = {
         _kind(each.domain, each.name, each.overload): reader.function(each, opset)
         for each in model.functions
@@ -67,6 +66,17 @@ def _module(node: onnx.NodeProto) -> str:
 def _kind(domain: str, name: str, overload: str) -> str:
     prefix = "" if domain in _STANDARD else f"{_text(domain)}."
     return prefix + _text(name) + (f":{_text(overload)}" if overload else "")
+
+
+def _is_classical_of_old_opset(model: onnx.ModelProto) -> bool:
+    """skl2onnx and onnxmltools state the lowest standard opset that a model needs, or none."""
+    version = next((each.version for each in model.opset_import if each.domain in _STANDARD), 1)
+    standard = [node.op_type for node in model.graph.node if node.domain in _STANDARD]
+    return (
+        version < OPSETS[0]
+        and any(node.domain == "ai.onnx.ml" for node in model.graph.node)
+        and all(_UNCHANGED_SINCE.get(kind, OPSETS[0]) <= version for kind in standard)
+    )
 
 
 def _opset(imports: Iterable[onnx.OperatorSetIdProto], default: int | None) -> int:

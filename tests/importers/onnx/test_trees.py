@@ -156,3 +156,15 @@ def test_a_broken_ensemble_is_refused(changes, message, tmp_path):
     net, x = with_input(VALUES[:, None])
     with pytest.raises(me.Error, match=message):
         me.load(save(net, tmp_path, stump(net, x, **changes)))
+
+
+@pytest.mark.parametrize(("opset", "is_read"), [(4, False), (5, True)])
+def test_an_old_opset_is_read_if_its_operators_have_not_changed_since(opset, is_read, tmp_path):
+    """skl2onnx states opset 5 for trees and a Reshape, which before took its shape otherwise."""
+    net, x = with_input(VALUES[:, None])
+    net.opset, output = opset, net.Reshape(stump(net, x), [-1])
+    if is_read:
+        check(net, tmp_path, output)
+    else:
+        with pytest.raises(me.Error, match="it has opset 4"):
+            me.load(save(net, tmp_path, output))
