@@ -4,8 +4,9 @@ A counter is a carried integer that starts as a constant and changes by a consta
 Whatever a subgraph computes from counters alone is worked out here for all turns at once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from micro_engine.ops.traits import data_inputs, traits_of
 
 MAX_COUNT = 1 << 16  # a loop of more turns is taken for one that depends on data
 _MAX_NODES = 64  # between the counters and a value that is worked out
+_MAX_CANDIDATES = 32  # of a loop's values that are tried as counters; each takes a walk of its body
 
 
 class Counter(NamedTuple):
@@ -26,15 +28,28 @@ class Counter(NamedTuple):
     def at(self, turn: int) -> int:
         return self.start + turn * self.stride
 
+    def values(self, turns: int, dtype: str) -> Array:
+        return (self.start + self.stride * np.arange(turns)).astype(dtype)
 
-def find_counter(
-    nodes: Sequence[Node], first: Tensor, argument: Tensor, result: Tensor
-) -> Counter | None:
-    """The carried value that starts as `first`, and which `nodes` take from `argument` to
-    `result`, if it is a counter."""
-    if first.data is None or not _is_scalar(first) or first.dtype not in ("int32", "int64"):
-        return None
-    start = first.value.item()
+
+def find_counters(
+    nodes: Sequence[Node], carried: Iterable[tuple[Tensor, Tensor, Tensor]]
+) -> dict[Tensor, Counter]:
+    """The counters, by argument. Each of `carried` is a first value, and the argument and the
+    result between which `nodes` take it in one turn."""
+    candidates = (
+        (first.value.item(), argument, result)
+        for first, argument, result in carried
+        if first.data is not None and _is_scalar(first) and first.dtype in ("int32", "int64")
+    )
+    return {
+        argument: counter
+        for start, argument, result in islice(candidates, _MAX_CANDIDATES)
+        if (counter := _counter(nodes, start, argument, result))
+    }
+
+
+def _counter(nodes: Sequence[Node], start: int, argument: Tensor, result: Tensor) -> Counter | None:
     second = by_turn(nodes, result, {argument: Counter(start, 0)}, 1)
     if second is None:
         return None
@@ -42,7 +57,7 @@ def find_counter(
     if not counter.stride or max(abs(start), abs(counter.at(MAX_COUNT + 1))) >= 1 << 31:
         return None
     found = by_turn(nodes, result, {argument: counter})
-    expected = counter.at(1) + counter.stride * np.arange(MAX_COUNT + 1)
+    expected = counter.values(MAX_COUNT + 2, "int64")[1:]
     return counter if found is not None and np.array_equal(found, expected) else None
 
 
@@ -56,11 +71,8 @@ def by_turn(
     needed = Draft(list(nodes)).needed_for([tensor])
     if len(needed) > _MAX_NODES or not _is_scalar(tensor):
         return None
-    known = {
-        each: (start + stride * np.arange(turns)).astype(each.dtype)
-        for each, (start, stride) in counters.items()
-    }
-
+    read = {tensor, *(each for node in needed for each in node.inputs)}
+    known = {each: counters[each].values(turns, each.dtype) for each in read if each in counters}
     for node in needed:
         if (values := _evaluate(node, known, turns)) is None:
             return None

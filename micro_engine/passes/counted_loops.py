@@ -12,7 +12,7 @@ from micro_engine import ops
 from micro_engine.graph import Draft, Emitter, Graph, Node, Operator, Tensor
 from micro_engine.graph.rewiring import substitute
 from micro_engine.ops import composite
-from micro_engine.ops.counting import Counter, by_turn, find_counter, first_false
+from micro_engine.ops.counting import Counter, by_turn, find_counters, first_false
 from micro_engine.ops.loop_draft import enclose, open_graph
 from micro_engine.ops.traits import Primitive, axis_after, traits_of
 from micro_engine.passes.uses import count_uses
@@ -74,9 +74,10 @@ class _Loop:
         if not isinstance(node.op, ops.While):
             return None
         body, test, split = node.op.body, node.op.condition, len(node.outputs)
-        found = enumerate(zip(node.inputs, body.arguments, body.results, strict=False))
-        counters = {port: c for port, each in found if (c := find_counter(body.nodes, *each))}
-        tested = {test.arguments[port]: counter for port, counter in counters.items()}
+        carried = zip(node.inputs, body.arguments, body.results, strict=False)
+        counters = find_counters(body.nodes, carried)
+        pairs = zip(test.arguments, body.arguments, strict=True)
+        tested = {theirs: counters[own] for theirs, own in pairs if own in counters}
         if not (count := first_false(by_turn(test.nodes, test.results[0], tested))):
             return None
         # A body may serve several nodes, and what is hoisted from it must be this node's own.
@@ -86,7 +87,7 @@ class _Loop:
         return cls(
             node,
             count,
-            {body.arguments[port]: counter for port, counter in counters.items()},
+            counters,
             list(map(_Carried, node.inputs, body.arguments, body.results, node.outputs)),
             list(body.nodes),
             Emitter(Draft(), node.name, node.origins),
@@ -95,20 +96,24 @@ class _Loop:
     def merge_counters(self) -> None:
         """Of equal counters, the body reads only the first. `drop_copies` removes the others."""
         firsts: dict[object, _Carried] = {}
+        merged: dict[Tensor, Tensor] = {}
         for each in (each for each in self.carried if each.argument in self.counters):
             first = firsts.setdefault((each.argument.type, self.counters[each.argument]), each)
             if first is not each:
-                each.result = first.result
-                self._read_instead({each.argument: first.argument})
+                each.result, merged[each.argument] = first.result, first.argument
                 del self.counters[each.argument]
+        self._read_instead(merged)
 
     def index_by_counters(self) -> None:
         """An index that equals a counter in every turn needs no cast and no check."""
         for place, node in enumerate(self.nodes):
-            if port := _INDEX_INPUT.get(type(node.op)):
+            if (port := _INDEX_INPUT.get(type(node.op))) and node.inputs[port].data is None:
                 values, inputs = self._by_turn(node.inputs[port]), list(node.inputs)
-                for argument in self.counters if values is not None else ():
-                    if argument.shape == inputs[port].shape and values == self._by_turn(argument):
+                if values is None:
+                    continue
+                for argument, counter in self.counters.items():
+                    fits = argument.shape == inputs[port].shape
+                    if fits and all(counter.at(turn) == each for turn, each in enumerate(values)):
                         inputs[port] = argument
                         self.nodes[place] = replace(node, inputs=tuple(inputs))
                         break

@@ -15,7 +15,7 @@ from micro_engine.importers.onnx.records import FileGraph, FileNode
 from micro_engine.importers.onnx.sequences import is_tensor
 from micro_engine.ops import composite
 from micro_engine.ops.control import MAX_NESTING
-from micro_engine.ops.counting import MAX_COUNT, Counter, by_turn, find_counter, first_false
+from micro_engine.ops.counting import MAX_COUNT, Counter, by_turn, find_counters, first_false
 from micro_engine.ops.loop_draft import LoopDraft
 
 _NO_LIMIT = (1 << 31) - 1  # exporters write this trip count, or a greater one, for `while`
@@ -84,7 +84,8 @@ class _Loop:
                 values[port] = self.firsts[port]
         gathered = {port: row for port, row in gathered.items() if self.is_read(port)}
 
-        counters = _counters(loop) | {number: Counter(0, 1)}
+        carried = ((loop.firsts[each], each, result) for each, result in loop.results.items())
+        counters = find_counters(loop.emit.draft.nodes, carried) | {number: Counter(0, 1)}
         count = self._count(loop, verdict, counters)
         if count is None:
             require(
@@ -177,14 +178,6 @@ def _scalar(emit: Emitter, tensor: Tensor, dtype: str) -> Tensor:
         f"{tensor.name!r} must be one {dtype}",
     )
     return composite.reshape(emit, tensor, ())
-
-
-def _counters(loop: LoopDraft) -> dict[Tensor, Counter]:
-    return {
-        argument: counter
-        for argument, result in loop.results.items()
-        if (counter := find_counter(loop.emit.draft.nodes, loop.firsts[argument], argument, result))
-    }
 
 
 def _passes_on(body: FileGraph, port: int) -> bool:

@@ -170,6 +170,19 @@ def swapping(net, x):
     return [net.ConcatFromSequence(each, axis=0) for each in lists]
 
 
+def alike_counters(net, x):
+    """All start at 0 and are 1 after a turn. There are more than are tried as counters."""
+
+    def turn(b, _, flag, total, *indices):
+        capped, doubled, *others = indices
+        for index in (capped, doubled, others[0], others[-1]):
+            total = b.Sin(b.Add(total, b.Gather(x, b.Mod(index, STEPS))))
+        following = b.Min(b.Add(capped, 1), 2), b.Add(b.Mul(doubled, 2), 1)
+        return flag, total, *following, *(b.Add(each, 1) for each in others)
+
+    return loop(net, STEPS, True, [row(net, x), *[0] * 34], turn, ["float32", *["int64"] * 34])
+
+
 def no_turn(net, x):
     return [loop(net, 0, True, [x], lambda b, _, flag, value: (flag, b.Neg(value)))]
 
@@ -190,6 +203,7 @@ FORMS = {  # each with the number of loops that it compiles as
     "a sequence that is read back": (reading_back, 0),
     "assigning": (assigning, 1),
     "two sequences that swap": (swapping, 0),
+    "counters that look alike": (alike_counters, 1),
     "no turn": (no_turn, 0),
     "sequences": (sequences, 0),
     "optional": (optional, 0),
