@@ -31,8 +31,9 @@ from micro_engine.passes.tabulate import tabulate
 def passes_for(options: Options) -> list[Pass]:
     passes: list[Pass] = [prune, expand_float_cells]
     if options.merges_layers:
+        spares_ram = options.optimize == "ram" or bool(options.ram_limit)
         passes += [
-            simplify_counted_loops,
+            partial(simplify_counted_loops, spares_ram=spares_ram),
             find_frames,
             fuse_neighbours,
             prune,
@@ -43,7 +44,7 @@ def passes_for(options: Options) -> list[Pass]:
             prune,
             drop_dead_channels,
             crop_idle_taps,
-            partial(run_in_strips, options.optimize != "ram" and not options.ram_limit),
+            partial(run_in_strips, not spares_ram),
             prune,
         ]
     return [*passes, order_branches]

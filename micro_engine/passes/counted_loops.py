@@ -5,7 +5,7 @@ that is the same in every turn, a state that each turn transposes there and back
 turns' results of which only the last is read.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from micro_engine import ops
@@ -20,7 +20,9 @@ from micro_engine.passes.uses import count_uses
 _INDEX_INPUT: dict[type, int] = {ops.Gather: 1, ops.UpdateSlice: 2}
 
 
-def simplify_counted_loops(graph: Graph) -> Graph:
+def simplify_counted_loops(graph: Graph, spares_ram: bool = False) -> Graph:
+    """With `spares_ram`, invariant work stays in a loop if its results would take more RAM than
+    its inputs, since they then last through every turn."""
     if not any(isinstance(node.op, ops.While) for node in graph.nodes):
         return graph
     uses = count_uses(graph)
@@ -33,7 +35,7 @@ def simplify_counted_loops(graph: Graph) -> Graph:
             loop.keep_last_rows(sole_readers)
             loop.carry_transposed()
             loop.drop_copies()
-            loop.hoist_invariants()
+            loop.hoist_invariants(spares_ram)
             new = loop.closed(uses)
             if _size(new) != _size(node):
                 replaced[node] = [*loop.before, new, *loop.after.draft.nodes]
@@ -185,25 +187,28 @@ class _Loop:
                 view = Node(node.name, op, (twin.output,), (each.output,), node.origins)
                 self.after.draft.nodes.insert(0, view)
 
-    def hoist_invariants(self) -> None:
-        varying, nodes, self.nodes = {each.argument for each in self.carried}, self.nodes, []
-        for node in Draft(nodes).needed_for(each.result for each in self.carried):
+    def hoist_invariants(self, spares_ram: bool) -> None:
+        nodes = Draft(self.nodes).needed_for(each.result for each in self.carried)
+        varying, staying, hoisted = {each.argument for each in self.carried}, [], []
+        for node in nodes:
             if varying.intersection(node.inputs) or not isinstance(node.op, Primitive):
                 varying.update(node.outputs)
-                self.nodes.append(node)
+                staying.append(node)
             else:
-                self.before.append(replace(node, origins=self.node.origins))
+                hoisted.append(replace(node, origins=self.node.origins))
+        if not spares_ram or self._captured_bytes(staying) <= self._captured_bytes(nodes):
+            self.nodes = staying
+            self.before += hoisted
 
     def closed(self, uses: Mapping[Tensor, int]) -> Node:
         """The While, with one test of one counter, and without the values that nothing needs."""
         inside, arguments = self._uses(), [each.argument for each in self.carried]
-        testing, body = self.after.child(), replace(self.after, draft=Draft(self.nodes))
+        testing = self.after.child()
         lead = max(self.counters, key=lambda counter: inside[counter])
         stop = testing.constant(self.counters[lead].at(self.count), lead.dtype)
         verdict = testing(ops.Binary("not_equal"), lead, stop)
         graphs, captured = enclose(
-            open_graph(testing, arguments, [verdict]),
-            open_graph(body, arguments, [each.result for each in self.carried]),
+            open_graph(testing, arguments, [verdict]), self._body(self.nodes)
         )
         needed = {each.output for each in self.carried if uses.get(each.output)}
         needed.update(tensor for node in self.after.draft.nodes for tensor in node.inputs)
@@ -221,9 +226,16 @@ class _Loop:
         values = by_turn(self.nodes, tensor, self.counters, self.count)
         return None if values is None else list(values.tolist())
 
+    def _body(self, nodes: Sequence[Node]) -> Graph:
+        emit, carried = replace(self.after, draft=Draft(list(nodes))), self.carried
+        return open_graph(emit, [c.argument for c in carried], [c.result for c in carried])
+
     def _uses(self) -> Mapping[Tensor, int]:
-        body = replace(self.after, draft=Draft(self.nodes))
-        return count_uses(open_graph(body, (), [each.result for each in self.carried]))
+        return count_uses(self._body(self.nodes))
+
+    def _captured_bytes(self, nodes: Sequence[Node]) -> int:
+        """Of the outer tensors that a body of these nodes reads."""
+        return sum(tensor.type.bytes for tensor in enclose(self._body(nodes))[1])
 
     def _read_instead(self, new: Mapping[Tensor, Tensor]) -> None:
         self.nodes = [replace(n, inputs=tuple(new.get(t, t) for t in n.inputs)) for n in self.nodes]

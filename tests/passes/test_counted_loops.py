@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import micro_engine as me
 from micro_engine import ops
 from micro_engine.graph import Emitter, Evaluator, verify
 from micro_engine.ops import composite
@@ -11,7 +12,13 @@ from micro_engine.ops.recurrent import scan
 from micro_engine.passes.counted_loops import simplify_counted_loops
 from micro_engine.passes.prune import prune
 from tests.importers.tflite.case import load
-from tests.support.graphs import Sketch, assert_same, random_inputs, variable
+from tests.support.graphs import (
+    Sketch,
+    assert_matches_reference,
+    assert_same,
+    random_inputs,
+    variable,
+)
 from tests.support.lists import STEPS, WIDTH, running_sums
 
 SHAPES = {"x": (STEPS, 2, WIDTH)}
@@ -107,3 +114,20 @@ def test_a_state_is_carried_as_the_body_uses_it_if_the_transposes_cancel(home, l
     loop.results[state] = loop.emit(ops.Transpose(home), sums)
     graph = sketch.graph(loop.finish_at(turn, 2)[state])
     assert kinds(simplified(graph).op.body).count("Transpose") == left
+
+
+@pytest.mark.parametrize("options", [{"optimize": "ram"}, {"ram_limit": 48_000}])
+def test_invariant_work_stays_in_the_loop_where_ram_counts(options):
+    """Each turn multiplies by four functions of a matrix. Outside the loop, all four would last."""
+    sketch, matrix = Sketch(), variable((64, 64), "float32")
+    loop = LoopDraft(Emitter(sketch.draft, "layer"))
+    turn, row = loop.counter(), loop.carry(variable((1, 64), "float32"))
+    product = row
+    for function in ("sin", "cos", "tanh", "logistic"):
+        product = loop.emit(ops.MatMul(), product, loop.emit(ops.Unary(function), matrix))
+        product = loop.emit(ops.Softmax(), product)
+    loop.results[row] = product
+    graph = sketch.graph(loop.finish_at(turn, 2)[row])
+    assert "Unary" not in kinds(simplified(graph).op.body)
+    assert me.compile(graph, **options).arena_bytes < 3 * matrix.type.bytes
+    assert_matches_reference(graph, [random_inputs(np.random.default_rng(0), graph)], **options)
