@@ -14,6 +14,7 @@ from micro_engine.runners.emulator import PAGE, Emulator, link_unicorn
 from micro_engine.toolchain import build, host_compiler
 
 _Result = TypeVar("_Result")
+_TRANSLATED_PAGE = 0x400  # Unicorn's own on Arm, which is less than a `PAGE` that can be mapped
 
 
 class Block(NamedTuple):
@@ -38,7 +39,7 @@ class Counts(NamedTuple):
             runs, last = block.runs - joined.get(block.address, 0), block
             end = block.address + block.size
             # An instruction that lies across the boundary is a piece of its own.
-            while not last.jumps and end % PAGE in (PAGE - 2, 0, 2) and end in starting:
+            while not last.jumps and (end + 2) % _TRANSLATED_PAGE <= 4 and end in starting:
                 joined[end] = joined.get(end, 0) + runs
                 last = starting[end]
                 end += last.size

@@ -56,12 +56,13 @@ def test_a_block_costs_what_the_manual_says(target, code, cost):
     )
 
 
-def test_a_loop_across_the_end_of_a_page_is_modelled_as_one_block():
+@pytest.mark.parametrize("shift", [0, 0x400])
+def test_a_loop_across_the_end_of_a_page_is_modelled_as_one_block(shift):
     """As Unicorn reports a loop of 288 turns with a long instruction across the boundary."""
     pieces = [(0x27FB0, 0x4E, 1, 0), (0x27FC6, 0x38, 287, 0), (0x27FFE, 4, 288, 0)]
     pieces += [(0x28002, 0x38, 288, 287), (0x2803A, 6, 1, 1)]
-    counts = Counts([Block(*piece, 0, 0) for piece in pieces], 0, 0)
-    assert [block for block in counts.whole_blocks() if block[2]] == [
+    counts = Counts([Block(at + shift, *rest, 0, 0) for at, *rest in pieces], 0, 0)
+    assert [(at - shift, size, runs) for at, size, runs in counts.whole_blocks() if runs] == [
         (0x27FB0, 0x8A, 1),
         (0x27FC6, 0x74, 287),
         (0x2803A, 6, 1),
