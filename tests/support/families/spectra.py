@@ -15,7 +15,7 @@ def _transforms(sketch):
     """Each radix in a first pass and in a later one, and padding that ends anywhere in a leg."""
     for length, samples, rows in [
         *((1, 1, 2), (2, 2, 2), (12, 12, 2), (15, 11, 2), (44, 44, 2), (70, 3, 1)),
-        *((16, 16, 3), (128, 128, 2), (80, 61, 2), (96, 72, 2)),
+        *((16, 16, 6), (128, 128, 2), (80, 61, 2), (96, 72, 2)),
     ]:
         sketch.add(ops.RealFft(length), _floats(rows, samples))
     for length in (9, 12):
