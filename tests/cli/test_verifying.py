@@ -234,6 +234,23 @@ def test_rounding_excuses_no_gross_fault_in_a_quantised_onnx_model(verify, monke
     assert "DIFFERS from ONNX Runtime" in verify("net.onnx", 1)
 
 
+def test_dynamic_range_weights_excuse_no_gross_fault(verify, monkeypatch):
+    file, values = TfliteFile(), np.random.default_rng(0).integers(-127, 128, (9, 32), np.int8)
+    inputs = [file.input((1, 32), "float32"), file.constant(values, scale=0.01), -1]
+    file.operator(
+        "FULLY_CONNECTED", inputs, [file.output((1, 9), "float32")], "FullyConnectedOptions"
+    )
+    file.save(Path("net.tflite"))
+    assert "dynamic-range weights" in verify("net.tflite --oracle litert")
+    dense = converter.RULES["FULLY_CONNECTED"]
+
+    def negated(context):
+        return [context.emit(ops.Unary("neg"), *dense(context))]
+
+    monkeypatch.setitem(converter.RULES, "FULLY_CONNECTED", negated)
+    assert "DIFFERS from LiteRT" in verify("net.tflite --oracle litert", 1)
+
+
 def test_a_pipelines_stages_are_each_held_to_their_own_inputs(monkeypatch):
     """Beside a loud tone, the logarithm of an almost empty band magnifies the FFT's rounding."""
     step = {"step": "log_mel", "like": "torchaudio", "n_mels": 40, "frames_per_run": 2}

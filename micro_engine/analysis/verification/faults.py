@@ -14,6 +14,7 @@ from micro_engine.importers.tflite.detection import POST_PROCESS, PostProcess
 from micro_engine.importers.tflite.file import FileOperator, FileTensor, Subgraph, read_file
 
 _WRONG_SHAPES = "it trusts shapes that the file stores wrongly"
+_DYNAMIC_RANGE = "it does not compute in floats with dynamic-range weights"
 _NO_ZERO_POINT = "it does not fill with the zero point"
 _ZERO_POINT_TWICE = "it takes the zero point off once too often"
 _WHEN_QUANTIZED = {
@@ -57,7 +58,10 @@ def known_fault(
     if any(operator.kind in ("WHILE", "IF") for _, operator in operators):
         operators += [(other, operator) for other in others for operator in other.operators]
     for subgraph, operator in operators:
-        if reason := _fault(oracle, subgraph, operator, difference):
+        reason = _fault(oracle, subgraph, operator, difference)
+        # LiteRT rounds the activations of such a layer, which explains only a small difference.
+        is_rounding = oracle.key == "litert" and reason == _DYNAMIC_RANGE
+        if reason and (not is_rounding or are_near(graph, ours, theirs)):
             return f"in {operator.kind}, {reason}"
     return None
 
@@ -98,7 +102,7 @@ def _fault(
         return "it dequantises sparse weights as if they were dense"
     if output.dtype == "float32":
         is_hybrid = kind != "DEQUANTIZE" and any(t.scales and t.dtype != "float32" for t in inputs)
-        return "it does not compute in floats with dynamic-range weights" if is_hybrid else None
+        return _DYNAMIC_RANGE if is_hybrid else None
     if not output.scales:
         is_clamped = kind == "ADD" and operator.options.get("FusedActivationFunction")
         return "it skips the activation of integers" if is_clamped else None
