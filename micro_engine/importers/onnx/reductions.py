@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from micro_engine import ops
+from micro_engine.errors import require
 from micro_engine.graph import Operator, Tensor
 from micro_engine.importers.onnx.context import NodeContext, Rule
 from micro_engine.ops import composite
 from micro_engine.ops.activation import FLOAT_MAX
-from micro_engine.ops.operands import expect_dtype
+from micro_engine.ops.operands import expect_choice, expect_dtype
 
 # What is applied to each element, the reduction, and what is applied to its result.
 _REDUCTIONS = {
@@ -97,6 +98,19 @@ def cumulative_sum(context: NodeContext) -> Tensor:
     )
 
 
+def distances(context: NodeContext) -> Tensor:
+    """CDist: from each row of one matrix to each row of another, as skl2onnx's option writes it."""
+    metric, (first, second) = context.attribute("metric", "sqeuclidean"), map(context.input, (0, 1))
+    expect_choice("metric", metric, ("euclidean", "sqeuclidean"))
+    require(
+        first.type.rank == 2 == second.type.rank and first.shape[1] == second.shape[1],
+        f"{first.type} and {second.type} do not have rows of one length",
+    )
+    apart = context.binary("squared_difference", composite.expand(context.emit, first, 1), second)
+    squares = context.emit(ops.Reduce("sum", (2,)), apart)
+    return context.emit(ops.Unary("sqrt"), squares) if metric == "euclidean" else squares
+
+
 RULES: dict[str, Rule] = {
     **{kind: partial(reduction, *parts) for kind, parts in _REDUCTIONS.items()},
     "ArgMax": partial(position, "argmax"),
@@ -106,4 +120,5 @@ RULES: dict[str, Rule] = {
     "LogSoftmax": partial(softmax, ops.LogSoftmax()),
     "ReduceLogSumExp": log_sum_exp,
     "Softmax": partial(softmax, ops.Softmax()),
+    "com.microsoft.CDist": distances,
 }

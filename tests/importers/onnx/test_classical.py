@@ -92,6 +92,12 @@ def test_a_model_of_another_kind(kind, tmp_path):
     check(export(OTHERS[kind](), x, y, tmp_path / "m.onnx"), x)
 
 
+def test_neighbours_by_one_operator(tmp_path):
+    x, y = data(3)
+    graph = check(export(KNeighborsClassifier(3), x, y, tmp_path / "m.onnx", optim="cdist"), x)
+    assert "While" not in kinds(graph)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
     "make",

@@ -215,7 +215,8 @@ def test_an_operator_means_what_its_opset_says(name, tmp_path):
 
 
 def test_the_manual_lists_every_operator():
-    words = re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text())
+    pages = ((ROOT / "docs" / page).read_text() for page in ("onnx.md", "classical.md"))
+    words = re.findall(r"\w+", " ".join(pages))
     assert {kind.rpartition(".")[2] for kind in RULES} <= set(words)
 
 

@@ -17,7 +17,7 @@ from micro_engine.runners import qemu
 from micro_engine.runners.helium.decoding import decode, is_new, split
 from micro_engine.runners.helium.encodings import Group
 from micro_engine.targets import TARGETS
-from micro_engine.toolchain import Compiler
+from micro_engine.toolchain import Compiler, load_elf
 from tests.support.commands import need, run
 from tests.support.forcing import Bench, force
 from tests.support.libraries import WARNINGS
@@ -77,8 +77,8 @@ def test_both_assemblers_give_every_microkernel_the_same_vector_instructions(tmp
     for compiler in COMPILERS:
         run(*compiler, "-mcpu=cortex-m55", "-mfloat-abi=hard", "-c", "model_loops.S", cwd=tmp_path)
         run("arm-none-eabi-ld", "-e0", "model_loops.o", "-o", "loops.elf", cwd=tmp_path)
-        run("arm-none-eabi-objcopy", "-O", "binary", "loops.elf", "code", cwd=tmp_path)
-        words = (word for _, word in split((tmp_path / "code").read_bytes()) if is_new(word))
+        parts = sorted(load_elf(tmp_path / "loops.elf").thumb_code)  # without the literal pools
+        words = (word for _, code in parts for _, word in split(code) if is_new(word))
         found.append([hex(word) for word in words if decode(word).group != Group.LOOP])
     assert len(found[0]) > 10_000
     assert [pair for pair in zip(*found, strict=True) if pair[0] != pair[1]][:5] == []
