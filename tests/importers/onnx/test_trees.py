@@ -114,6 +114,27 @@ def test_the_operator_of_version_5(aggregate, tmp_path):
     check(net, tmp_path, result, version=5)
 
 
+def test_two_classes_that_both_have_weights_keep_their_own_sums(tmp_path):
+    """As CatBoost writes them. ONNX Runtime would give the second class the first one's sum."""
+    net, x = with_input(np.float32([[-1], [1]]))
+    stump(net, x)
+    nodes = {a.name: onnx.helper.get_attribute_value(a) for a in net.nodes.pop().attribute}
+    outputs = net.TreeEnsembleClassifier(
+        x,
+        outputs=2,
+        **{name: value for name, value in nodes.items() if name.startswith("nodes_")},
+        class_treeids=[4] * 4,
+        class_nodeids=[1, 1, 2, 2],
+        class_ids=[0, 1, 0, 1],
+        class_weights=[2.0, -2.0, -1.0, 1.0],
+        base_values=[-0.5, 0.5],
+        classlabels_int64s=[3, 7],
+        **ML,
+    )
+    labels, scores = Evaluator(me.load(save(net, tmp_path, *outputs)))(net.samples[x])
+    assert (labels.tolist(), scores.tolist()) == ([3, 7], [[1.5, -1.5], [-1.5, 1.5]])
+
+
 def test_label_encoders(tmp_path):
     net, x = with_input(VALUES.reshape(3, 4))
     keys = {"keys_floats": [2.0, -np.inf, 0.0, np.nan]}
