@@ -1,4 +1,4 @@
-"""Suggests `--input-value` where a refusal comes from an input that only configures the model."""
+"""What a refusal says where an input only configures the model, so `--input-value` can pin it."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,6 +35,19 @@ def suggesting_values(
             f"{error}\nThis depends on the input {' and '.join(map(repr, names))}. If that never "
             f"changes, pin it with {flags}, and what it rules out is not imported."
         ) from error.__cause__
+
+
+@contextmanager
+def listing_all_unsupported(
+    values: Mapping[str, object], check_all_branches: Callable[[], None]
+) -> Iterator[None]:
+    """A refusal lists the missing operators of all branches, unless `values` rule some out."""
+    try:
+        yield
+    except Error:
+        if not values:
+            check_all_branches()
+        raise
 
 
 def _deciding(inputs: Mapping[Any, Port], nodes: Iterable[Dependence], text: str) -> list[str]:

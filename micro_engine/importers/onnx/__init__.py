@@ -4,7 +4,7 @@ It keeps the file's NCHW layout and its Quantize and Dequantize nodes. Passes re
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -13,7 +13,11 @@ from pathlib import Path
 from micro_engine.errors import Error, require
 from micro_engine.graph import Draft, Emitter, Graph, Node, Port, Tensor
 from micro_engine.graph.pinning import pin, unpinned
-from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
+from micro_engine.importers.deciding_inputs import (
+    Dependence,
+    listing_all_unsupported,
+    suggesting_values,
+)
 from micro_engine.importers.onnx import padding, ports, refusals
 from micro_engine.importers.onnx.converter import RULES, Scope
 from micro_engine.importers.onnx.ml import labels
@@ -40,13 +44,17 @@ def read_file(data: bytes, path: Path, options: Options) -> File:
 def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperators) -> Translation:
     """No custom operator serves an ONNX node, so `custom` is not used."""
     file, draft = read_file(data, path, options), Draft()
-    with _listing_all_unsupported(file, options):
+
+    def check_all_branches() -> None:
+        refusals.refuse(refusals.unsupported(file, RULES))
+
+    with listing_all_unsupported(options.input_values, check_all_branches):
         refusals.refuse(refusals.unsupported(file, RULES, enters_if=False))
         inputs = pin(ports.inputs(file.main, options.input_shapes), options.input_values)
     scope = Scope(file, file.main, dict(inputs), options.updatable)
     with (
         suggesting_values({port.name: port for port in inputs}, partial(_dependences, file)),
-        _listing_all_unsupported(file, options),
+        listing_all_unsupported(options.input_values, check_all_branches),
     ):
         results, padded = scope.run(draft), scope.notes.padded
     results = [
@@ -74,17 +82,6 @@ def import_onnx(data: bytes, path: Path, options: Options, custom: CustomOperato
         file_inputs=inputs,
         port_dtypes=ports.port_dtypes(file.main),
     )
-
-
-@contextmanager
-def _listing_all_unsupported(file: File, options: Options) -> Iterator[None]:
-    """A refusal lists the missing operators of all branches, unless the user has ruled some out."""
-    try:
-        yield
-    except Error:
-        if not options.input_values:
-            refusals.refuse(refusals.unsupported(file, RULES))
-        raise
 
 
 def _dependences(file: File) -> Iterator[Dependence]:

@@ -13,11 +13,11 @@ from micro_engine.importers.onnx import integer_products, layers
 from micro_engine.importers.onnx.context import NodeContext, Outputs, Rule
 from micro_engine.importers.onnx.images import as_nhwc
 from micro_engine.importers.onnx.integer_products import Bytes
+from micro_engine.importers.onnx.recurrent import REVERSED
 from micro_engine.ops import composite
 from micro_engine.ops.operands import expect_choice, expect_dtype
 from micro_engine.ops.recurrent import scan
 
-_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _GATES = [0, 2, 3, 1]  # ONNX's input, output, forget and new, in the order of an `LstmCell`
 
 
@@ -117,9 +117,9 @@ def lstm(context: NodeContext) -> Outputs:
         context.attribute("direction", "forward"),
         context.required("hidden_size", int),
     )
-    expect_choice("direction", direction, _REVERSED)
+    expect_choice("direction", direction, REVERSED)
     require(sequence.type.rank == 3 and units > 0, f"{sequence.type} is not a sequence")
-    (length, batch, depth), ways = sequence.shape, len(_REVERSED[direction])
+    (length, batch, depth), ways = sequence.shape, len(REVERSED[direction])
     usual = ("Sigmoid", "Tanh", "Tanh") * ways
     require(
         context.listed("activations", str, usual) == usual
@@ -154,7 +154,7 @@ def lstm(context: NodeContext) -> Outputs:
 
     x, scale = quantized(context, sequence)
     (stored, zero_point), results = x.signed(context), []
-    for way, reverse in enumerate(_REVERSED[direction]):
+    for way, reverse in enumerate(REVERSED[direction]):
         first = initial(5, way), initial(6, way), zero_point, scale
         outputs, last = scan(emit, partial(step, way), stored, 0, first, reverse=reverse)
         results.append((outputs, *last[:2]))

@@ -25,9 +25,6 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 
 
 def _activate(context: NodeContext, name: str, x: Tensor, attributes: dict[str, float]) -> Tensor:
-    if name == "ThresholdedRelu":
-        is_above = context.binary("greater", x, attributes.get("alpha", 1.0))
-        return context.emit(ops.Select(), is_above, x, context.emit.constant(0, "float32"))
     node = replace(context.node, kind=name, attributes=attributes)
     # In opset 6, Clip has its bounds as attributes.
     own = replace(context, node=node, inputs=(x,), opset=6, attributes_read=set())

@@ -17,7 +17,7 @@ from micro_engine.ops.operands import expect_choice, expect_dtype
 from micro_engine.ops.recurrent import scan
 
 _INPUT_WEIGHTS, _HIDDEN_WEIGHTS, _BIASES, _LENGTHS, _STATES, _PEEPHOLES = 1, 2, 3, 4, 5, 7
-_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _UNARY = {"Sigmoid": ops.Unary("logistic"), "Tanh": ops.Unary("tanh")}
 
 
@@ -190,13 +190,13 @@ def recurrent(
         context.attribute("direction", "forward"),
     )
     expect_dtype(sequence, "float32")
-    expect_choice("direction", direction, _REVERSED)
+    expect_choice("direction", direction, REVERSED)
     require(sequence.type.rank == 3 and sequence.type.size, f"{sequence.type} is not a sequence")
     time = int(
         bool(context.attribute("layout", 0))
     )  # the axis of time, and of a state's directions
     is_valid = _valid_steps(context, time)
-    cells, results = _cells(context, gates, usual, len(_REVERSED[direction])), []
+    cells, results = _cells(context, gates, usual, len(REVERSED[direction])), []
     shape = sequence.shape[1 - time], cells[0].biases[0].shape[1]
 
     def initial(index: int, way: int) -> Tensor:
@@ -212,7 +212,7 @@ def recurrent(
             return following
         return [inner(ops.Select(), *masks, *pair) for pair in zip(following, state, strict=True)]
 
-    for way, (cell, reverse) in enumerate(zip(cells, _REVERSED[direction], strict=True)):
+    for way, (cell, reverse) in enumerate(zip(cells, REVERSED[direction], strict=True)):
         first = [initial(_STATES + index, way) for index in range(states)]
         masks = [is_valid] if is_valid else []
         outputs, last = scan(

@@ -1,12 +1,14 @@
 """The .tflite importer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from micro_engine.errors import Error
-from micro_engine.importers.deciding_inputs import Dependence, suggesting_values
+from micro_engine.importers.deciding_inputs import (
+    Dependence,
+    listing_all_unsupported,
+    suggesting_values,
+)
 from micro_engine.importers.plugins import CustomOperators
 from micro_engine.importers.tflite import custom, cutting, floats, weights
 from micro_engine.importers.tflite.context import Rule
@@ -28,29 +30,17 @@ def import_tflite(
     stored = cutting.cut(read_file(data), options.outputs)
     file = floats.in_float32(weights.without_stale_scales(stored))
     rules = _rules(operators)
-    with _listing_all_unsupported(file, rules, options):
+    check_all_branches = partial(expect_supported, file, rules, enters_if=True)
+    with listing_all_unsupported(options.input_values, check_all_branches):
         expect_supported(file, rules, enters_if=False)
         inputs = model_inputs(file, options.input_shapes, options.input_values)
     ports = dict(zip(file.subgraphs[0].inputs, inputs, strict=True))
     with (
         suggesting_values(ports, partial(_dependences, file)),
-        _listing_all_unsupported(file, rules, options),
+        listing_all_unsupported(options.input_values, check_all_branches),
     ):
         graph = convert(file, path.stem, inputs, rules, options)
     return Translation(graph, file_inputs=inputs, port_dtypes=floats.port_dtypes(stored))
-
-
-@contextmanager
-def _listing_all_unsupported(
-    file: File, rules: dict[str, Rule], options: Options
-) -> Iterator[None]:
-    """A refusal lists the missing operators of all branches, unless the user has ruled some out."""
-    try:
-        yield
-    except Error:
-        if not options.input_values:
-            expect_supported(file, rules, enters_if=True)
-        raise
 
 
 def _dependences(file: File) -> Iterator[Dependence]:

@@ -12,13 +12,14 @@ import numpy as np
 
 from micro_engine import ops
 from micro_engine.errors import about, require
-from micro_engine.graph import Draft, Emitter, Graph, Node, Tensor
+from micro_engine.graph import Draft, Graph, Node, Tensor
+from micro_engine.graph.rewiring import substitute
 from micro_engine.importers.tflite.context import NodeContext, Outputs, Rule, Stop, custom_options
 from micro_engine.importers.tflite.signal_buffers import is_due
 from micro_engine.importers.tflite.tensors import variable
 from micro_engine.importers.tflite.variables import Variables
 from micro_engine.ops.composite import take
-from micro_engine.ops.control import subgraph
+from micro_engine.ops.loop_draft import enclose, open_graph
 
 NAME = "CIRCULAR_BUFFER"
 
@@ -109,25 +110,15 @@ def _branch(draft: Draft, stop: Stop, variables: Variables) -> None:
     if not changed:
         return
     new, old = [variables.values[key] for key in changed], [before[key] for key in changed]
-    read = dict.fromkeys((*(each for node in nodes for each in node.inputs), *new, *old))
-    operands = [each for each in read if each.data is None and each not in made]
+    own = {each: Tensor(each.name, each.type) for each in made}  # a branch's have no source
 
     def arm(nodes: Sequence[Node], results: Sequence[Tensor]) -> Graph:
-        def write(emit: Emitter, *inputs: Tensor) -> list[Tensor]:
-            inner = dict(zip(operands, inputs, strict=True))
-            for node in nodes:
-                inner |= {each: Tensor(each.name, each.type) for each in node.outputs}
-                ends = (
-                    tuple(inner.get(t, t) for t in each) for each in (node.inputs, node.outputs)
-                )
-                emit.draft.nodes.append(
-                    Node(node.name, node.op, next(ends), next(ends), node.origins)
-                )
-            return [inner.get(each, each) for each in results]
+        emit = stop.emit.child()
+        emit.draft.nodes += nodes
+        return substitute(open_graph(emit, (), results), own)
 
-        return subgraph(stop.emit, operands, write)
-
-    results = stop.emit.several(ops.If(arm(nodes, new), arm((), old)), stop.goes_on, *operands)
+    arms, operands = enclose(arm(nodes, new), arm((), old))
+    results = stop.emit.several(ops.If(*arms), stop.goes_on, *operands)
     variables.values.update(zip(changed, results, strict=True))
 
 
